@@ -3,7 +3,9 @@
     python bench/speculation.py MODEL PROMPTS.jsonl [--share S] [-- FLAGS FOR SERVE]
 
 A prompt file has a JSON object a line, with `category` and `turns`, as Spec-Bench's does. Two fresh
-servers run on loopback, one without speculation, and they take turns on each prompt.
+servers run on loopback, one without speculation, and they take turns on each prompt. Plain decoding
+costs the same whatever the text, so --plain-tokens N halves the run: the plain server then only
+decodes N tokens after each answer, at that answer's mean context length.
 The flags may hold no spaces.
 """
 
@@ -45,6 +47,7 @@ class Reply:
     tokens: int
     first: float  # When its first and last text arrived.
     last: float
+    prompt_tokens: int = 0
 
 
 @dataclass
@@ -90,7 +93,7 @@ def loops(text: str) -> bool:
 
 def events(url: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
     request = urllib.request.Request(
-        f"{url}/v1/chat/completions",
+        f"{url}/v1/chat/completions" if "messages" in body else f"{url}/v1/completions",
         json.dumps(body).encode(),
         {"Content-Type": "application/json"},
     )
@@ -100,21 +103,30 @@ def events(url: str, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
                 yield json.loads(line.removeprefix(b"data: "))
 
 
-def ask(url: str, text: str, sampling: dict[str, Any]) -> Reply:
-    body = {
-        "messages": [{"role": "user", "content": text}],
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
+def stream(url: str, body: dict[str, Any]) -> Reply:
     reply = Reply("", 0, math.inf, 0)
-    for event in events(url, body | sampling):
+    for event in events(url, body | {"stream": True, "stream_options": {"include_usage": True}}):
         if event["choices"]:
             reply.last = time.perf_counter()
             reply.first = min(reply.first, reply.last)
-            reply.text += event["choices"][0]["delta"].get("content") or ""
+            reply.text += event["choices"][0].get("delta", {}).get("content") or ""
         if event.get("usage"):
             reply.tokens = event["usage"]["completion_tokens"]
+            reply.prompt_tokens = event["usage"]["prompt_tokens"]
     return reply
+
+
+def ask(url: str, text: str, sampling: dict[str, Any]) -> Reply:
+    return stream(url, {"messages": [{"role": "user", "content": text}]} | sampling)
+
+
+def seconds_per_token(url: str, context: int, tokens: int, temperature: float) -> float:
+    """The prompts are all prefixes of one another, so the prefix cache spares their prefill."""
+    prompt = [1000 + position % 1000 for position in range(context)]
+    body = {"prompt": prompt, "max_tokens": tokens + 1, "temperature": temperature}
+    # With logprobs every token is sent as it comes, even part of a character.
+    reply = stream(url, body | {"ignore_eos": True, "logprobs": 0})
+    return (reply.last - reply.first) / tokens
 
 
 def read_counters(url: str) -> list[float]:
@@ -149,6 +161,28 @@ def compare(
         drafted=guessed,
         accepted=accepted,
         looped=any(loops(reply.text) for reply in plain),
+    )
+
+
+def compare_briefly(
+    urls: Sequence[str], prompt: Prompt, sampling: dict[str, Any], plain_tokens: int
+) -> Pair:
+    """Like compare() for one prompt, but from a sample of the plain server's speed."""
+    before = read_counters(urls[1])
+    reply = ask(urls[1], prompt.text, sampling)
+    steps, guessed, accepted = (b - a for a, b in zip(before, read_counters(urls[1]), strict=True))
+    context = reply.prompt_tokens + reply.tokens // 2
+    pace = seconds_per_token(urls[0], context, plain_tokens, sampling["temperature"])
+    return Pair(
+        label=prompt.category,
+        weight=prompt.weight,
+        tokens=reply.tokens - 1,
+        plain_seconds=pace * (reply.tokens - 1),
+        seconds=reply.last - reply.first,
+        steps=steps,
+        drafted=guessed,
+        accepted=accepted,
+        looped=loops(reply.text),
     )
 
 
@@ -200,6 +234,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--share", type=float, default=1, help="of each category's prompts")
     parser.add_argument("--max-tokens", type=int, default=1024)
     parser.add_argument("--temperature", type=float, default=0)
+    parser.add_argument("--plain-tokens", type=int, help="default: the whole answer")
     parser.add_argument("--concurrency", type=int, nargs="*", default=[], help="of extra runs")
     parser.add_argument("--crowd-tokens", type=int, default=64, help="each stream's, in those runs")
     own, engine = sys.argv[1:], []
@@ -219,7 +254,13 @@ def main() -> None:
         server(f"{command} --no-speculation", options.program, options.model, "/ready") as off,
         server(command, options.program, options.model, "/ready") as on,
     ):
-        alone = [compare([off, on], [p], sampling, i % 2 == 0) for i, p in enumerate(prompts)]
+        alone = []
+        for index, prompt in enumerate(prompts):
+            if options.plain_tokens:
+                alone.append(compare_briefly([off, on], prompt, sampling, options.plain_tokens))
+            else:
+                alone.append(compare([off, on], [prompt], sampling, index % 2 == 0))
+            print(f"{index + 1}/{len(prompts)} {alone[-1]}", file=sys.stderr, flush=True)
         print(table(alone, "all"), flush=True)
         together = [compare([off, on], g, crowd_sampling, i % 2 == 0) for i, g in enumerate(groups)]
     if together:
