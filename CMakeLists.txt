@@ -10,7 +10,7 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # Dependencies run one way: a folder may use only those before it.
-foreach(folder base formats hub text scheduler backend quantize model engine server cli)
+foreach(folder base formats hub text scheduler backend comm quantize model engine server library cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

@@ -10,9 +10,12 @@
 #include "backend/options.h"
 #include "base/batch.h"
 #include "base/thread_pool.h"
+#include "formats/layer_spec.h"
 #include "formats/tensor.h"
 
 namespace tokenmill {
+
+struct ModelConfig;
 
 // Handles into a back end's memory, which need not be the host's.
 enum class MatrixId : int32_t {};
@@ -33,17 +36,23 @@ struct WeightCacheFile {
   bool create;           ///< Write the file even if there is none yet.
 };
 
-/// Layers that attend in the same way and share block tables.
+/// What a cache's blocks hold: either kBlockTokens positions of one group of attention layers, or a
+/// part of one recurrent state.
 struct AttentionShape {
-  int layers;
+  int layers;  ///< In a group.
   int heads;
   int kv_heads;
   int head_dim;
+  int groups = 1;
+  int delta_layers = 0;
+  DeltaShape delta;
 };
 
-struct RmsNorm {
+/// RMSNorm, or LayerNorm if it has a bias.
+struct Norm {
   VectorId weight;
   float epsilon;
+  std::optional<VectorId> bias;
 };
 
 /// Rows [first_row, first_row + rows) of a buffer, normalised on the way in if `norm` is set.
@@ -52,7 +61,7 @@ struct LinearInput {
   BufferId buffer;
   int first_row;
   int rows;
-  std::optional<RmsNorm> norm;
+  std::optional<Norm> norm;
 };
 
 struct Linear {
@@ -63,22 +72,68 @@ struct Linear {
 struct LinearOutput {
   Linear linear;
   BufferId buffer;
-  bool accumulate = false;  ///< Add to the buffer, as a residual connection does.
+  bool accumulate = false;                   ///< Add to the buffer, as a residual connection does.
+  Activation activation = Activation::none;  ///< After the bias; not with `accumulate`.
 };
 
-inline constexpr int kMaxLinearOutputs = 3;
+inline constexpr int kMaxLinearOutputs = 4;
 
-/// One layer's attention over the step's batch. Dimension i of a head rotates with i + head_dim
-/// / 2.
+/// activation(gate(x)) * up(x).
+struct GatedLinear {
+  Linear gate;
+  Linear up;
+  Activation activation = Activation::silu;
+};
+
+struct Expert {
+  MatrixId gate;
+  MatrixId up;
+  MatrixId down;
+};
+
+enum class ExpertsId : int32_t {};
+
+/// The experts of one layer that this process holds: those from number `first` on.
+struct ExpertSet {
+  ExpertShape shape;
+  int first = 0;
+  std::span<const Expert> held;
+};
+
+/// One layer's attention over the step's batch.
 struct Attention {
   KvCacheId cache;
-  int layer;
+  int layer;  ///< Within its group.
   BufferId queries;
   BufferId keys;
   BufferId values;
   BufferId rotations;  ///< From compute_rotations().
-  std::optional<RmsNorm> query_norm;
-  std::optional<RmsNorm> key_norm;
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+  /// Dimension i < rotated_pairs of a head rotates with i + rotated_pairs. Default: head_dim / 2.
+  std::optional<int> rotated_pairs;
+  int group = 0;                  ///< Selects the block table.
+  int window = 0;                 ///< The positions that a row sees, its own included; 0 for all.
+  float scale = 0;                ///< Multiplies the scores; 0 for 1 / sqrt(head_dim).
+  float softcap = 0;              ///< A scaled score x becomes cap * tanh(x / cap); 0 for none.
+  std::optional<BufferId> gates;  ///< Their sigmoids multiply the result.
+};
+
+/// One gated delta-rule layer over the step's batch. Each channel passes a causal convolution and
+/// SiLU; queries and keys get unit length, and queries a factor of 1 / sqrt(key_dim). Then for each
+/// value head and position in turn: S *= exp(rate * softplus(decay + bias));
+/// S += k (v - S'k)' sigmoid(strength); output = norm(S'q) * silu(gate).
+struct DeltaRule {
+  KvCacheId cache;
+  int layer;           ///< Among the delta-rule layers.
+  BufferId channels;   ///< Queries, keys, values.
+  BufferId gates;      ///< As wide as the values.
+  BufferId strengths;  ///< One for each value head, as are the next three.
+  BufferId decays;
+  VectorId decay_rates;  ///< Negative.
+  VectorId decay_biases;
+  VectorId convolution;  ///< conv_width taps for each channel, the oldest position's first.
+  Norm output_norm;      ///< Over value_dim.
 };
 
 /// The ops a model is written in. They run in order, and only read() shows their results to the
@@ -88,14 +143,22 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Fails, naming the op, if the model needs one that this back end lacks.
+  virtual void require_ops(const ModelConfig& /*config*/) const {}
+
   /// Loads all of a model's matrices; the one at index i becomes MatrixId{i}.
   virtual void load_matrices(std::span<const MatrixSource> sources,
                              const std::optional<WeightCacheFile>& cache) = 0;
   virtual VectorId load_vector(std::span<const float> values) = 0;
   virtual size_t matrix_bytes(const MatrixSource& source) const = 0;
   virtual size_t kv_block_bytes(const AttentionShape& shape) const = 0;
+  /// The blocks that one sequence's recurrent state takes.
+  virtual int state_blocks(const AttentionShape& shape) const;
 
-  /// The most that reserve_scratch() takes. Both follow load_matrices().
+  /// Follows load_matrices().
+  virtual ExpertsId group_experts(const ExpertSet& experts);
+
+  /// The most that reserve_scratch() takes. Both follow load_matrices() and group_experts().
   virtual size_t scratch_bytes(int rows) const = 0;
   virtual void reserve_scratch(int rows) = 0;
   virtual BufferId allocate_buffer(int rows, int width) = 0;
@@ -107,15 +170,32 @@ class Backend {
   /// Row i of `output` becomes the table's row for token i.
   virtual void embed(MatrixId table, BufferId output) = 0;
 
+  /// Adds the table's row for position i to row i of `output`.
+  virtual void add_positions(MatrixId table, BufferId output);
+
+  /// Multiplies the first rows by `factor`, and then caps them softly unless `softcap` is 0.
+  virtual void scale(BufferId id, int rows, float factor, float softcap);
+
+  /// output += factor * input. Outputs start at row 0.
+  virtual void add(const LinearInput& input, float factor, BufferId output);
+
   /// Row i becomes the cosines, then the sines, of position i times each frequency.
   virtual void compute_rotations(VectorId frequencies, float magnitude, BufferId output) = 0;
 
   /// Multiplies one input by up to kMaxLinearOutputs matrices. Outputs start at row 0.
   virtual void linear(const LinearInput& input, std::span<const LinearOutput> outputs) = 0;
 
-  /// output = silu(gate(input)) * up(input).
-  virtual void gated_linear(const LinearInput& input, const Linear& gate, const Linear& up,
+  virtual void gated_linear(const LinearInput& input, const GatedLinear& weights,
                             BufferId output) = 0;
+
+  /// Sends each row to the experts with the highest softmax of `router`, the lower number on a tie.
+  /// `output` becomes the weighted sum, in order of number, of down(silu(gate) * up) over those of
+  /// them that are held.
+  virtual void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+                           BufferId output);
+
+  /// Advances every sequence's state as Batch::State says.
+  virtual void delta_rule(const DeltaRule& layer, BufferId output);
 
   /// Normalises and rotates queries and keys in place, and stores keys and values in the cache.
   virtual void rotate_and_store(const Attention& attention) = 0;

@@ -11,23 +11,57 @@ using BlockId = int32_t;
 
 /// Positions per KV block. Position p of a sequence lives in its block p / kBlockTokens.
 inline constexpr int kBlockTokens = 16;
+inline constexpr BlockId kNoBlock = -1;
+
+constexpr int blocks_for(int tokens) {
+  return tokens / kBlockTokens + (tokens % kBlockTokens != 0 ? 1 : 0);
+}
+
+/// The most rows of a sequence that may lie past its recurrent state between steps.
+inline constexpr int kMaxUnfoldedRows = 8;
+
+/// How a sequence's memory is cut into blocks. All blocks have one size and come from one pool.
+struct CacheLayout {
+  /// For each group of attention layers, how many positions a row sees, its own included; 0 for
+  /// all. Each group has a block table of its own.
+  std::vector<int> windows = {0};
+  int state_blocks = 0;  ///< The blocks that one copy of the recurrent layers' state takes.
+};
 
 /// The work of one step. It has no phases: a prefill chunk is many rows and a decode is one.
 /// Every row's key and value are written before any row of the same layer attends.
 struct Batch {
+  /// A recurrent state sums up the positions before some point, and also keeps the inputs of up
+  /// to kMaxUnfoldedRows positions after it. So a draft is computed without being summed in, and
+  /// the next step folds in just the part that was accepted.
+  struct State {
+    int32_t source = 0;   ///< Where its blocks are listed in `blocks`; not read at position 0.
+    int32_t target = 0;   ///< The same for the state to write. Other blocks leave the source whole.
+    int32_t folded = 0;   ///< The source's point: at most the first row's position.
+    int32_t fold_to = 0;  ///< The target's: from `folded` to the last row's position plus one.
+  };
+
   struct Sequence {
     int32_t first_row;
     int32_t row_count;    ///< The rows hold consecutive positions.
-    int32_t first_block;  ///< Where this sequence's table starts in `blocks`.
+    int32_t first_block;  ///< Where this sequence's tables start in `blocks`.
+    State state;          ///< Unused without recurrent layers.
   };
 
   std::vector<TokenId> tokens;     ///< One per row.
   std::vector<int32_t> positions;  ///< One per row.
   std::vector<Sequence> sequences;
-  std::vector<BlockId> blocks;      ///< Block tables, each from position 0 to its last row.
+  /// A sequence's tables follow each other, each from position 0 to its last row. An entry that
+  /// lies before the window of all its rows may be kNoBlock.
+  std::vector<BlockId> blocks;
   std::vector<int32_t> logit_rows;  ///< The rows whose logits are wanted, ascending.
 
   int rows() const { return static_cast<int>(tokens.size()); }
+
+  const BlockId* table(const Sequence& sequence, int group) const {
+    const int start = group * blocks_for(positions[sequence.first_row] + sequence.row_count);
+    return blocks.data() + sequence.first_block + start;
+  }
 
   /// Keeps the capacity, so that refilling allocates nothing.
   void clear() {

@@ -3,7 +3,7 @@ find_package(yaml-cpp REQUIRED)
 find_package(CURL REQUIRED)
 
 set(layers "")
-foreach(folder base formats hub text scheduler backend quantize model engine server)
+foreach(folder base formats hub text scheduler backend comm quantize model engine server)
   if(TARGET tokenmill_${folder})
     list(APPEND layers tokenmill_${folder})
   endif()

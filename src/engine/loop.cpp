@@ -39,7 +39,8 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
                   .max_rows = limits.rows,
                   .context = limits.context,
                   .prefix_caching = options.prefix_caching,
-                  .hash_seed = std::random_device()()}),
+                  .hash_seed = std::random_device()(),
+                  .layout = model.cache_layout()}),
       pacer_(model.config(), limits.rows, options.inter_token_budget_ms / 1000.0),
       speculator_(make_speculator(model, draft_model, pool, limits, options)) {
   samplers_.reserve(pool.size());

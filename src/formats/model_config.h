@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/dtype.h"
+#include "formats/layer_spec.h"
 #include "formats/stored_quantization.h"
 
 namespace tokenmill {
@@ -28,9 +29,35 @@ struct ModelConfig {
   bool output_bias = false;
   bool mlp_bias = false;
   bool qk_norm = false;
-  /// Radians per position for each of the head_dim / 2 rotated pairs, with any scaling applied.
+  bool attention_gate = false;  ///< Attention's result is multiplied by a projection's sigmoid.
+  bool layer_norm = false;      ///< Norms subtract the mean and add a bias.
+  bool post_norms = false;      ///< What a block adds to the residual is normalised first.
+  bool gated_mlp = true;
+  bool learned_positions = false;
+  Activation activation = Activation::silu;
+  float embedding_scale = 1;
+  float residual_scale = 1;  ///< Multiplies what each block adds to the residual.
+  float logit_scale = 1;
+  float attention_scale = 0;    ///< Multiplies the scores; 0 for 1 / sqrt(head_dim).
+  float attention_softcap = 0;  ///< x becomes cap * tanh(x / cap); 0 for none.
+  float logit_softcap = 0;
+  std::vector<LayerSpec> layer_specs;  ///< One for each layer, or none if all are the default.
+  DeltaShape delta;
+  ExpertShape experts;
+
+  /// Radians per position for each rotated pair, with any scaling applied. Fewer than head_dim / 2
+  /// leave the end of each head as it is.
   std::vector<float> rope_frequencies;
-  float rope_magnitude = 1;  ///< Multiplies the cosines and sines (YaRN).
+  float rope_magnitude = 1;                   ///< Multiplies the cosines and sines (YaRN).
+  std::vector<float> local_rope_frequencies;  ///< For LayerSpec::Rope::local; as many.
+  /// LongRoPE: these replace rope_frequencies, at every position, if the engine's context is longer
+  /// than short_rope_positions. Changing over mid-sequence would invalidate the cached keys.
+  std::vector<float> long_rope_frequencies;
+  int short_rope_positions = 0;
+
+  LayerSpec layer(int index) const {
+    return layer_specs.empty() ? LayerSpec{} : layer_specs[index];
+  }
 };
 
 }  // namespace tokenmill

@@ -27,7 +27,9 @@ class Model {
   virtual const ModelConfig& config() const = 0;
   virtual size_t weight_bytes() const = 0;
 
-  /// The memory behind one BlockId, over all layers.
+  virtual CacheLayout cache_layout() const { return {}; }
+
+  /// The memory behind one BlockId.
   virtual size_t kv_block_bytes() const = 0;
 
   /// The memory that reserve() takes besides the KV blocks.

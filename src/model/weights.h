@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "backend/backend.h"
@@ -10,25 +11,54 @@
 
 namespace tokenmill {
 
-struct LayerWeights {
-  RmsNorm attention_norm;
+struct AttentionWeights {
   Linear query;
   Linear key;
   Linear value;
-  std::optional<RmsNorm> query_norm;
-  std::optional<RmsNorm> key_norm;
-  Linear attention_output;
-  RmsNorm mlp_norm;
-  Linear gate;
+  std::optional<Linear> gate;
+  std::optional<Norm> query_norm;
+  std::optional<Norm> key_norm;
+  Linear output;
+};
+
+struct DeltaWeights {
+  Linear channels;
+  Linear gates;
+  Linear strengths;
+  Linear decays;
+  VectorId decay_rates;
+  VectorId decay_biases;
+  VectorId convolution;
+  Norm output_norm;
+  Linear output;
+};
+
+struct MlpWeights {
+  std::optional<Linear> gate;
   Linear up;
   Linear down;
 };
 
+struct MixtureWeights {
+  Linear router;
+  std::vector<Expert> experts;
+  ExpertsId id{};
+};
+
+struct LayerWeights {
+  Norm mixer_norm;
+  std::variant<AttentionWeights, DeltaWeights> mixer;
+  std::optional<Norm> mixer_post_norm;
+  Norm mlp_norm;
+  std::variant<MlpWeights, MixtureWeights> mlp;
+  std::optional<Norm> mlp_post_norm;
+};
+
 struct DecoderWeights {
   MatrixId embeddings;
-  VectorId rope_frequencies;
+  std::optional<MatrixId> positions;
   std::vector<LayerWeights> layers;
-  RmsNorm final_norm;
+  Norm final_norm;
   Linear head;
   size_t bytes;
 };

@@ -18,6 +18,7 @@ struct SchedulerOptions {
   int context = 0;  ///< The longest sequence. The pool must hold one.
   bool prefix_caching = true;
   uint64_t hash_seed = 0;
+  CacheLayout layout;
 };
 
 /// What the running sequences need, for choosing a step's size.

@@ -9,12 +9,6 @@
 
 namespace tokenmill {
 
-inline constexpr BlockId kNoBlock = -1;
-
-constexpr int blocks_for(int tokens) {
-  return tokens / kBlockTokens + (tokens % kBlockTokens != 0 ? 1 : 0);
-}
-
 /// Makes room in `batch`, so that filling it within these limits allocates nothing.
 inline void reserve_batch(Batch& batch, int rows, int sequences, int context) {
   batch.tokens.reserve(rows);

@@ -39,8 +39,8 @@ class AttentionRun {
                   ops.allocate_buffer(rows, kv_width()),
                   ops.allocate_buffer(rows, kv_width()),
                   ops.allocate_buffer(rows, layout.head_dim),
-                  RmsNorm{ops.load_vector(normal_values(layout.head_dim, 1)), 1e-5F},
-                  RmsNorm{ops.load_vector(normal_values(layout.head_dim, 2)), 1e-5F}};
+                  Norm{ops.load_vector(normal_values(layout.head_dim, 1)), 1e-5F},
+                  Norm{ops.load_vector(normal_values(layout.head_dim, 2)), 1e-5F}};
     output_ = ops.allocate_buffer(rows, query_width());
     frequencies_ = ops.load_vector(normal_values(layout.head_dim / 2, 3));
   }

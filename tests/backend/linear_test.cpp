@@ -111,13 +111,13 @@ TEST_P(LinearTest, FusedOpsMatchTheReference) {
     const Linear tested{MatrixId{0}, ops.load_vector(normal_values(kOutputs, 6))};
     const Linear half{MatrixId{1}, ops.load_vector(normal_values(kOutputs, 7))};
     const LinearInput input{"", backend.buffer_of(normal_values((kRows + 2) * width_, 8), width_),
-                            2, kRows, RmsNorm{ops.load_vector(normal_values(width_, 9)), 0.1F}};
+                            2, kRows, Norm{ops.load_vector(normal_values(width_, 9)), 0.1F}};
     std::array<BufferId, 4> outputs{};
     for (BufferId& output : outputs)
       output = backend.buffer_of(normal_values(kRows * kOutputs, 10), kOutputs);
     ops.linear(input, std::array{LinearOutput{tested, outputs[0], true},
                                  LinearOutput{half, outputs[1]}, LinearOutput{tested, outputs[2]}});
-    ops.gated_linear(input, half, tested, outputs[3]);
+    ops.gated_linear(input, {half, tested}, outputs[3]);
     std::vector<std::vector<float>> results;
     results.reserve(outputs.size());
     for (const BufferId output : outputs) results.push_back(backend.read(output, kRows));

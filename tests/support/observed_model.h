@@ -37,6 +37,7 @@ class ObservedModel final : public Model {
 
   const ModelConfig& config() const override { return model_->config(); }
   size_t weight_bytes() const override { return model_->weight_bytes(); }
+  CacheLayout cache_layout() const override { return model_->cache_layout(); }
   size_t kv_block_bytes() const override { return model_->kv_block_bytes(); }
   size_t workspace_bytes(const ModelLimits& limits) const override {
     return model_->workspace_bytes(limits);

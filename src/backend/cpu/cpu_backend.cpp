@@ -63,8 +63,9 @@ class CpuBackend : public HostBackend {
     products_.run(product_input(input), std::span(products).first(outputs.size()));
   }
 
-  void gated_linear(const LinearInput& input, const Linear& gate, const Linear& up,
-                    BufferId output) override {
+  void gated_linear(const LinearInput& input, const GatedLinear& layer, BufferId output) override {
+    const Linear& gate = layer.gate;
+    const Linear& up = layer.up;
     Profile::Scope scope = timed(input.label);
     count(scope, matrix(gate.weight), input.rows);
     count(scope, matrix(up.weight), input.rows);
@@ -94,7 +95,7 @@ class CpuBackend : public HostBackend {
     return caches_[static_cast<int>(attention.cache)];
   }
 
-  NormWeights norm_weights(const std::optional<RmsNorm>& norm) const {
+  NormWeights norm_weights(const std::optional<Norm>& norm) const {
     return norm ? NormWeights{vector(norm->weight).data(), norm->epsilon} : NormWeights{};
   }
 

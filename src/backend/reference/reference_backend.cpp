@@ -81,8 +81,9 @@ class ReferenceBackend : public HostBackend {
     }
   }
 
-  void gated_linear(const LinearInput& input, const Linear& gate, const Linear& up,
-                    BufferId output) override {
+  void gated_linear(const LinearInput& input, const GatedLinear& layer, BufferId output) override {
+    const Linear& gate = layer.gate;
+    const Linear& up = layer.up;
     for (int row = 0; row < input.rows; ++row) {
       load_input(input, row);
       for (int i = 0; i < buffer(output).width; ++i) {
@@ -173,15 +174,14 @@ class ReferenceBackend : public HostBackend {
     for (double& value : values) value /= sum;
   }
 
-  void normalise(float* values, int count, const std::optional<RmsNorm>& norm) const {
+  void normalise(float* values, int count, const std::optional<Norm>& norm) const {
     if (!norm) return;
     const float mean_square = plain_dot(values, values, count) / static_cast<float>(count);
     const float factor = 1 / std::sqrt(mean_square + norm->epsilon);
     for (int i = 0; i < count; ++i) values[i] = values[i] * factor * vector(norm->weight)[i];
   }
 
-  void rotate(float* head, int dim, const std::optional<RmsNorm>& norm,
-              const float* rotations) const {
+  void rotate(float* head, int dim, const std::optional<Norm>& norm, const float* rotations) const {
     normalise(head, dim, norm);
     const int half = dim / 2;
     for (int i = 0; i < half; ++i) {
