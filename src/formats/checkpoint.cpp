@@ -9,6 +9,7 @@
 #include "formats/hf_config.h"
 #include "formats/safetensors.h"
 #include "formats/scaled_layouts.h"
+#include "formats/tensor_views.h"
 
 namespace tokenmill {
 namespace {
@@ -78,7 +79,9 @@ class GgufCheckpoint final : public FileCheckpoint {
     tensor.name = *name;
     if (config_.architecture == "llama") {
       if (name->ends_with(".q_proj.weight") || name->ends_with(".k_proj.weight")) {
-        tensor.interleaved_head_rows = config_.head_dim;
+        if (tensor.rows % config_.head_dim == 0) {
+          tensor = select_rows(tensor, interleaved_rotary_order(tensor.rows, config_.head_dim));
+        }
       } else if (name->ends_with(".q_proj.bias") || name->ends_with(".k_proj.bias")) {
         separate_rotary_halves(tensor);
       }
@@ -95,7 +98,7 @@ class GgufCheckpoint final : public FileCheckpoint {
     }
     Tensor column = bias;
     std::swap(column.rows, column.columns);
-    column.interleaved_head_rows = config_.head_dim;
+    column = select_rows(column, interleaved_rotary_order(column.rows, config_.head_dim));
     std::vector<std::byte>& copy = copies_.emplace_back();
     for (int64_t i = 0; i < column.rows; ++i) {
       const auto value = column.row(i);

@@ -10,7 +10,8 @@
 
 namespace tokenmill {
 
-/// A model's configuration and weights, under Hugging Face's tensor names in every format.
+/// A model's configuration and weights, under the names and shapes of model_tensors.h in every
+/// family and format.
 class Checkpoint {
  public:
   virtual ~Checkpoint() = default;

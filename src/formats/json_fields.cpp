@@ -111,6 +111,15 @@ std::vector<int64_t> JsonFields::integers(std::string_view key) const {
   return values;
 }
 
+std::vector<double> JsonFields::numbers(std::string_view key) const {
+  std::vector<double> values;
+  for (const Json* element : elements(key)) {
+    if (!element->is_number()) mistyped(*element, key, "a number");
+    values.push_back(element->get<double>());
+  }
+  return values;
+}
+
 std::vector<JsonFields> JsonFields::objects(std::string_view key) const {
   std::vector<JsonFields> values;
   for (const Json* element : elements(key)) values.push_back(as_object(*element, key));

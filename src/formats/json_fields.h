@@ -35,6 +35,7 @@ class JsonFields {
   /// A single value counts as a list of one.
   std::vector<std::string> strings(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key) const;
+  std::vector<double> numbers(std::string_view key) const;
   std::vector<JsonFields> objects(std::string_view key) const;
 
   /// Every member that is not null, in linear time.

@@ -12,7 +12,7 @@ namespace tokenmill {
 
 /// A decoder's shape, checked for consistency, the same whichever format it came from.
 struct ModelConfig {
-  std::string architecture;  ///< "llama", "qwen2" or "qwen3".
+  std::string architecture;  ///< The name of its family, such as "llama".
   int vocab_size = 0;
   int hidden_size = 0;
   int intermediate_size = 0;

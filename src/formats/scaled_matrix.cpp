@@ -55,14 +55,18 @@ void read_code_line(const PackedCodes& codes, int64_t output, int64_t inputs,
 }
 
 /// For AWQ, where each word holds one input of eight outputs.
-void read_interleaved_codes(const PackedCodes& codes, int64_t first_output, int count,
-                            int64_t inputs, uint8_t* __restrict target) {
+void read_interleaved_codes(const ScaledMatrix& matrix, int64_t first_output, int count,
+                            uint8_t* __restrict target) {
+  const PackedCodes& codes = matrix.codes;
+  const int64_t inputs = matrix.inputs;
   for (int64_t first = 0; first < inputs; first += kCodeRun) {
     std::array<uint32_t, kCodeRun> words;
+    int64_t held = -1;
     for (int row = 0; row < count; ++row) {
-      const int64_t output = first_output + row;
-      if (row == 0 || output % 8 == 0) {
-        const std::byte* source = &codes.bytes[first * codes.line_step + output / 8 * 4];
+      const int64_t output = matrix.stored_output(first_output + row);
+      if (output / 8 != held) {
+        held = output / 8;
+        const std::byte* source = &codes.bytes[first * codes.line_step + held * 4];
         for (int i = 0; i < kCodeRun; ++i) std::memcpy(&words[i], source + i * codes.line_step, 4);
       }
       const int shift = interleaved_shift(output);
@@ -124,7 +128,8 @@ int PackedCodes::at(int64_t output, int64_t input) const {
 }
 
 float ScaledMatrix::scale(int64_t output, int64_t group) const {
-  const int64_t band = output / group_outputs;
+  const int64_t band = stored_output(output) / group_outputs;
+  group += first_group;
   const int64_t index =
       scales_transposed ? group * scales.columns + band : band * scales.columns + group;
   uint32_t bits = 0;
@@ -138,16 +143,19 @@ float ScaledMatrix::scale(int64_t output, int64_t group) const {
 
 int ScaledMatrix::zero(int64_t output, int64_t group) const {
   if (!zeros) return middle_code(type);
-  return zeros->at(output / group_outputs, group) + raise_to_middle(type, zeros->bits);
+  return zeros->at(stored_output(output) / group_outputs, first_group + group) +
+         raise_to_middle(type, zeros->bits);
 }
 
 void ScaledMatrix::read_codes(int64_t first_output, int count, uint8_t* target) const {
-  if (codes.interleaved) read_interleaved_codes(codes, first_output, count, inputs, target);
+  if (codes.interleaved) read_interleaved_codes(*this, first_output, count, target);
   const auto raise = static_cast<uint8_t>(raise_to_middle(type, codes.bits));
   std::vector<uint8_t> unordered;
   for (int row = 0; row < count; ++row) {
     const std::span<uint8_t> line(target + row * inputs, inputs);
-    if (!codes.interleaved) read_code_line(codes, first_output + row, inputs, line.data());
+    if (!codes.interleaved) {
+      read_code_line(codes, stored_output(first_output + row), inputs, line.data());
+    }
     if (raise != 0) {
       for (uint8_t& code : line) code += raise;
     }

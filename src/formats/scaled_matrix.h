@@ -41,7 +41,13 @@ struct ScaledMatrix {
   bool scales_transposed = false;
   /// The model's input at each place in group order. Empty if that is the model's own order.
   std::vector<int32_t> input_order = {};
+  /// For a view of a stored matrix: the stored output of each of these, and the first one's group.
+  std::vector<int64_t> output_order = {};
+  int64_t first_group = 0;
 
+  int64_t stored_output(int64_t output) const {
+    return output_order.empty() ? output : output_order[output];
+  }
   int64_t groups() const { return (inputs + group_inputs - 1) / group_inputs; }
   float scale(int64_t output, int64_t group) const;
   int zero(int64_t output, int64_t group) const;

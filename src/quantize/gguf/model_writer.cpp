@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "formats/gguf_model.h"
+#include "formats/tensor_views.h"
 
 namespace tokenmill::quantize {
 namespace {
@@ -73,12 +74,11 @@ void ModelWriter::write_rows(const MatrixSpec& matrix, const char* suffix,
   if (config_.architecture != "llama" || (matrix.role != Role::query && matrix.role != Role::key)) {
     return file_.write(name, rows);
   }
-  const Tensor layout = {.interleaved_head_rows = config_.head_dim};
+  const std::vector<int64_t> places = interleaved_rotary_order(matrix.rows, config_.head_dim);
   const size_t row_bytes = rows.size() / matrix.rows;
   std::vector<std::byte> interleaved(rows.size());
   for (int row = 0; row < matrix.rows; ++row) {
-    std::copy_n(&rows[row * row_bytes], row_bytes,
-                &interleaved[layout.stored_index(row) * row_bytes]);
+    std::copy_n(&rows[row * row_bytes], row_bytes, &interleaved[places[row] * row_bytes]);
   }
   file_.write(name, interleaved);
 }
