@@ -4,6 +4,7 @@
 #include <span>
 
 #include "base/batch.h"
+#include "base/machine.h"
 #include "formats/model_config.h"
 
 namespace tokenmill {
@@ -28,6 +29,9 @@ class Model {
   virtual size_t weight_bytes() const = 0;
 
   virtual CacheLayout cache_layout() const { return {}; }
+
+  /// The memory that is left for reserve(), where the model lives.
+  virtual size_t free_bytes() const { return available_memory_bytes(); }
 
   /// The memory behind one BlockId.
   virtual size_t kv_block_bytes() const = 0;
