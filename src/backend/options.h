@@ -6,15 +6,23 @@ namespace tokenmill {
 
 class Profile;
 
-enum class Device : uint8_t { cpu, reference };
+enum class Device : uint8_t { cpu, reference, cuda };
 
-/// How the CPU back end stores keys and values. The reference back end keeps fp32.
+/// How keys and values are stored. The reference back end keeps fp32.
 enum class KvType : uint8_t { f16, int8 };
+
+struct GpuOptions {
+  int index = 0;                    ///< Among the visible GPUs.
+  double memory_utilization = 0.9;  ///< The share of its memory that may be in use.
+  bool graphs = true;               ///< Replay decode steps as CUDA graphs.
+  bool batch_invariant = false;     ///< Leave out cuBLASLt, whose sums depend on the batch's size.
+};
 
 struct BackendOptions {
   Device device = Device::cpu;
   KvType kv_type = KvType::f16;
   Profile* profile = nullptr;  ///< Receives the time of every op, if set.
+  GpuOptions gpu;
 };
 
 }  // namespace tokenmill
