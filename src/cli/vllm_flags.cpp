@@ -35,12 +35,15 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "disable-async-output-proc disable-frontend-multiprocessing api-server-count= "
      "tokenizer-pool-size= use-v2-block-manager block-size=16 prefix-caching-hash-algo= "
      "preemption-mode=recompute calculate-kv-scales safetensors-load-strategy= use-tqdm-on-load "
-     "model-impl=auto enable-expert-parallel guided-decoding-backend= stream-interval=1"},
+     "model-impl=auto enable-expert-parallel guided-decoding-backend= structured-outputs-config= "
+     "stream-interval=1"},
     {Verdict::ignored, "prefill is always chunked; see --inter-token-budget-ms",
      "enable-chunked-prefill=true max-num-partial-prefills= max-long-partial-prefills= "
      "long-prefill-token-threshold="},
     {Verdict::ignored, "requests always run by priority, and fairly between keys",
      "scheduling-policy=priority"},
+    {Verdict::ignored, "the syntax of tool calls and reasoning is read from the chat template",
+     "enable-auto-tool-choice=true tool-call-parser= reasoning-parser= enable-reasoning=true"},
     {Verdict::ignored, "code that comes with a model is never run", "trust-remote-code"},
     {Verdict::ignored, "give each request its own seed", "seed="},
     {Verdict::ignored, "only text is accepted",
@@ -66,8 +69,6 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "middleware... uds= allowed-origins= allowed-methods= allowed-headers= allow-credentials"},
     {Verdict::refused, "Python plug-ins cannot run here",
      "logits-processors... logits-processor-pattern= tool-parser-plugin= worker-cls=auto"},
-    {Verdict::refused, "tool calls and reasoning are not parsed out of the output",
-     "enable-auto-tool-choice tool-call-parser= reasoning-parser= enable-reasoning"},
     {Verdict::refused, "the model's own files are used; edit a copy of its folder instead",
      "hf-overrides={} hf-config-path= rope-scaling={} rope-theta= disable-sliding-window "
      "tokenizer= tokenizer-revision= tokenizer-mode=auto|slow|hf skip-tokenizer-init "
