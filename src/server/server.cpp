@@ -28,7 +28,7 @@ void run_server(const ServerOptions& options) {
       outcome.set_exception(failure);
       server.stop();
     } else {
-      log_info("ready at {}/v1", url);
+      log_info("ready at {0}/v1; chat at {0}/", url);
       outcome.set_value();
     }
   });
