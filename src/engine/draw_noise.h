@@ -21,6 +21,9 @@ class DrawNoise {
   DrawNoise(uint64_t seed, int choice, size_t position)
       : key_(hash_step(hash_step(hash_step(0, seed), choice), position)) {}
 
+  /// All that the delays depend on.
+  uint64_t key() const { return key_; }
+
   double delay(TokenId token) const {
     const uint64_t bits = hash_step(key_, token / kChunk);
     const double shortest = exponential(bits) / kChunk;

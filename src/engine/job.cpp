@@ -55,19 +55,23 @@ bool Job::would_stop_at(TokenId token) const {
   return is_stop(static_cast<int>(tokens.size()), token);
 }
 
+Job::Reading Job::reading_at(int position) {
+  if (position + 1 < prompt_size_) return {.scored = &prompt_scores_[position]};
+  if (known() >= max_length_) return {};
+  const int index = position + 1 - known();
+  sampled_[index].top.resize(params_.logprobs.value_or(0));
+  return {&sampled_[index], true, draw_context(position + 1), &favourites_[index]};
+}
+
 void Job::read_logits(int position, std::span<const float> logits, Sampler& sampler,
                       bool with_favourites) {
-  if (position + 1 < prompt_size_) {
-    sampler.score(logits, prompt_scores_[position]);
-  } else if (known() < max_length_) {
-    const int index = position + 1 - known();
-    ScoredToken& sampled = sampled_[index];
-    sampled.token = sampler.sample(logits, params_, draw_context(position + 1),
-                                   with_favourites ? &favourites_[index] : nullptr);
-    if (!params_.logprobs) return;
-    sampled.top.resize(*params_.logprobs);
-    sampler.score(logits, sampled);
+  const Reading reading = reading_at(position);
+  if (reading.scored == nullptr) return;
+  if (reading.draws) {
+    reading.scored->token = sampler.sample(logits, params_, reading.context,
+                                           with_favourites ? reading.favourites : nullptr);
   }
+  if (!reading.draws || params_.logprobs) sampler.score(logits, *reading.scored);
 }
 
 void Job::verify(int rows) {

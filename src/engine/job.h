@@ -36,14 +36,25 @@ class Job : public Sequence {
 
   void mark_scheduled(Time now);
 
-  /// For the draw of the token after the first `length`.
+  /// For the draw of the token after the first `length`. It has no mask.
   DrawContext draw_context(int length) const;
 
   /// Whether `token`, appended to `tokens`, would end the output.
   bool would_stop_at(TokenId token) const;
 
-  /// Scores the prompt token after `position`, or samples it, as if the draft up to there were
-  /// right. Positions may be read concurrently.
+  /// What is wanted of one position's logits, and where it goes. Valid until the next step.
+  struct Reading {
+    ScoredToken* scored = nullptr;  ///< Null if nothing is.
+    bool draws = false;             ///< Otherwise `scored` has a prompt token, to be scored.
+    DrawContext context;            ///< With the grammar's mask.
+    Favourites* favourites = nullptr;
+  };
+
+  /// For the token after `position`, as if the draft up to there were right. Positions may be
+  /// asked for concurrently.
+  Reading reading_at(int position);
+
+  /// Scores or samples what reading_at() wants.
   void read_logits(int position, std::span<const float> logits, Sampler& sampler,
                    bool with_favourites);
 

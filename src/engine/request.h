@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,6 +10,8 @@
 #include "base/token.h"
 
 namespace tokenmill {
+
+class Grammar;
 
 inline constexpr int kMaxLogprobs = 20;
 inline constexpr int kMaxCacheSaltBytes = 1024;
@@ -42,6 +45,9 @@ struct Request {
   int priority = 0;        ///< Lower runs sooner, among the requests of one tenant.
   uint64_t tenant = 0;     ///< Tenants share the engine fairly.
   std::string cache_salt;  ///< Requests share cached prefixes only under the same salt.
+  /// What the output must match, or null. It decides where a stop token may come, and once it
+  /// allows nothing else, one comes despite `min_tokens` and `ignore_eos`.
+  std::shared_ptr<const Grammar> grammar;
 };
 
 }  // namespace tokenmill

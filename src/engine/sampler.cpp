@@ -1,6 +1,7 @@
 #include "engine/sampler.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -9,6 +10,23 @@ namespace tokenmill {
 namespace {
 
 constexpr float kNoFloor = -std::numeric_limits<float>::infinity();
+
+/// A NaN, unlike the least number, is passed over by every search of a Distribution.
+void mask_logits(std::span<float> logits, std::span<const uint32_t> allowed) {
+  constexpr float kMasked = std::numeric_limits<float>::quiet_NaN();
+  for (size_t first = 0; first < logits.size(); first += 32) {
+    const uint32_t word = allowed[first / 32];
+    const size_t count = std::min<size_t>(32, logits.size() - first);
+    if (word == 0 && count == 32) {
+      std::fill_n(&logits[first], 32, kMasked);
+      continue;
+    }
+    for (uint32_t barred = ~word; barred != 0; barred &= barred - 1) {
+      const auto bit = static_cast<size_t>(std::countr_zero(barred));
+      if (bit < count) logits[first + bit] = kMasked;
+    }
+  }
+}
 
 }  // namespace
 
@@ -60,7 +78,8 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Samp
       std::cmp_less(context.tokens.size() - context.prompt_size, params.min_tokens);
   const bool penalised = params.repetition_penalty != 1 || params.presence_penalty != 0 ||
                          params.frequency_penalty != 0;
-  if (!too_soon_to_stop && !penalised && params.logit_bias.empty()) return logits;
+  const bool masked = !context.allowed.empty();
+  if (!too_soon_to_stop && !penalised && !masked && params.logit_bias.empty()) return logits;
 
   adjusted_.assign(logits.begin(), logits.end());
   for (const auto& [token, bias] : params.logit_bias) adjusted_[token] += bias;
@@ -68,6 +87,7 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Samp
   if (too_soon_to_stop) {
     for (const TokenId token : context.stop_tokens) adjusted_[token] = kNoFloor;
   }
+  if (masked) mask_logits(adjusted_, context.allowed);
   return adjusted_;
 }
 

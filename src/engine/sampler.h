@@ -21,6 +21,8 @@ struct DrawContext {
   std::span<const TokenId> tokens;  ///< The prompt and the output so far.
   int prompt_size = 0;
   std::span<const TokenId> stop_tokens;  ///< Never drawn before `min_tokens`.
+  /// If not empty, token t may be drawn only if bit t % 32 of word t / 32 is set.
+  std::span<const uint32_t> allowed;
 
   DrawNoise noise() const { return {seed, choice, tokens.size()}; }
 };
@@ -45,9 +47,9 @@ class Sampler {
  public:
   explicit Sampler(int vocab_size);
 
-  /// Applies bias, penalties, temperature, min-p, top-k and top-p, in that order, and draws.
+  /// Applies bias, penalties, the mask, temperature, min-p, top-k and top-p, and draws.
   /// Tokens with equal logits pass or fail a filter together. `favourites`, if given, receives
-  /// the best tokens after bias and penalties, at temperature 1.
+  /// the best tokens after bias, penalties and the mask, at temperature 1.
   TokenId sample(std::span<const float> logits, const SamplingParams& params,
                  const DrawContext& context, Favourites* favourites = nullptr);
 
