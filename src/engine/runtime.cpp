@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/solo_batch.h"
 #include "engine/sizing.h"
 #include "engine/validation.h"
 #include "formats/generation_config.h"
@@ -61,11 +62,9 @@ void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft,
 /// Reads every weight once, so that the first request meets no page faults. It goes around the
 /// engine, which is asleep until then, and so leaves nothing in its cache or its counts.
 void warm_up(Model& model) {
-  model.forward({.tokens = {0},
-                 .positions = {0},
-                 .sequences = {{0, 1, 0}},
-                 .blocks = {0},
-                 .logit_rows = {0}});
+  SoloBatch solo(model.cache_layout(), 1, 1);
+  const TokenId token = 0;
+  model.forward(solo.next({&token, 1}, 0, 1));
   model.logits(0, 1);
 }
 
@@ -121,6 +120,7 @@ void Runtime::load_draft_model(const RuntimeOptions& options) {
   loading.quantization =
       draft.quantization.value_or(rounded ? loading.quantization : Quantization::none);
   loading.backend.profile = nullptr;
+  loading.parallel = {};  // A draft model is small, and stays on rank 0.
   if (!loading.random_weights) {
     path = resolve_model(draft.model, draft.revision, ModelParts::everything);
   }
