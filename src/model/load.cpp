@@ -44,7 +44,7 @@ std::string_view expected_method(Quantization asked) {
 
 }  // namespace
 
-Quantization rounding_for(Quantization asked, const ModelConfig& config) {
+Quantization rounding_for(Quantization asked, const ModelConfig& config, Device /*device*/) {
   const std::string_view method = expected_method(asked);
   if (method.empty()) return asked;
   if (const auto& stored = config.quantization) {
@@ -66,7 +66,7 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config) {
 }
 
 std::optional<std::filesystem::path> weight_cache_path(const std::filesystem::path& model,
-                                                       const ModelOptions& options) {
+                                                       const ModelOptions& options, int /*rank*/) {
   const char* cache_home = std::getenv("XDG_CACHE_HOME");
   const char* home = std::getenv("HOME");
   std::filesystem::path folder;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 
 #include "base/batch.h"
@@ -8,6 +10,9 @@
 #include "formats/model_config.h"
 
 namespace tokenmill {
+
+class Accelerator;
+enum class BufferId : int32_t;
 
 /// The largest batches a model will see.
 struct ModelLimits {
@@ -49,6 +54,15 @@ class Model {
   /// The logits of entries [first, first + count) of the last batch's `logit_rows`, vocab_size
   /// each. The caller may change them; they last until the next call. Allocates nothing.
   virtual std::span<float> logits(int first, int count) = 0;
+
+  /// The back end's, if it has one.
+  virtual Accelerator* accelerator() const { return nullptr; }
+
+  /// Whether whole rows of logits can be left on the accelerator.
+  virtual bool can_queue_logits() const { return false; }
+
+  /// logits() without the wait and the copy, for up to kMaxDrawRows rows.
+  virtual std::optional<BufferId> queue_logits(int /*first*/, int /*count*/) { return {}; }
 };
 
 }  // namespace tokenmill
