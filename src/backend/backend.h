@@ -15,6 +15,7 @@
 
 namespace tokenmill {
 
+class Accelerator;
 struct ModelConfig;
 
 // Handles into a back end's memory, which need not be the host's.
@@ -143,6 +144,9 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Null unless the back end runs on a device with memory of its own.
+  virtual Accelerator* accelerator() { return nullptr; }
+
   /// Fails, naming the op, if the model needs one that this back end lacks.
   virtual void require_ops(const ModelConfig& /*config*/) const {}
 
@@ -153,10 +157,10 @@ class Backend {
   virtual size_t matrix_bytes(const MatrixSource& source) const = 0;
   virtual size_t kv_block_bytes(const AttentionShape& shape) const = 0;
   /// The blocks that one sequence's recurrent state takes.
-  virtual int state_blocks(const AttentionShape& shape) const;
+  virtual int state_blocks(const AttentionShape& shape) const = 0;
 
   /// Follows load_matrices().
-  virtual ExpertsId group_experts(const ExpertSet& experts);
+  virtual ExpertsId group_experts(const ExpertSet& experts) = 0;
 
   /// The most that reserve_scratch() takes. Both follow load_matrices() and group_experts().
   virtual size_t scratch_bytes(int rows) const = 0;
@@ -171,13 +175,13 @@ class Backend {
   virtual void embed(MatrixId table, BufferId output) = 0;
 
   /// Adds the table's row for position i to row i of `output`.
-  virtual void add_positions(MatrixId table, BufferId output);
+  virtual void add_positions(MatrixId table, BufferId output) = 0;
 
   /// Multiplies the first rows by `factor`, and then caps them softly unless `softcap` is 0.
-  virtual void scale(BufferId id, int rows, float factor, float softcap);
+  virtual void scale(BufferId id, int rows, float factor, float softcap) = 0;
 
   /// output += factor * input. Outputs start at row 0.
-  virtual void add(const LinearInput& input, float factor, BufferId output);
+  virtual void add(const LinearInput& input, float factor, BufferId output) = 0;
 
   /// Row i becomes the cosines, then the sines, of position i times each frequency.
   virtual void compute_rotations(VectorId frequencies, float magnitude, BufferId output) = 0;
@@ -192,10 +196,10 @@ class Backend {
   /// `output` becomes the weighted sum, in order of number, of down(silu(gate) * up) over those of
   /// them that are held.
   virtual void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
-                           BufferId output);
+                           BufferId output) = 0;
 
   /// Advances every sequence's state as Batch::State says.
-  virtual void delta_rule(const DeltaRule& layer, BufferId output);
+  virtual void delta_rule(const DeltaRule& layer, BufferId output) = 0;
 
   /// Normalises and rotates queries and keys in place, and stores keys and values in the cache.
   virtual void rotate_and_store(const Attention& attention) = 0;

@@ -45,6 +45,15 @@ class Profile {
     std::chrono::steady_clock::time_point start_;
   };
 
+  /// For an op that was timed elsewhere.
+  void add(const Op& op) {
+    Op& total = find(op.name, op.decode);
+    total.seconds += op.seconds;
+    total.bytes += op.bytes;
+    total.integer_ops += op.integer_ops;
+    total.float_ops += op.float_ops;
+  }
+
   const std::vector<Op>& ops() const { return ops_; }
   void clear() { ops_.clear(); }
 

@@ -1,128 +1,101 @@
 #include <array>
-#include <numeric>
+#include <complex>
 
-#include "backend/op_suite.h"
-#include "base/arithmetic.h"
+#include "backend/attention_run.h"
 
 namespace tokenmill {
 namespace {
 
-struct HeadLayout {
-  int heads;
-  int kv_heads;
-  int head_dim;
-  int length;
-};
+/// Grouped heads over three chunks.
+constexpr AttentionCase kLongCase = {6, 2, 32, 530};
+/// More heads than a tile has rows.
+constexpr AttentionCase kManyHeads = {14, 1, 16, 40};
+/// A window that spans up to three chunks, and leaves whole ones behind.
+constexpr AttentionCase kLongWindow = {2, 1, 16, 830, 300};
+/// One that lies within a block or two.
+constexpr AttentionCase kShortWindow = {3, 1, 20, 290, 11};
 
-// Grouped heads over three chunks, a size that fills no vector, and more heads than a tile has
-// rows.
-constexpr std::array<HeadLayout, 3> kHeadLayouts = {
-    {{6, 2, 32, 530}, {2, 2, 20, 270}, {14, 1, 16, 40}}};
+constexpr std::array<AttentionCase, 10> kAttentionCases = {{
+    kLongCase,
+    kManyHeads,
+    kLongWindow,
+    kShortWindow,
+    {2, 2, 20, 270},  // A size that fills no vector.
+    {2, 1, 16, 20, 1},
+    {.heads = 2, .kv_heads = 2, .head_dim = 64, .length = 35, .rotated_pairs = 0},
+    {.heads = 2, .kv_heads = 2, .head_dim = 96, .length = 35, .rotated_pairs = 36},
+    {.heads = 2,
+     .kv_heads = 1,
+     .head_dim = 128,
+     .length = 50,
+     .window = 32,
+     .scale = 0.07F,
+     .softcap = 2},
+    {.heads = 2, .kv_heads = 1, .head_dim = 256, .length = 35, .rotated_pairs = 32, .gated = true},
+}};
 
-/// One sequence, attended in steps of given sizes beside a second one that changes with them.
-class AttentionRun {
- public:
-  AttentionRun(const cpu::Kernels* kernels, KvType type, const HeadLayout& layout, int threads)
-      : backend_(kernels, threads, type),
-        layout_(layout),
-        blocks_(2 * ceil_div(layout.length, kBlockTokens)) {
-    Backend& ops = *backend_.ops;
-    const int rows = layout.length + 1;
-    ops.load_matrices({}, {});
-    ops.reserve_scratch(rows);
-    std::iota(blocks_.begin(), blocks_.end(), 0);
-    std::shuffle(blocks_.begin(), blocks_.end(), std::mt19937(threads));
-    const AttentionShape shape{2, layout.heads, layout.kv_heads, layout.head_dim};
-    attention_ = {ops.allocate_kv_cache(shape, static_cast<int>(blocks_.size()), layout.length),
-                  1,
-                  ops.allocate_buffer(rows, query_width()),
-                  ops.allocate_buffer(rows, kv_width()),
-                  ops.allocate_buffer(rows, kv_width()),
-                  ops.allocate_buffer(rows, layout.head_dim),
-                  Norm{ops.load_vector(normal_values(layout.head_dim, 1)), 1e-5F},
-                  Norm{ops.load_vector(normal_values(layout.head_dim, 2)), 1e-5F}};
-    output_ = ops.allocate_buffer(rows, query_width());
-    frequencies_ = ops.load_vector(normal_values(layout.head_dim / 2, 3));
+/// A head after its norm and rotation.
+std::vector<double> plain_head(const AttentionCase& layout, AttentionRun::Input kind, int position,
+                               int head) {
+  const int dim = layout.head_dim;
+  const float* given = AttentionRun::input(kind, position) + head * dim;
+  const double size =
+      std::sqrt(std::inner_product(given, given + dim, given, 0.0) / dim + AttentionRun::kEpsilon);
+  const std::vector<float> weights = AttentionRun::norm_weights(kind, dim);
+  std::vector<double> values(dim);
+  for (int i = 0; i < dim; ++i) values[i] = given[i] / size * weights[i];
+  const int pairs = layout.pairs();
+  const std::vector<float> frequencies = AttentionRun::frequencies(pairs);
+  for (int i = 0; i < pairs; ++i) {
+    const auto turned =
+        std::complex(values[i], values[pairs + i]) *
+        std::polar<double>(AttentionRun::kMagnitude, static_cast<float>(position) * frequencies[i]);
+    values[i] = turned.real();
+    values[pairs + i] = turned.imag();
   }
+  return values;
+}
 
-  /// The sizes repeat until the sequence ends. With `spoil`, every input is that value.
-  std::vector<float> attend(const std::vector<int>& sizes, std::optional<float> spoil = {}) {
-    std::vector<float> result;
-    for (int done = 0, step = 0; done < layout_.length; ++step) {
-      const int rows = std::min(sizes[step % sizes.size()], layout_.length - done);
-      const std::span<float> output = run_step(make_batch(done, rows, step), spoil);
-      result.insert(result.end(), output.begin(), output.end());
-      done += rows;
+std::vector<float> plain_attention(const AttentionCase& layout) {
+  const int dim = layout.head_dim;
+  std::vector<float> result;
+  for (int position = 0; position < layout.length; ++position) {
+    for (int head = 0; head < layout.heads; ++head) {
+      const int kv_head = head * layout.kv_heads / layout.heads;
+      const auto query = plain_head(layout, AttentionRun::query, position, head);
+      std::vector<double> sums(dim);
+      double total = 0;
+      for (int other = 0; other <= position; ++other) {
+        if (layout.window != 0 && position - other >= layout.window) continue;
+        const auto key = plain_head(layout, AttentionRun::key, other, kv_head);
+        double score = std::inner_product(query.begin(), query.end(), key.begin(), 0.0) *
+                       (layout.scale != 0 ? layout.scale : std::pow(dim, -0.5));
+        if (layout.softcap != 0) score = std::tanh(score / layout.softcap) * layout.softcap;
+        total += std::exp(score);
+        const float* value = AttentionRun::input(AttentionRun::value, other) + kv_head * dim;
+        for (int i = 0; i < dim; ++i) sums[i] += std::exp(score) * value[i];
+      }
+      const float* gates = AttentionRun::input(AttentionRun::gate, position) + head * dim;
+      for (int i = 0; i < dim; ++i) {
+        result.push_back(sums[i] / total / (layout.gated ? 1 + std::exp(-gates[i]) : 1));
+      }
     }
-    return result;
   }
+  return result;
+}
 
-  /// Repeats the attended sequence's last positions as sequences of one row each, all on its
-  /// blocks.
-  std::vector<float> attend_last_again(int copies) {
-    Batch batch;
-    batch.tokens.resize(copies + 1);
-    batch.positions.resize(copies + 1);
-    std::iota(batch.positions.begin() + 1, batch.positions.end(), layout_.length - copies);
-    batch.blocks = blocks_;
-    for (int row = 0; row <= copies; ++row) {
-      batch.sequences.push_back({row, 1, row == 0 ? 0 : static_cast<int>(blocks_.size()) / 2});
-    }
-    const std::span<float> output = run_step(batch, {});
-    return {output.begin(), output.end()};
+TEST(ReferenceAttention, MatchesItsDefinition) {
+  for (const AttentionCase& layout :
+       {AttentionCase{4, 2, 8, 20}, AttentionCase{4, 2, 8, 40, 7, 0.9F, 1.5F, 3, true},
+        AttentionCase{1, 1, 8, 20, 0, 0, 0, 0}}) {
+    const auto actual = AttentionRun(nullptr, KvType::f16, layout, 1).attend({9, 1});
+    EXPECT_LT(relative_error(actual, plain_attention(layout)), kSummationError) << layout.window;
   }
+}
 
- private:
-  /// The output of every row but the first.
-  std::span<float> run_step(const Batch& batch, std::optional<float> spoil) {
-    Backend& ops = *backend_.ops;
-    ops.begin_step(batch);
-    fill(attention_.queries, query_width(), batch, 0, spoil);
-    fill(attention_.keys, kv_width(), batch, 1, spoil);
-    fill(attention_.values, kv_width(), batch, 2, spoil);
-    ops.compute_rotations(frequencies_, 1.1F, attention_.rotations);
-    ops.rotate_and_store(attention_);
-    ops.attend(attention_, false, output_);
-    return ops.read(output_, batch.rows()).subspan(query_width());
-  }
-
-  int query_width() const { return layout_.heads * layout_.head_dim; }
-  int kv_width() const { return layout_.kv_heads * layout_.head_dim; }
-
-  Batch make_batch(int done, int rows, int step) const {
-    Batch batch;
-    batch.positions.resize(rows + 1);
-    batch.positions[0] = step;
-    std::iota(batch.positions.begin() + 1, batch.positions.end(), done);
-    batch.tokens.resize(rows + 1);
-    batch.blocks = blocks_;
-    batch.sequences = {{0, 1, 0}, {1, rows, static_cast<int>(blocks_.size()) / 2}};
-    return batch;
-  }
-
-  void fill(BufferId buffer, int width, const Batch& batch, int kind,
-            std::optional<float> spoil) const {
-    static const std::vector<float> kNoise = normal_values(1 << 18, 4);
-    std::vector<float> values;
-    for (int row = 0; row < batch.rows(); ++row) {
-      const float* first = &kNoise[(batch.positions[row] * 3 + kind) * 131 + (row == 0 ? 50 : 0)];
-      values.insert(values.end(), first, first + width);
-    }
-    if (spoil) std::fill(values.begin(), values.end(), *spoil);
-    backend_.ops->write(buffer, values);
-  }
-
-  TestBackend backend_;
-  HeadLayout layout_;
-  std::vector<BlockId> blocks_;
-  Attention attention_{};
-  BufferId output_{};
-  VectorId frequencies_{};
-};
-
-class AttentionTest : public testing::TestWithParam<std::tuple<const cpu::Kernels*, KvType>> {
+class AttentionTest : public testing::TestWithParam<std::tuple<const Subject*, KvType>> {
  protected:
-  static AttentionRun make_run(const HeadLayout& layout, int threads) {
+  static AttentionRun make_run(const AttentionCase& layout, int threads) {
     return {std::get<0>(GetParam()), std::get<1>(GetParam()), layout, threads};
   }
 };
@@ -130,15 +103,16 @@ class AttentionTest : public testing::TestWithParam<std::tuple<const cpu::Kernel
 TEST_P(AttentionTest, MatchesTheReference) {
   // A few times the rounding of one stored value: 2^-12 of it in fp16, 1/200 of a head in int8.
   const double tolerance = std::get<1>(GetParam()) == KvType::f16 ? 1e-3 : 2e-2;
-  for (const HeadLayout& layout : kHeadLayouts) {
+  for (const AttentionCase& layout : kAttentionCases) {
     const auto expected = AttentionRun(nullptr, KvType::f16, layout, 1).attend({100});
     EXPECT_LT(relative_error(make_run(layout, 2).attend({100}), expected), tolerance)
-        << layout.head_dim;
+        << layout.head_dim << " " << layout.window;
   }
 }
 
 TEST_P(AttentionTest, ChunkSizesAndThreadsChangeNoBit) {
-  for (const HeadLayout& layout : kHeadLayouts) {
+  for (const AttentionCase& layout : kAttentionCases) {
+    SCOPED_TRACE(testing::Message() << layout.head_dim << " " << layout.window);
     const std::vector<float> whole = make_run(layout, 1).attend({layout.length});
     EXPECT_TRUE(same_bits(make_run(layout, 4).attend({1}), whole));
     EXPECT_TRUE(same_bits(make_run(layout, 3).attend({7, 2, 33, 3}), whole));
@@ -147,31 +121,63 @@ TEST_P(AttentionTest, ChunkSizesAndThreadsChangeNoBit) {
 }
 
 TEST_P(AttentionTest, ReadingASharedPrefixOnceChangesNoBit) {
-  for (const int threads : {1, 3}) {
-    AttentionRun run = make_run(kHeadLayouts[0], threads);
-    const std::vector<float> whole = run.attend({300});
-    for (const int copies : {2, 7, 40}) {
-      const std::vector<float> shared = run.attend_last_again(copies);
-      EXPECT_TRUE(same_bits(shared, std::span(whole).last(shared.size()))) << copies;
+  // Each window holds whole chunks at some of these positions, and begins in different ones.
+  for (const AttentionCase& layout : {kLongCase, kLongWindow, AttentionCase{2, 1, 16, 1100, 700}}) {
+    const size_t width = layout.heads * layout.head_dim;
+    for (const int threads : {1, 3}) {
+      AttentionRun run = make_run(layout, threads);
+      const std::vector<float> whole = run.attend({300});
+      for (const auto& [copies, step] : {std::pair{2, 1}, {7, 9}, {40, 1}, {12, 41}}) {
+        std::vector<int> positions;
+        std::vector<float> expected;
+        for (int i = 0; i < copies; ++i) {
+          positions.push_back(layout.length - 1 - i * 11 % copies * step);
+          append(expected, std::span(whole).subspan(positions.back() * width, width));
+        }
+        EXPECT_TRUE(same_bits(run.attend_again(positions), expected))
+            << layout.window << " " << copies;
+      }
     }
   }
 }
 
 TEST_P(AttentionTest, WhatAPagesLastOwnerLeftChangesNoBit) {
-  const HeadLayout& layout = kHeadLayouts[2];
-  const std::vector<float> clean = make_run(layout, 1).attend({5});
+  const std::vector<float> clean = make_run(kManyHeads, 1).attend({5});
   for (const float spoil : {NAN, INFINITY, -1e30F}) {
-    AttentionRun run = make_run(layout, 1);
-    run.attend({layout.length}, spoil);
+    AttentionRun run = make_run(kManyHeads, 1);
+    run.attend({kManyHeads.length}, spoil);
     EXPECT_TRUE(same_bits(run.attend({5}), clean)) << spoil;
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, AttentionTest,
-                         testing::Combine(testing::ValuesIn(kernels_under_test()),
+TEST_P(AttentionTest, WhatAStateLeftInABlockChangesNoBit) {
+  if (!std::get<0>(GetParam())->delta_rule) GTEST_SKIP() << "it keeps no recurrent state";
+  for (const AttentionCase& layout : {kManyHeads, kShortWindow}) {
+    AttentionRun run = make_run(layout, 1);
+    run.spoil_blocks();
+    EXPECT_TRUE(same_bits(run.attend({5, 1}), make_run(layout, 1).attend({5, 1})));
+  }
+}
+
+TEST_P(AttentionTest, SlotsBeforeTheWindowChangeNoBit) {
+  if (!std::get<0>(GetParam())->delta_rule) GTEST_SKIP() << "it keeps no recurrent state";
+  // Nothing is stored before this position, so the first step's rows see NaN and the others none.
+  constexpr int kFirst = 245;
+  AttentionRun run = make_run(kShortWindow, 1);
+  run.spoil_blocks();
+  const std::vector<float> late = run.attend({kShortWindow.window - 1, 1, 4}, {}, kFirst);
+  const std::vector<float> whole = make_run(kShortWindow, 1).attend({100});
+  const size_t unseen = (kShortWindow.window - 1) * kShortWindow.heads * kShortWindow.head_dim;
+  EXPECT_TRUE(std::ranges::any_of(late, [](float value) { return std::isnan(value); }));
+  EXPECT_TRUE(
+      same_bits(std::span(late).subspan(unseen), std::span(whole).last(late.size() - unseen)));
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, AttentionTest,
+                         testing::Combine(testing::ValuesIn(each_subject()),
                                           testing::Values(KvType::f16, KvType::int8)),
                          [](const auto& each) {
-                           return test_name(std::get<0>(each.param)->name) +
+                           return std::get<0>(each.param)->name +
                                   (std::get<1>(each.param) == KvType::f16 ? "_f16" : "_int8");
                          });
 

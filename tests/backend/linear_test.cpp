@@ -16,25 +16,21 @@ constexpr std::array kWeightTypes = {DType::f32,    DType::f16,
                                      DType::int4,   DType::int4_asymmetric,
                                      DType::int8,   DType::int8_asymmetric};
 
-constexpr double kSummationError = 2e-6;
-/// Rounding 32 normal values to eight bits is wrong by about 0.0055 of their size; the bounded
-/// rounding for 8-bit weights on AVX2, by about 0.007.
-constexpr double kActivationError = 0.009;
-
-class LinearTest : public testing::TestWithParam<std::tuple<const cpu::Kernels*, DType>> {
+class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DType>> {
  protected:
   static constexpr int kOutputs = 53;  // Three panels and a part of one.
 
-  const cpu::Kernels* kernels_ = std::get<0>(GetParam());
+  const Subject* subject_ = std::get<0>(GetParam());
   DType type_ = std::get<1>(GetParam());
   int width_ = is_quantized(type_) ? 512 : 75;
-  double tolerance_ = is_quantized(type_) ? kActivationError : kSummationError;
+  double float_tolerance_ = std::max(kSummationError, subject_->rounding);
+  double tolerance_ = is_quantized(type_) ? kActivationError : float_tolerance_;
   bool has_wide_codes_ = quant_scheme(type_).bits == 8 || quant_scheme(type_).levels == Levels::iq4;
   TestMatrix matrix_{type_, kOutputs, width_, 1};
 
-  std::vector<float> multiply(const cpu::Kernels* kernels, std::span<const float> inputs,
+  std::vector<float> multiply(const Subject* subject, std::span<const float> inputs,
                               int threads = 2) const {
-    const TestBackend backend(kernels, threads);
+    const TestBackend backend(subject, threads);
     const int rows = static_cast<int>(inputs.size()) / width_;
     backend.ops->load_matrices(std::array{matrix_.source()}, {});
     backend.ops->reserve_scratch(rows);
@@ -47,15 +43,15 @@ class LinearTest : public testing::TestWithParam<std::tuple<const cpu::Kernels*,
 
 TEST_P(LinearTest, MatchesTheReference) {
   const std::vector<float> inputs = normal_values(21 * width_, 2);
-  EXPECT_LT(relative_error(multiply(kernels_, inputs), multiply(nullptr, inputs)), tolerance_);
+  EXPECT_LT(relative_error(multiply(subject_, inputs), multiply(nullptr, inputs)), tolerance_);
 }
 
 TEST_P(LinearTest, ReadsEveryWeightExactly) {
   // A block with one value in it rounds to almost exactly that value.
   std::vector<float> inputs(width_ * width_);
   for (int i = 0; i < width_; ++i) inputs[i * width_ + i] = 1;
-  const double tolerance = has_wide_codes_ ? 1.0 / 4000 : kSummationError;
-  EXPECT_LT(relative_error(multiply(kernels_, inputs), multiply(nullptr, inputs)), tolerance);
+  const double tolerance = std::max(has_wide_codes_ ? 1.0 / 4000 : 0, float_tolerance_);
+  EXPECT_LT(relative_error(multiply(subject_, inputs), multiply(nullptr, inputs)), tolerance);
 }
 
 TEST_P(LinearTest, NoSumOverflowsAtTheExtremes) {
@@ -69,10 +65,10 @@ TEST_P(LinearTest, NoSumOverflowsAtTheExtremes) {
   }
   // Ones round exactly, except under the bound for 8-bit weights: eight equal inputs then share a
   // sum of 255, so each may be off by half a step in 31. An overflow is off by the whole sum.
-  const double tolerance = has_wide_codes_ ? 0.5 / 31 : 1e-4;
+  const double tolerance = std::max(has_wide_codes_ ? 0.5 / 31 : 1e-4, float_tolerance_);
   for (const uint8_t byte : {0x00, 0x7f, 0x80, 0xff}) {
     matrix_.fill_codes(byte);
-    EXPECT_LT(relative_error(multiply(kernels_, inputs), multiply(nullptr, inputs)), tolerance)
+    EXPECT_LT(relative_error(multiply(subject_, inputs), multiply(nullptr, inputs)), tolerance)
         << int{byte};
   }
 }
@@ -81,11 +77,11 @@ TEST_P(LinearTest, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
   constexpr int kRows = 150;
   matrix_.shuffle_inputs(1);
   const std::vector<float> inputs = normal_values(kRows * width_, 3);
-  const std::vector<float> whole = multiply(kernels_, inputs, 3);
+  const std::vector<float> whole = multiply(subject_, inputs, 3);
   int first = 0;
   for (const int rows : {1, 2, 3, 4, 5, 6, 7, 8, 9, 13, 15, 77}) {
     const auto part =
-        multiply(kernels_, std::span(inputs).subspan(first * width_, rows * width_), 1 + rows % 4);
+        multiply(subject_, std::span(inputs).subspan(first * width_, rows * width_), 1 + rows % 4);
     EXPECT_TRUE(same_bits(part, std::span(whole).subspan(first * kOutputs, rows * kOutputs)))
         << rows;
     first += rows;
@@ -94,17 +90,17 @@ TEST_P(LinearTest, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
 
 TEST_P(LinearTest, ARowOfNanHarmsNoOther) {
   std::vector<float> inputs = normal_values(6 * width_, 4);
-  const std::vector<float> clean = multiply(kernels_, inputs);
+  const std::vector<float> clean = multiply(subject_, inputs);
   std::fill_n(inputs.begin(), width_, NAN);
-  const std::vector<float> spoilt = multiply(kernels_, inputs);
+  const std::vector<float> spoilt = multiply(subject_, inputs);
   EXPECT_TRUE(same_bits(std::span(spoilt).subspan(kOutputs), std::span(clean).subspan(kOutputs)));
 }
 
 TEST_P(LinearTest, FusedOpsMatchTheReference) {
   constexpr int kRows = 21;
   const TestMatrix other(DType::f16, kOutputs, width_, 5);
-  const auto run = [&](const cpu::Kernels* kernels) {
-    const TestBackend backend(kernels);
+  const auto run = [&](const Subject* subject) {
+    const TestBackend backend(subject);
     Backend& ops = *backend.ops;
     ops.load_matrices(std::array{matrix_.source(), other.source()}, {});
     ops.reserve_scratch(kRows);
@@ -123,10 +119,10 @@ TEST_P(LinearTest, FusedOpsMatchTheReference) {
     for (const BufferId output : outputs) results.push_back(backend.read(output, kRows));
     return results;
   };
-  const auto actual = run(kernels_);
+  const auto actual = run(subject_);
   const auto expected = run(nullptr);
   for (size_t i = 0; i < expected.size(); ++i) {
-    EXPECT_LT(relative_error(actual[i], expected[i]), i == 1 ? kSummationError : tolerance_) << i;
+    EXPECT_LT(relative_error(actual[i], expected[i]), i == 1 ? float_tolerance_ : tolerance_) << i;
   }
 }
 
@@ -134,15 +130,19 @@ TEST_P(LinearTest, EmbeddingGivesTheStoredRows) {
   matrix_.shuffle_inputs(1);
   Batch batch;
   batch.tokens = {0, 15, 16, 37, kOutputs - 1};
-  const auto embed = [&](const cpu::Kernels* kernels) {
-    const TestBackend backend(kernels);
+  const auto embed = [&](const Subject* subject) {
+    const TestBackend backend(subject);
     backend.ops->load_matrices(std::array{matrix_.source()}, {});
     const BufferId output = backend.ops->allocate_buffer(batch.rows(), width_);
     backend.ops->begin_step(batch);
     backend.ops->embed(MatrixId{0}, output);
     return backend.read(output, batch.rows());
   };
-  EXPECT_TRUE(same_bits(embed(kernels_), embed(nullptr)));
+  if (subject_->rounding == 0) {
+    EXPECT_TRUE(same_bits(embed(subject_), embed(nullptr)));
+  } else {
+    EXPECT_LT(relative_error(embed(subject_), embed(nullptr)), subject_->rounding);
+  }
 }
 
 class SeparateScalesTest : public LinearTest {};
@@ -151,7 +151,7 @@ TEST_P(SeparateScalesTest, GroupsMayHaveAnyLength) {
   const std::vector<float> inputs = normal_values(7 * width_, 2);
   for (const int group_inputs : {32, 64, 128, width_}) {
     matrix_.set_group_inputs(group_inputs);
-    EXPECT_LT(relative_error(multiply(kernels_, inputs), multiply(nullptr, inputs)), tolerance_)
+    EXPECT_LT(relative_error(multiply(subject_, inputs), multiply(nullptr, inputs)), tolerance_)
         << group_inputs;
   }
 }
@@ -165,8 +165,8 @@ TEST_P(SeparateScalesTest, ProductsOfOneInputMayEachReorderIt) {
   std::vector<MatrixSource> sources;
   sources.reserve(matrices.size());
   for (const TestMatrix& matrix : matrices) sources.push_back(matrix.source());
-  const auto run = [&](const cpu::Kernels* kernels, const std::array<int, 3>& chosen) {
-    const TestBackend backend(kernels);
+  const auto run = [&](const Subject* subject, const std::array<int, 3>& chosen) {
+    const TestBackend backend(subject);
     backend.ops->load_matrices(sources, {});
     backend.ops->reserve_scratch(kRows);
     std::array<LinearOutput, 3> outputs{};
@@ -182,21 +182,20 @@ TEST_P(SeparateScalesTest, ProductsOfOneInputMayEachReorderIt) {
     return all;
   };
   for (const std::array<int, 3> chosen : {std::array{0, 1, 2}, std::array{3, 0, 3}}) {
-    EXPECT_LT(relative_error(run(kernels_, chosen), run(nullptr, chosen)), tolerance_);
+    EXPECT_LT(relative_error(run(subject_, chosen), run(nullptr, chosen)), tolerance_);
   }
 }
 
 std::string product_name(const testing::TestParamInfo<LinearTest::ParamType>& each) {
-  return test_name(std::get<0>(each.param)->name) + "_" +
-         std::string(info(std::get<1>(each.param)).name);
+  return std::get<0>(each.param)->name + "_" + std::string(info(std::get<1>(each.param)).name);
 }
 
-INSTANTIATE_TEST_SUITE_P(Cpu, LinearTest,
-                         testing::Combine(testing::ValuesIn(kernels_under_test()),
+INSTANTIATE_TEST_SUITE_P(Ops, LinearTest,
+                         testing::Combine(testing::ValuesIn(each_subject()),
                                           testing::ValuesIn(kWeightTypes)),
                          product_name);
-INSTANTIATE_TEST_SUITE_P(Cpu, SeparateScalesTest,
-                         testing::Combine(testing::ValuesIn(kernels_under_test()),
+INSTANTIATE_TEST_SUITE_P(Ops, SeparateScalesTest,
+                         testing::Combine(testing::ValuesIn(each_subject()),
                                           testing::Values(DType::int4, DType::int4_asymmetric,
                                                           DType::int8, DType::int8_asymmetric)),
                          product_name);

@@ -5,30 +5,45 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <numeric>
 #include <random>
 
-#include "backend/cpu/cpu_backend.h"
-#include "backend/cpu/instruction_sets.h"
 #include "backend/reference/reference_backend.h"
 #include "formats/half.h"
+#include "formats/quant_block.h"
 #include "formats/scaled_matrix.h"
 
 namespace tokenmill {
 
-/// Every instruction set that this processor runs, and the emulated ones of an emulating build.
-inline std::vector<const cpu::Kernels*> kernels_under_test() {
-#ifdef TOKENMILL_EMULATED
-  return {&cpu::kAvxVnniKernels, &cpu::kAvx512VnniKernels};
-#else
-  return cpu::supported_kernels();
-#endif
+/// A back end to compare with the reference.
+struct Subject {
+  std::string name;  ///< Letters, digits and underscores.
+  std::function<std::unique_ptr<Backend>(KvType, ThreadPool&)> make;
+  /// The least relative error to allow a product or an embedding, if it rounds all weights.
+  double rounding = 0;
+  bool delta_rule = true;
+  bool mixed_experts = true;  ///< Whether a layer's experts may differ in type.
+};
+
+/// Each program that links the suite defines this.
+const std::vector<Subject>& subjects();
+
+inline std::vector<const Subject*> each_subject() {
+  std::vector<const Subject*> each;
+  for (const Subject& subject : subjects()) each.push_back(&subject);
+  return each;
 }
 
-inline std::string test_name(std::string name) {
-  std::replace(name.begin(), name.end(), '-', '_');
-  return name;
+inline std::string subject_name(const testing::TestParamInfo<const Subject*>& each) {
+  return each.param->name;
 }
+
+/// What fp32 sums in another order may differ by.
+inline constexpr double kSummationError = 2e-6;
+/// Rounding 32 normal values to eight bits is wrong by about 0.0055 of their size; the bounded
+/// rounding for 8-bit weights on AVX2, by about 0.007.
+inline constexpr double kActivationError = 0.009;
 
 inline std::vector<float> normal_values(size_t count, unsigned seed) {
   std::mt19937 random(seed);
@@ -109,6 +124,13 @@ class TestMatrix {
   std::vector<int32_t> input_order_;
 };
 
+/// `values` must outlive the source.
+inline MatrixSource float_matrix(std::span<const float> values, int columns,
+                                 DType type = DType::f32) {
+  const auto rows = static_cast<int64_t>(values.size()) / columns;
+  return {{"matrix", DType::f32, rows, columns, std::as_bytes(values)}, type};
+}
+
 /// The root of the summed squared error, over that of the expected values.
 inline double relative_error(std::span<const float> actual, std::span<const float> expected) {
   EXPECT_EQ(actual.size(), expected.size());
@@ -121,16 +143,19 @@ inline double relative_error(std::span<const float> actual, std::span<const floa
   return error == 0 ? 0 : std::sqrt(error / size);
 }
 
+inline void append(std::vector<float>& values, std::span<const float> more) {
+  values.insert(values.end(), more.begin(), more.end());
+}
+
 inline bool same_bits(std::span<const float> a, std::span<const float> b) {
   return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size_bytes()) == 0;
 }
 
-/// A CPU back end with its threads, or the reference if `kernels` is null.
+/// A back end with its threads; the reference if `subject` is null.
 struct TestBackend {
-  explicit TestBackend(const cpu::Kernels* kernels, int threads = 2, KvType kv_type = KvType::f16)
+  explicit TestBackend(const Subject* subject, int threads = 2, KvType kv_type = KvType::f16)
       : pool(threads),
-        ops(kernels != nullptr ? make_cpu_backend(*kernels, {.kv_type = kv_type}, pool)
-                               : make_reference_backend()) {}
+        ops(subject != nullptr ? subject->make(kv_type, pool) : make_reference_backend()) {}
 
   BufferId buffer_of(std::span<const float> values, int width) const {
     const BufferId id = ops->allocate_buffer(static_cast<int>(values.size()) / width, width);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "backend/cpu/delta_states.h"
+#include "backend/cpu/experts.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/pack.h"
 #include "backend/cpu/paged_attention.h"
@@ -15,7 +17,12 @@ namespace {
 class CpuBackend : public HostBackend {
  public:
   CpuBackend(const Kernels& kernels, const BackendOptions& options, ThreadPool& pool)
-      : kernels_(kernels), options_(options), pool_(pool), products_(kernels, pool) {}
+      : kernels_(kernels),
+        options_(options),
+        pool_(pool),
+        preparer_(kernels),
+        products_(kernels, preparer_, pool),
+        experts_(kernels, preparer_, pool) {}
 
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& cache) override {
@@ -27,22 +34,36 @@ class CpuBackend : public HostBackend {
   }
 
   size_t kv_block_bytes(const AttentionShape& shape) const override {
-    return PagedAttention::block_bytes(shape, options_.kv_type);
+    return std::max(PagedAttention::block_bytes(shape, options_.kv_type),
+                    StateLayout::least_block_bytes(shape));
+  }
+
+  int state_blocks(const AttentionShape& shape) const override {
+    return shape.delta_layers > 0 ? StateLayout(shape, kv_block_bytes(shape)).blocks() : 0;
+  }
+
+  ExpertsId group_experts(const ExpertSet& experts) override {
+    return experts_.add(experts, weights_->matrices);
   }
 
   size_t scratch_bytes(int rows) const override {
-    return products_.scratch_bytes(weights_->matrices, rows);
+    return RowPreparer::scratch_bytes(weights_->matrices, pool_.size()) +
+           products_.scratch_bytes(weights_->matrices, rows) + experts_.scratch_bytes(rows);
   }
 
   void reserve_scratch(int rows) override {
     max_rows_ = rows;
+    preparer_.reserve(weights_->matrices, pool_.size(), arena());
     products_.reserve(weights_->matrices, rows, arena());
+    experts_.reserve(rows, arena());
   }
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
-    caches_.emplace_back(shape, options_.kv_type,
-                         PagedAttention::Limits{max_rows_, blocks, context}, kernels_, pool_,
-                         arena());
+    const size_t block_bytes = kv_block_bytes(shape);
+    const BlockMemory memory = {arena().allocate(block_bytes * blocks), block_bytes};
+    Cache& made = caches_.emplace_back(
+        Cache{{shape, options_.kv_type, memory, {max_rows_, context}, kernels_, pool_, arena()}});
+    if (shape.delta_layers > 0) made.states.emplace(shape, memory, kernels_, pool_, arena());
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
 
@@ -50,6 +71,36 @@ class CpuBackend : public HostBackend {
     const Profile::Scope scope = timed("embed");
     pool_.run(batch().rows(), [&](int row, int /*worker*/) {
       unpack_output(matrix(table), batch().tokens[row], buffer(output).row(row));
+    });
+  }
+
+  void add_positions(MatrixId table, BufferId output) override {
+    const Profile::Scope scope = timed("embed");
+    pool_.run(batch().rows(), [&](int row, int worker) {
+      float* values = preparer_.spare_row(worker);
+      unpack_output(matrix(table), batch().positions[row], values);
+      kernels_.add(values, matrix(table).inputs, {}, 1, buffer(output).row(row));
+    });
+  }
+
+  void scale(BufferId id, int rows, float factor, float softcap) override {
+    constexpr size_t kTaskValues = 16 << 10;
+    const Profile::Scope scope = timed("scale");
+    const size_t total = static_cast<size_t>(rows) * buffer(id).width;
+    pool_.run(static_cast<int>(ceil_div(total, kTaskValues)), [&](int task, int /*worker*/) {
+      const size_t first = task * kTaskValues;
+      kernels_.scale(buffer(id).data + first,
+                     static_cast<int>(std::min(kTaskValues, total - first)), factor, softcap);
+    });
+  }
+
+  void add(const LinearInput& input, float factor, BufferId output) override {
+    const Profile::Scope scope = timed(input.label);
+    const Buffer& source = buffer(input.buffer);
+    const NormWeights norm = norm_weights(input.norm);
+    for_each_row(pool_, input.rows, [&](int row, int /*worker*/) {
+      kernels_.add(source.row(input.first_row + row), source.width, norm, factor,
+                   buffer(output).row(row));
     });
   }
 
@@ -69,34 +120,73 @@ class CpuBackend : public HostBackend {
     Profile::Scope scope = timed(input.label);
     count(scope, matrix(gate.weight), input.rows);
     count(scope, matrix(up.weight), input.rows);
-    products_.run_gated(product_input(input), product({gate, output}), product({up, output}));
+    products_.run_gated(product_input(input), product({gate, output, false, layer.activation}),
+                        product({up, output}));
+  }
+
+  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+                   BufferId output) override {
+    Profile::Scope scope = timed(input.label);
+    const ProductInput rows = product_input(input);
+    const Product scores = {&matrix(router.weight), values_of(router.bias), experts_.scores()};
+    products_.run(rows, std::span(&scores, 1));
+    experts_.run(experts, rows, buffer(input.buffer).width, buffer(output).data);
+    if (options_.profile == nullptr) return;
+    count(scope, *scores.matrix, input.rows);
+    experts_.for_each_pass(
+        [&](const PackedMatrix& weights, int passing) { count(scope, weights, passing); });
+  }
+
+  void delta_rule(const DeltaRule& layer, BufferId output) override {
+    Profile::Scope scope = timed("delta rule");
+    DeltaStates& states = *cache(layer.cache).states;
+    states.advance({batch(), layer.layer, buffer(layer.channels).data, buffer(layer.gates).data,
+                    buffer(layer.strengths).data, buffer(layer.decays).data,
+                    vector(layer.decay_rates).data(), vector(layer.decay_biases).data(),
+                    vector(layer.convolution).data(), norm_weights(layer.output_norm),
+                    buffer(output).data});
+    scope.count(states.bytes_moved(batch()), states.float_ops(batch()), false);
   }
 
   void rotate_and_store(const Attention& attention) override {
     const Profile::Scope scope = timed("rotate and store");
-    cache(attention).rotate_and_store(
-        batch(), attention.layer,
-        {buffer(attention.queries).data, buffer(attention.keys).data, buffer(attention.values).data,
-         buffer(attention.rotations).data, norm_weights(attention.query_norm),
-         norm_weights(attention.key_norm)});
+    // A layer that rotates nothing need not have a buffer of rotations.
+    const Buffer rotations = attention.rotated_pairs == 0 ? Buffer{} : buffer(attention.rotations);
+    const AttentionRows rows = {buffer(attention.queries).data,
+                                buffer(attention.keys).data,
+                                buffer(attention.values).data,
+                                rotations.data,
+                                rotations.width,
+                                norm_weights(attention.query_norm),
+                                norm_weights(attention.key_norm)};
+    cache(attention.cache).pages.rotate_and_store(batch(), attention, rows);
   }
 
   void attend(const Attention& attention, bool logit_rows_only, BufferId output) override {
     Profile::Scope scope = timed("attention");
-    PagedAttention& pages = cache(attention);
-    pages.attend(batch(), attention.layer, buffer(attention.queries).data, logit_rows_only,
-                 buffer(output).data);
+    PagedAttention& pages = cache(attention.cache).pages;
+    const float* gates = attention.gates ? buffer(*attention.gates).data : nullptr;
+    pages.attend({batch(), attention, buffer(attention.queries).data, gates, buffer(output).data},
+                 logit_rows_only);
     if (options_.profile != nullptr) scope.count(pages.bytes_read(), pages.float_ops(), false);
   }
 
  private:
+  struct Cache {
+    PagedAttention pages;
+    std::optional<DeltaStates> states;
+  };
+
   const PackedMatrix& matrix(MatrixId id) const { return weights_->matrices[static_cast<int>(id)]; }
-  PagedAttention& cache(const Attention& attention) {
-    return caches_[static_cast<int>(attention.cache)];
+  Cache& cache(KvCacheId id) { return caches_[static_cast<int>(id)]; }
+
+  const float* values_of(const std::optional<VectorId>& id) const {
+    return id ? vector(*id).data() : nullptr;
   }
 
   NormWeights norm_weights(const std::optional<Norm>& norm) const {
-    return norm ? NormWeights{vector(norm->weight).data(), norm->epsilon} : NormWeights{};
+    if (!norm) return {};
+    return {vector(norm->weight).data(), norm->epsilon, values_of(norm->bias)};
   }
 
   ProductInput product_input(const LinearInput& input) const {
@@ -105,8 +195,8 @@ class CpuBackend : public HostBackend {
 
   Product product(const LinearOutput& output) const {
     const auto& [weight, bias] = output.linear;
-    return {&matrix(weight), bias ? vector(*bias).data() : nullptr, buffer(output.buffer).data,
-            output.accumulate};
+    return {&matrix(weight), values_of(bias), buffer(output.buffer).data, output.accumulate,
+            output.activation};
   }
 
   Profile::Scope timed(std::string_view name) const {
@@ -125,8 +215,10 @@ class CpuBackend : public HostBackend {
   BackendOptions options_;
   ThreadPool& pool_;
   std::unique_ptr<PackedWeights> weights_;
+  RowPreparer preparer_;
   LinearRunner products_;
-  std::vector<PagedAttention> caches_;
+  ExpertRunner experts_;
+  std::vector<Cache> caches_;
   int max_rows_ = 0;
 };
 

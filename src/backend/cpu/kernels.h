@@ -6,6 +6,7 @@
 #include "backend/cpu/panel_layout.h"
 #include "backend/options.h"
 #include "base/batch.h"
+#include "formats/layer_spec.h"
 
 namespace tokenmill::cpu {
 
@@ -42,10 +43,17 @@ struct PanelOutput {
   int columns;
 };
 
-/// A scale and an epsilon for RMS normalisation; none if `weight` is null.
+/// RMS normalisation, or layer normalisation if there is a bias; none if `weight` is null.
 struct NormWeights {
   const float* weight = nullptr;
   float epsilon = 0;
+  const float* bias = nullptr;
+};
+
+/// For each row of a panel's sums, the output row that it is added to and its factor.
+struct WeightedRows {
+  const int32_t* targets;
+  const float* weights;
 };
 
 /// Attention walks a sequence in chunks of this many positions, counted from position 0, and merges
@@ -83,6 +91,7 @@ struct RotationTask {
   float* key;
   const float* value;
   const float* rotations;
+  int rotated_pairs;
   NormWeights query_norm;
   NormWeights key_norm;
 };
@@ -94,16 +103,21 @@ struct AttentionTask {
   size_t block_stride;
   const BlockId* blocks;
   const float* queries;
+  const float* gates;  ///< Null if there are none.
   float* output;
-  int token_stride;  ///< Of both of the above.
+  int token_stride;  ///< Of the three above.
   int group;
   int tokens;
   int first_position;
+  int window;  ///< Never 0: without a window, long enough to reach position 0.
+  float scale;
+  float softcap;
   int first_chunk;
   int end_chunk;
   /// If set, receives [chunk][query] results for merge(), and `output` is left alone.
   float* partials;
   int partial_queries;  ///< Queries per chunk there; more than the task's if others share it.
+  int first_partial_chunk;
 };
 
 /// The most queries that a kernel scores at once.
@@ -118,19 +132,68 @@ struct AttentionKernels {
   void (*attend)(const AttentionTask& task, float* scratch);
 };
 
+/// One position's causal convolution and SiLU over the channels of one key head: a query, a key
+/// and values. The query and the key are then scaled as the delta rule wants them.
+struct ConvolutionTask {
+  const float* inputs;  ///< [position][channel], the oldest position first.
+  const float* taps;    ///< The same.
+  int stride;           ///< Of both.
+  int width;
+  int channels;
+  int key_dim;
+  float* output;
+};
+
+/// One position of one value head.
+struct DeltaStep {
+  const float* query;
+  const float* key;
+  const float* value;
+  float* output;
+  float decay;
+  float strength;
+};
+
+/// Sixteen value dimensions of one head's state, as [key dimension][value dimension]. The delta
+/// rule never mixes value dimensions, so a panel can take many steps while it is in the cache.
+struct DeltaPanel {
+  const float* source;
+  float* target;          ///< May be the source.
+  const float* upcoming;  ///< The panel to prefetch.
+  int key_dim;
+  int first_column;
+  int columns;
+};
+
+struct DeltaKernels {
+  void (*convolve)(const ConvolutionTask& task);
+  void (*advance)(const DeltaPanel& panel, const DeltaStep* steps, int count);
+
+  /// output = norm(values) * silu(gates).
+  void (*gate)(const float* values, const float* gates, int count, NormWeights norm, float* output);
+};
+
 /// Everything that is compiled once per instruction set.
 struct Kernels {
   const char* name;
   ProductKernels (*product)(DType type);
   AttentionKernels (*attention)(KvType type);
+  DeltaKernels delta;
 
-  /// Folds the partials of chunks 0 to end_chunk into the task's output.
+  /// Folds the partials of all the chunks that the task's queries see into its output.
   void (*merge)(const AttentionTask& task, float* scratch);
 
   void (*normalise)(const float* values, int count, NormWeights norm, float* output);
+  /// output += factor * norm(values).
+  void (*add)(const float* values, int count, NormWeights norm, float factor, float* output);
+  void (*scale)(float* values, int count, float factor, float softcap);
+
   void (*add_bias)(const float* bias, const PanelOutput& shape, float* sums);
+  void (*activate)(Activation activation, int rows, float* sums);
   void (*store)(const float* sums, bool accumulate, const PanelOutput& output);
-  void (*store_gated)(const float* gate, const float* up, const PanelOutput& output);
+  void (*store_gated)(const float* gate, const float* up, Activation activation,
+                      const PanelOutput& output);
+  void (*add_weighted)(const float* sums, WeightedRows rows, const PanelOutput& output);
 
   // Probes of the machine's limits. The arithmetic ones return the operations they did.
   void (*read_memory)(const std::byte* data, size_t size);

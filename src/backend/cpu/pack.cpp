@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <set>
 #include <vector>
 
 #include "backend/cpu/planes.h"
@@ -223,6 +224,29 @@ void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, std:
             count, panel);
 }
 
+struct PanelToPack {
+  const Tensor* tensor;
+  const PackedMatrix* shape;
+  int index;
+  std::byte* target;
+};
+
+void pack_slice(std::span<const PanelToPack> panels, ThreadPool& pool) {
+  // Long runs, so that threads seldom wait for the same huge page to be cleared.
+  const size_t count = panels.size();
+  const size_t tasks = std::min<size_t>(count, 2 * pool.size());
+  pool.run(static_cast<int>(tasks), [&](int task, int /*worker*/) {
+    for (size_t i = count * task / tasks; i < count * (task + 1) / tasks; ++i) {
+      pack_panel(*panels[i].tensor, *panels[i].shape, panels[i].index, panels[i].target);
+    }
+  });
+  std::set<const MappedFile*> files;
+  for (const PanelToPack& panel : panels) files.insert(panel.tensor->file);
+  for (const MappedFile* file : files) {
+    if (file != nullptr) file->release(file->bytes());
+  }
+}
+
 }  // namespace
 
 PackedMatrix packed_shape(const MatrixSource& source) {
@@ -231,27 +255,32 @@ PackedMatrix packed_shape(const MatrixSource& source) {
           tensor.scaled ? static_cast<int>(tensor.scaled->group_inputs / kBlockInputs) : 1};
 }
 
-PackedMatrix pack_matrix(const MatrixSource& source, Arena& arena, ThreadPool& pool) {
-  // Reading a slice at a time keeps the file's copy of a large matrix out of the resident set.
+std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, Arena& arena,
+                                        ThreadPool& pool) {
+  // Reading a slice at a time keeps the files' copies out of the resident set. Small matrices share
+  // a slice, since letting go of a large file takes longer than packing an expert.
   constexpr size_t kSliceBytes = size_t{32} << 20;
-  const Tensor& tensor = source.tensor;
-  PackedMatrix matrix = packed_shape(source);
-  std::byte* data = arena.allocate(matrix.bytes());
-  matrix.data = data;
-  const size_t stored_panel_bytes = kPanelOutputs * storage_bytes(tensor.type, tensor.columns);
-  const auto slice = static_cast<int>(ceil_div(kSliceBytes, stored_panel_bytes));
-  for (int first = 0; first < matrix.panels(); first += slice) {
-    // Long runs, so that threads seldom wait for the same huge page to be cleared.
-    const int count = std::min(slice, matrix.panels() - first);
-    const int tasks = std::min(count, 2 * pool.size());
-    pool.run(tasks, [&](int task, int /*worker*/) {
-      for (int i = first + count * task / tasks; i < first + count * (task + 1) / tasks; ++i) {
-        pack_panel(tensor, matrix, i, data + i * matrix.panel_bytes());
-      }
-    });
-    if (tensor.file != nullptr) tensor.file->release(tensor.file->bytes());
+  std::vector<PackedMatrix> matrices(sources.size());
+  std::vector<PanelToPack> slice;
+  size_t slice_bytes = 0;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const Tensor& tensor = sources[i].tensor;
+    PackedMatrix& matrix = matrices[i] = packed_shape(sources[i]);
+    std::byte* data = arena.allocate(matrix.bytes());
+    matrix.data = data;
+    const size_t panel_bytes = matrix.panel_bytes();
+    const size_t stored_panel_bytes = kPanelOutputs * storage_bytes(tensor.type, tensor.columns);
+    for (int panel = 0; panel < matrix.panels(); ++panel) {
+      slice.push_back({&tensor, &matrix, panel, data + panel * panel_bytes});
+      slice_bytes += stored_panel_bytes;
+      if (slice_bytes < kSliceBytes) continue;
+      pack_slice(slice, pool);
+      slice.clear();
+      slice_bytes = 0;
+    }
   }
-  return matrix;
+  pack_slice(slice, pool);
+  return matrices;
 }
 
 void unpack_output(const PackedMatrix& matrix, int output, float* values) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <vector>
+
 #include "backend/backend.h"
 #include "backend/cpu/panel_layout.h"
 #include "base/arena.h"
@@ -9,8 +11,9 @@ namespace tokenmill::cpu {
 /// The shape and type that a source packs to, without its data.
 PackedMatrix packed_shape(const MatrixSource& source);
 
-/// Rearranges a matrix into panels, and lets go of the file's pages as it passes them.
-PackedMatrix pack_matrix(const MatrixSource& source, Arena& arena, ThreadPool& pool);
+/// Rearranges matrices into panels, and lets go of their files' pages as it passes them.
+std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, Arena& arena,
+                                        ThreadPool& pool);
 
 /// The weights of one output, as an embedding look-up needs them.
 void unpack_output(const PackedMatrix& matrix, int output, float* values);

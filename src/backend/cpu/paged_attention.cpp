@@ -1,6 +1,7 @@
 #include "backend/cpu/paged_attention.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace tokenmill::cpu {
@@ -16,15 +17,33 @@ constexpr int kTasksPerThread = 6;
 constexpr size_t kSplitTokens = 4;
 constexpr size_t kLeastPartialFloats = 4 << 20;
 
-/// Whole chunks before the only row of both sequences that they read from the same blocks.
-int shared_chunks(const Batch& batch, const Batch::Sequence& a, const Batch::Sequence& b) {
-  if (a.row_count != 1 || b.row_count != 1) return 0;
-  const int blocks =
-      std::min(batch.positions[a.first_row], batch.positions[b.first_row]) / kBlockTokens;
-  const BlockId* table = &batch.blocks[a.first_block];
-  const auto same =
-      std::mismatch(table, table + blocks, &batch.blocks[b.first_block]).first - table;
-  return static_cast<int>(same) * kBlockTokens / kChunkTokens;
+int window_start(int position, int window) {
+  return window == 0 ? 0 : std::max(0, position + 1 - window);
+}
+
+struct ChunkRange {
+  int first = 0;
+  int end = 0;
+
+  int size() const { return std::max(0, end - first); }
+};
+
+/// Chunks before the only row of both sequences that both see whole, and in the same blocks.
+ChunkRange shared_chunks(const PagedAttention::Call& call, const Batch::Sequence& a,
+                         const Batch::Sequence& b) {
+  constexpr int kChunkBlocks = kChunkTokens / kBlockTokens;
+  if (a.row_count != 1 || b.row_count != 1) return {};
+  const Batch& batch = call.batch;
+  const auto [earlier, later] =
+      std::minmax(batch.positions[a.first_row], batch.positions[b.first_row]);
+  const int first = ceil_div(window_start(later, call.layer.window), kChunkTokens);
+  const int end = earlier / kChunkTokens;
+  if (first >= end) return {};
+  const BlockId* table = batch.table(a, call.layer.group);
+  const BlockId* differs = std::mismatch(table + first * kChunkBlocks, table + end * kChunkBlocks,
+                                         batch.table(b, call.layer.group) + first * kChunkBlocks)
+                               .first;
+  return {first, static_cast<int>(differs - table) / kChunkBlocks};
 }
 
 int query_count(const AttentionTask& task) {
@@ -33,11 +52,11 @@ int query_count(const AttentionTask& task) {
 
 int positions_read(const AttentionTask& task) {
   return std::min(task.end_chunk * kChunkTokens, task.first_position + task.tokens) -
-         task.first_chunk * kChunkTokens;
+         std::max(task.first_chunk * kChunkTokens, window_start(task.first_position, task.window));
 }
 
 int64_t cost_of(const AttentionTask& task) {
-  return int64_t{positions_read(task)} * query_count(task);
+  return int64_t{std::min(positions_read(task), task.window)} * query_count(task);
 }
 
 }  // namespace
@@ -48,11 +67,12 @@ size_t PagedAttention::block_bytes(const AttentionShape& shape, KvType type) {
          kv_page(type, shape.head_dim).bytes;
 }
 
-PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, const Limits& limits,
-                               const Kernels& kernels, ThreadPool& pool, Arena& arena)
+PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, BlockMemory blocks,
+                               const Limits& limits, const Kernels& kernels, ThreadPool& pool,
+                               Arena& arena)
     : shape_(shape),
       page_(kv_page(type, shape.head_dim)),
-      block_bytes_(block_bytes(shape, type)),
+      blocks_(blocks),
       group_(shape.heads / shape.kv_heads),
       task_tokens_(std::max(1, kTaskQueries / group_)),
       kernels_(kernels),
@@ -66,31 +86,33 @@ PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, const L
                                 ceil_div(limits.context, kChunkTokens) * partial_floats(page_);
   const size_t partial_count = std::max(kLeastPartialFloats, kSplitTokens * token_partials);
   partials_ = {arena.allocate<float>(partial_count), partial_count};
-  blocks_ = arena.allocate(block_bytes_ * limits.blocks);
   const size_t whole_tasks = static_cast<size_t>(limits.rows) * shape.kv_heads;
   const size_t extra_pieces = size_t{kTasksPerThread} * pool.size();
-  tasks_.reserve(2 * whole_tasks + extra_pieces);
+  tasks_.reserve(3 * whole_tasks + extra_pieces);
   merges_.reserve(whole_tasks);
 }
 
 std::byte* PagedAttention::first_page(int layer, int head) const {
-  return blocks_ + static_cast<size_t>(layer * shape_.kv_heads + head) * page_.bytes;
+  return blocks_.first + static_cast<size_t>(layer * shape_.kv_heads + head) * page_.bytes;
 }
 
-void PagedAttention::rotate_and_store(const Batch& batch, int layer, const AttentionRows& rows) {
+void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer,
+                                      const AttentionRows& rows) {
   constexpr int kTaskRows = 64;
   const size_t dim = shape_.head_dim;
+  const int pairs = layer.rotated_pairs.value_or(shape_.head_dim / 2);
   const auto store_rows = [&](int head, int first, int end) {
     auto sequence = batch.sequences.begin();
     for (int row = first; row < end; ++row) {
       while (row >= sequence->first_row + sequence->row_count) ++sequence;
       const int position = batch.positions[row];
-      const BlockId block = batch.blocks[sequence->first_block + position / kBlockTokens];
+      const BlockId block = batch.table(*sequence, layer.group)[position / kBlockTokens];
       const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
-      typed_kernels_.rotate_and_store({page_, first_page(layer, head) + block * block_bytes_,
-                                       position % kBlockTokens, group_, rows.queries + at * group_,
-                                       rows.keys + at, rows.values + at, rows.rotations + row * dim,
-                                       rows.query_norm, rows.key_norm});
+      typed_kernels_.rotate_and_store(
+          {page_, first_page(layer.layer, head) + block * blocks_.block_bytes,
+           position % kBlockTokens, group_, rows.queries + at * group_, rows.keys + at,
+           rows.values + at, rows.rotations + static_cast<size_t>(row) * rows.rotations_stride,
+           pairs, rows.query_norm, rows.key_norm});
     }
   };
   pool_.run(ceil_div(batch.rows(), kTaskRows) * shape_.kv_heads, [&](int task, int /*worker*/) {
@@ -103,18 +125,26 @@ AttentionTask PagedAttention::make_task(const Call& call, const Batch::Sequence&
                                         int first, int end) const {
   const int token_stride = shape_.heads * shape_.head_dim;
   const size_t at = static_cast<size_t>(first) * token_stride + head * group_ * shape_.head_dim;
-  return {.page = page_,
-          .pages = first_page(call.layer, head),
-          .block_stride = block_bytes_,
-          .blocks = &call.batch.blocks[sequence.first_block],
-          .queries = call.queries + at,
-          .output = call.output + at,
-          .token_stride = token_stride,
-          .group = group_,
-          .tokens = end - first,
-          .first_position = call.batch.positions[first],
-          .first_chunk = 0,
-          .end_chunk = call.batch.positions[end - 1] / kChunkTokens + 1};
+  const Attention& layer = call.layer;
+  const int first_position = call.batch.positions[first];
+  const int end_position = first_position + end - first;
+  return {
+      .page = page_,
+      .pages = first_page(layer.layer, head),
+      .block_stride = blocks_.block_bytes,
+      .blocks = call.batch.table(sequence, layer.group),
+      .queries = call.queries + at,
+      .gates = call.gates != nullptr ? call.gates + at : nullptr,
+      .output = call.output + at,
+      .token_stride = token_stride,
+      .group = group_,
+      .tokens = end - first,
+      .first_position = first_position,
+      .window = layer.window != 0 ? std::min(layer.window, end_position) : end_position,
+      .scale = layer.scale != 0 ? layer.scale : 1 / std::sqrt(static_cast<float>(shape_.head_dim)),
+      .softcap = layer.softcap,
+      .first_chunk = window_start(first_position, layer.window) / kChunkTokens,
+      .end_chunk = ceil_div(end_position, kChunkTokens)};
 }
 
 void PagedAttention::list_sequence(const Call& call, const Batch::Sequence& sequence,
@@ -144,36 +174,44 @@ size_t PagedAttention::list_prefix_sharers(const Call& call,
   const auto most =
       std::min<size_t>({sequences.size(), kBlockTokens, static_cast<size_t>(task_tokens_)});
   const Batch::Sequence& leader = sequences[0];
-  int common = 0;
+  ChunkRange common;
   size_t count = 1;
   for (; count < most; ++count) {
-    const int chunks = shared_chunks(call.batch, leader, sequences[count]);
-    if (2 * chunks <= common) break;
-    common = count == 1 ? chunks : std::min(common, chunks);
+    ChunkRange range = shared_chunks(call, leader, sequences[count]);
+    if (count > 1) range = {std::max(range.first, common.first), std::min(range.end, common.end)};
+    if (2 * range.size() <= common.size()) break;
+    common = range;
   }
   if (count == 1) return 0;
-  const auto positions = std::span(call.batch.positions).subspan(leader.first_row, count);
-  const size_t chunks = *std::max_element(positions.begin(), positions.end()) / kChunkTokens + 1;
+  const auto [earliest, latest] =
+      std::ranges::minmax(std::span(call.batch.positions).subspan(leader.first_row, count));
+  const int first_chunk = window_start(earliest, call.layer.window) / kChunkTokens;
+  const size_t chunks = latest / kChunkTokens + 1 - first_chunk;
   const int queries = static_cast<int>(count) * group_;
   float* partials = take_partials(shape_.kv_heads * chunks * queries);
   if (partials == nullptr) return 0;
 
   for (int head = 0; head < shape_.kv_heads; ++head) {
+    const auto list = [&](AttentionTask task, size_t sharer, ChunkRange range) {
+      task.first_chunk = range.first;
+      task.end_chunk = range.end;
+      task.partials =
+          partials + (head * chunks * queries + sharer * group_) * partial_floats(page_);
+      task.partial_queries = queries;
+      task.first_partial_chunk = first_chunk;
+      if (range.size() > 0) tasks_.push_back(task);
+    };
     AttentionTask shared =
         make_task(call, leader, head, leader.first_row, leader.first_row + static_cast<int>(count));
-    shared.first_position = common * kChunkTokens;
-    shared.end_chunk = common;
-    shared.partials = partials + head * chunks * queries * partial_floats(page_);
-    shared.partial_queries = queries;
-    tasks_.push_back(shared);
+    shared.first_position = common.end * kChunkTokens;
+    shared.window = shared.first_position + shared.tokens;
+    list(shared, 0, common);
     for (size_t i = 0; i < count; ++i) {
       const int row = sequences[i].first_row;
-      AttentionTask own = make_task(call, sequences[i], head, row, row + 1);
-      own.first_chunk = common;
-      own.partials = shared.partials + i * group_ * partial_floats(page_);
-      own.partial_queries = queries;
-      tasks_.push_back(own);
-      merges_.push_back(own);
+      const AttentionTask own = make_task(call, sequences[i], head, row, row + 1);
+      list(own, i, {own.first_chunk, common.first});
+      list(own, i, {common.end, own.end_chunk});
+      merges_.push_back(tasks_.back());
     }
   }
   return count;
@@ -193,6 +231,7 @@ void PagedAttention::split_long_tasks() {
     if (pieces < 2) continue;
     if (task.partials == nullptr) {
       task.partial_queries = query_count(task);
+      task.first_partial_chunk = first;
       task.partials = take_partials(static_cast<size_t>(chunks) * task.partial_queries);
       if (task.partials == nullptr) continue;
       merges_.push_back(task);
@@ -205,14 +244,12 @@ void PagedAttention::split_long_tasks() {
   }
 }
 
-void PagedAttention::attend(const Batch& batch, int layer, const float* queries,
-                            bool logit_rows_only, float* output) {
+void PagedAttention::attend(const Call& call, bool logit_rows_only) {
   tasks_.clear();
   merges_.clear();
   partials_taken_ = 0;
   // Chunks are merged in the same order however they are grouped, so none of this changes a bit.
-  const Call call{batch, layer, queries, output};
-  for (std::span left = batch.sequences; !left.empty();) {
+  for (std::span left = call.batch.sequences; !left.empty();) {
     const size_t sharers = list_prefix_sharers(call, left);
     if (sharers == 0) list_sequence(call, left[0], logit_rows_only);
     left = left.subspan(std::max<size_t>(sharers, 1));

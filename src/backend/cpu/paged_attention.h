@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/block_memory.h"
 #include "backend/cpu/kernels.h"
 #include "base/arena.h"
 
@@ -14,27 +15,37 @@ struct AttentionRows {
   float* keys;
   const float* values;
   const float* rotations;
+  int rotations_stride;
   NormWeights query_norm;
   NormWeights key_norm;
 };
 
-/// A KV cache, and the splitting of attention over it between threads.
+/// The keys and values in a pool of blocks, and the splitting of attention over them between
+/// threads.
 class PagedAttention {
  public:
   struct Limits {
     int rows;
-    int blocks;
     int context;
   };
 
+  /// The least that a block can be.
   static size_t block_bytes(const AttentionShape& shape, KvType type);
 
-  PagedAttention(const AttentionShape& shape, KvType type, const Limits& limits,
+  PagedAttention(const AttentionShape& shape, KvType type, BlockMemory blocks, const Limits& limits,
                  const Kernels& kernels, ThreadPool& pool, Arena& arena);
 
-  void rotate_and_store(const Batch& batch, int layer, const AttentionRows& rows);
-  void attend(const Batch& batch, int layer, const float* queries, bool logit_rows_only,
-              float* output);
+  /// One layer's attention over a batch.
+  struct Call {
+    const Batch& batch;
+    const Attention& layer;
+    const float* queries;
+    const float* gates;
+    float* output;
+  };
+
+  void rotate_and_store(const Batch& batch, const Attention& layer, const AttentionRows& rows);
+  void attend(const Call& call, bool logit_rows_only);
 
   /// What the last attend() had to read and compute.
   double bytes_read() const;
@@ -42,14 +53,6 @@ class PagedAttention {
 
  private:
   std::byte* first_page(int layer, int head) const;
-
-  /// One layer's attention over a batch.
-  struct Call {
-    const Batch& batch;
-    int layer;
-    const float* queries;
-    float* output;
-  };
 
   /// Rows [first, end) of a sequence against all that they can see.
   AttentionTask make_task(const Call& call, const Batch::Sequence& sequence, int head, int first,
@@ -63,7 +66,7 @@ class PagedAttention {
 
   AttentionShape shape_;
   KvPage page_;
-  size_t block_bytes_;
+  BlockMemory blocks_;
   int group_;
   int task_tokens_;
   const Kernels& kernels_;
@@ -72,7 +75,6 @@ class PagedAttention {
   std::vector<float*> scratch_;  ///< For each worker.
   std::span<float> partials_;
   size_t partials_taken_ = 0;
-  std::byte* blocks_;
   std::vector<AttentionTask> tasks_;
   std::vector<AttentionTask> merges_;
 };

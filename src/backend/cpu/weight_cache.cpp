@@ -115,8 +115,7 @@ std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource>
     }
   }
   auto weights = std::make_unique<PackedWeights>();
-  for (const MatrixSource& source : sources)
-    weights->matrices.push_back(pack_matrix(source, weights->arena, pool));
+  weights->matrices = pack_matrices(sources, weights->arena, pool);
   attach_input_orders(sources, *weights);
   if (!cache || !(present || cache->create)) return weights;
   try {

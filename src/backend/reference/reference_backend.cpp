@@ -2,19 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/host_backend.h"
+#include "backend/reference/plain_math.h"
+#include "backend/reference/recurrence.h"
+#include "base/arithmetic.h"
 #include "formats/quantize.h"
 #include "formats/scaled_matrix.h"
 
-namespace tokenmill {
+namespace tokenmill::reference {
 namespace {
-
-float plain_dot(const float* a, const float* b, int count) {
-  double sum = 0;
-  for (int i = 0; i < count; ++i) sum += static_cast<double>(a[i]) * b[i];
-  return static_cast<float>(sum);
-}
 
 void dequantize_row(const MatrixSource& source, int64_t row, float* values) {
   const auto& [tensor, type] = source;
@@ -40,8 +38,12 @@ class ReferenceBackend : public HostBackend {
       const BufferId values = allocate_buffer(rows, columns);
       for (int row = 0; row < rows; ++row) dequantize_row(source, row, buffer(values).row(row));
       matrices_.push_back(buffer(values));
-      input_.resize(std::max<size_t>(input_.size(), columns));
     }
+  }
+
+  BufferId allocate_buffer(int rows, int width) override {
+    input_.resize(std::max<size_t>(input_.size(), width));
+    return HostBackend::allocate_buffer(rows, width);
   }
 
   size_t matrix_bytes(const MatrixSource& source) const override {
@@ -49,15 +51,27 @@ class ReferenceBackend : public HostBackend {
   }
 
   size_t kv_block_bytes(const AttentionShape& shape) const override {
-    return sizeof(float) * 2 * kBlockTokens * shape.layers * shape.kv_heads * shape.head_dim;
+    return sizeof(float) * block_floats(shape);
+  }
+
+  int state_blocks(const AttentionShape& shape) const override {
+    return static_cast<int>(ceil_div(Recurrence::state_floats(shape), block_floats(shape)));
+  }
+
+  ExpertsId group_experts(const ExpertSet& experts) override {
+    mixtures_.push_back({experts.shape, experts.first, {experts.held.begin(), experts.held.end()}});
+    weights_.resize(std::max<size_t>(weights_.size(), experts.shape.count));
+    ranking_.resize(std::max<size_t>(ranking_.size(), experts.shape.count));
+    inner_.resize(input_.size());
+    return static_cast<ExpertsId>(mixtures_.size() - 1);
   }
 
   size_t scratch_bytes(int /*rows*/) const override { return 0; }
   void reserve_scratch(int /*rows*/) override {}
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
-    caches_.push_back(
-        {shape, arena().allocate<float>(blocks * kv_block_bytes(shape) / sizeof(float))});
+    float* data = arena().allocate<float>(blocks * block_floats(shape));
+    caches_.push_back({shape, data, {shape.delta, data, block_floats(shape)}});
     weights_.resize(std::max<size_t>(weights_.size(), context));
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
@@ -69,42 +83,101 @@ class ReferenceBackend : public HostBackend {
     }
   }
 
+  void add_positions(MatrixId table, BufferId output) override {
+    for (int row = 0; row < batch().rows(); ++row) {
+      const float* values = matrix(table).row(batch().positions[row]);
+      for (int i = 0; i < matrix(table).width; ++i) buffer(output).row(row)[i] += values[i];
+    }
+  }
+
+  void scale(BufferId id, int rows, float factor, float softcap) override {
+    for (float& value : read(id, rows))
+      value = static_cast<float>(soft_cap(value * factor, softcap));
+  }
+
+  void add(const LinearInput& input, float factor, BufferId output) override {
+    for (int row = 0; row < input.rows; ++row) {
+      load_input(input, row);
+      for (int i = 0; i < buffer(output).width; ++i)
+        buffer(output).row(row)[i] += factor * input_[i];
+    }
+  }
+
   void linear(const LinearInput& input, std::span<const LinearOutput> outputs) override {
     for (int row = 0; row < input.rows; ++row) {
       load_input(input, row);
       for (const LinearOutput& output : outputs) {
         float* values = buffer(output.buffer).row(row);
         for (int i = 0; i < buffer(output.buffer).width; ++i) {
-          values[i] = (output.accumulate ? values[i] : 0) + project(output.linear, i);
+          values[i] =
+              (output.accumulate ? values[i] : 0) + project(output.linear, i, output.activation);
         }
       }
     }
   }
 
   void gated_linear(const LinearInput& input, const GatedLinear& layer, BufferId output) override {
-    const Linear& gate = layer.gate;
-    const Linear& up = layer.up;
     for (int row = 0; row < input.rows; ++row) {
       load_input(input, row);
-      for (int i = 0; i < buffer(output).width; ++i) {
-        const float gating = project(gate, i);
-        buffer(output).row(row)[i] = gating / (1 + std::exp(-gating)) * project(up, i);
+      project_gated(layer, buffer(output).width, buffer(output).row(row));
+    }
+  }
+
+  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+                   BufferId output) override {
+    const auto& [shape, first, held] = mixtures_[static_cast<int>(experts)];
+    for (int row = 0; row < input.rows; ++row) {
+      load_input(input, row);
+      const std::span sums(buffer(output).row(row), buffer(output).width);
+      std::ranges::fill(sums, 0);
+      for (const int number : choose_experts(router, shape)) {
+        if (number < first || number >= first + static_cast<int>(held.size())) continue;
+        const Expert& expert = held[number - first];
+        const Buffer& down = matrix(expert.down);
+        project_gated({{expert.gate}, {expert.up}}, down.width, inner_.data());
+        for (int i = 0; i < buffer(output).width; ++i) {
+          sums[i] +=
+              static_cast<float>(weights_[number] * dot(down.row(i), inner_.data(), down.width));
+        }
       }
+    }
+  }
+
+  void delta_rule(const DeltaRule& layer, BufferId output) override {
+    KvCache& states = caches_[static_cast<int>(layer.cache)];
+    const Recurrence::Layer inputs = {layer.layer,
+                                      buffer(layer.channels).data,
+                                      buffer(layer.strengths).data,
+                                      buffer(layer.decays).data,
+                                      vector(layer.decay_rates).data(),
+                                      vector(layer.decay_biases).data(),
+                                      vector(layer.convolution).data()};
+    for (const Batch::Sequence& sequence : batch().sequences) {
+      states.recurrence.advance(batch(), sequence, inputs, buffer(output).data);
+    }
+    const std::span<float> values = read(output, batch().rows());
+    const int dim = states.shape.delta.value_dim;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (i % dim == 0) normalise(&values[i], dim, layer.output_norm);
+      values[i] *= static_cast<float>(activate(Activation::silu, buffer(layer.gates).data[i]));
     }
   }
 
   void rotate_and_store(const Attention& attention) override {
     const AttentionShape& shape = cache(attention).shape;
     const int dim = shape.head_dim;
-    for_each_row([&](const BlockId* blocks, int row) {
-      const float* rotations = buffer(attention.rotations).row(row);
+    const int pairs = attention.rotated_pairs.value_or(dim / 2);
+    for_each_row(attention.group, [&](const BlockId* blocks, int row) {
+      const float* rotations = pairs > 0 ? buffer(attention.rotations).row(row) : nullptr;
       for (int head = 0; head < shape.heads; ++head) {
-        rotate(buffer(attention.queries).row(row) + head * dim, dim, attention.query_norm,
-               rotations);
+        float* query = buffer(attention.queries).row(row) + head * dim;
+        normalise(query, dim, attention.query_norm);
+        rotate(query, pairs, rotations);
       }
       for (int head = 0; head < shape.kv_heads; ++head) {
         float* key = buffer(attention.keys).row(row) + head * dim;
-        rotate(key, dim, attention.key_norm, rotations);
+        normalise(key, dim, attention.key_norm);
+        rotate(key, pairs, rotations);
         float* slot = cache(attention).slot(blocks, attention.layer, batch().positions[row], head);
         std::copy_n(key, dim, slot);
         std::copy_n(buffer(attention.values).row(row) + head * dim, dim, slot + dim);
@@ -115,21 +188,25 @@ class ReferenceBackend : public HostBackend {
   void attend(const Attention& attention, bool /*logit_rows_only*/, BufferId output) override {
     const AttentionShape& shape = cache(attention).shape;
     const int dim = shape.head_dim;
-    for_each_row([&](const BlockId* blocks, int row) {
-      const std::span weights(weights_.data(), batch().positions[row] + 1);
+    const double factor = attention.scale != 0 ? attention.scale : 1 / std::sqrt(dim);
+    for_each_row(attention.group, [&](const BlockId* blocks, int row) {
+      const int end = batch().positions[row] + 1;
+      const int first = attention.window != 0 ? std::max(0, end - attention.window) : 0;
+      const std::span weights(weights_.data(), end - first);
       for (int head = 0; head < shape.heads; ++head) {
-        const auto slot = [&](size_t position) {
-          return cache(attention).slot(blocks, attention.layer, position,
+        const auto slot = [&](size_t index) {
+          return cache(attention).slot(blocks, attention.layer, first + index,
                                        head / (shape.heads / shape.kv_heads));
         };
         const float* query = buffer(attention.queries).row(row) + head * dim;
         for (size_t i = 0; i < weights.size(); ++i) {
-          weights[i] = plain_dot(query, slot(i), dim) / std::sqrt(dim);
+          weights[i] = soft_cap(dot(query, slot(i), dim) * factor, attention.softcap);
         }
         softmax(weights);
         for (int d = 0; d < dim; ++d) {
           double sum = 0;
           for (size_t i = 0; i < weights.size(); ++i) sum += weights[i] * slot(i)[dim + d];
+          if (attention.gates) sum *= sigmoid(buffer(*attention.gates).row(row)[head * dim + d]);
           buffer(output).row(row)[head * dim + d] = static_cast<float>(sum);
         }
       }
@@ -140,6 +217,7 @@ class ReferenceBackend : public HostBackend {
   struct KvCache {
     AttentionShape shape;
     float* data;
+    Recurrence recurrence;
 
     /// A key, followed by its value.
     float* slot(const BlockId* blocks, int layer, size_t position, int head) const {
@@ -149,6 +227,16 @@ class ReferenceBackend : public HostBackend {
     }
   };
 
+  struct Mixture {
+    ExpertShape shape;
+    int first;
+    std::vector<Expert> held;
+  };
+
+  static size_t block_floats(const AttentionShape& shape) {
+    return size_t{2} * kBlockTokens * shape.layers * shape.kv_heads * shape.head_dim;
+  }
+
   const Buffer& matrix(MatrixId id) const { return matrices_[static_cast<int>(id)]; }
 
   const KvCache& cache(const Attention& attention) const {
@@ -156,34 +244,29 @@ class ReferenceBackend : public HostBackend {
   }
 
   template <typename Visit>
-  void for_each_row(const Visit& visit) const {
+  void for_each_row(int group, const Visit& visit) const {
     for (const Batch::Sequence& sequence : batch().sequences) {
       for (int i = 0; i < sequence.row_count; ++i) {
-        visit(&batch().blocks[sequence.first_block], sequence.first_row + i);
+        visit(batch().table(sequence, group), sequence.first_row + i);
       }
     }
   }
 
-  static void softmax(std::span<double> values) {
-    const double greatest = *std::max_element(values.begin(), values.end());
-    double sum = 0;
-    for (double& value : values) {
-      value = std::exp(value - greatest);
-      sum += value;
-    }
-    for (double& value : values) value /= sum;
-  }
-
   void normalise(float* values, int count, const std::optional<Norm>& norm) const {
     if (!norm) return;
-    const float mean_square = plain_dot(values, values, count) / static_cast<float>(count);
+    if (norm->bias) {
+      const double mean = std::accumulate(values, values + count, 0.0) / count;
+      for (int i = 0; i < count; ++i) values[i] = static_cast<float>(values[i] - mean);
+    }
+    const float mean_square = dot(values, values, count) / static_cast<float>(count);
     const float factor = 1 / std::sqrt(mean_square + norm->epsilon);
-    for (int i = 0; i < count; ++i) values[i] = values[i] * factor * vector(norm->weight)[i];
+    for (int i = 0; i < count; ++i) {
+      values[i] = values[i] * factor * vector(norm->weight)[i];
+      if (norm->bias) values[i] += vector(*norm->bias)[i];
+    }
   }
 
-  void rotate(float* head, int dim, const std::optional<Norm>& norm, const float* rotations) const {
-    normalise(head, dim, norm);
-    const int half = dim / 2;
+  static void rotate(float* head, int half, const float* rotations) {
     for (int i = 0; i < half; ++i) {
       const float x = head[i];
       const float y = head[half + i];
@@ -198,22 +281,56 @@ class ReferenceBackend : public HostBackend {
     normalise(input_.data(), source.width, input.norm);
   }
 
-  float project(const Linear& linear, int output) const {
+  float project(const Linear& linear, int output, Activation activation = Activation::none) const {
     const Buffer& weight = matrix(linear.weight);
     const float bias = linear.bias ? vector(*linear.bias)[output] : 0;
-    return plain_dot(weight.row(output), input_.data(), weight.width) + bias;
+    return static_cast<float>(
+        activate(activation, dot(weight.row(output), input_.data(), weight.width) + bias));
+  }
+
+  void project_gated(const GatedLinear& layer, int count, float* output) const {
+    for (int i = 0; i < count; ++i) {
+      output[i] = project(layer.gate, i, layer.activation) * project(layer.up, i);
+    }
+  }
+
+  /// The loaded input's experts in order of number. Leaves their weights in `weights_`.
+  std::span<const int> choose_experts(const Linear& router, const ExpertShape& shape) {
+    const std::span weights = std::span(weights_).first(shape.count);
+    for (int expert = 0; expert < shape.count; ++expert) weights[expert] = project(router, expert);
+    const std::span ranking = std::span(ranking_).first(shape.count);
+    std::iota(ranking.begin(), ranking.end(), 0);
+    for (auto next = ranking.begin(); next != ranking.begin() + shape.chosen; ++next) {
+      const auto best = std::max_element(next, ranking.end(),
+                                         [&](int a, int b) { return weights[a] < weights[b]; });
+      std::rotate(next, best, best + 1);
+    }
+    const std::span chosen = ranking.first(shape.chosen);
+    std::ranges::sort(chosen);
+    softmax(weights);
+    if (!shape.normalize) return chosen;
+    double sum = 0;
+    for (const int expert : chosen) sum += weights[expert];
+    for (const int expert : chosen) weights[expert] /= sum;
+    return chosen;
   }
 
   std::vector<Buffer> matrices_;
+  std::vector<Mixture> mixtures_;
   std::vector<KvCache> caches_;
   std::vector<float> input_;
-  std::vector<double> weights_;
+  std::vector<float> inner_;
+  std::vector<double> weights_;  ///< Of positions, or of experts.
+  std::vector<int> ranking_;
 };
 
 }  // namespace
+}  // namespace tokenmill::reference
+
+namespace tokenmill {
 
 std::unique_ptr<Backend> make_reference_backend() {
-  return std::make_unique<ReferenceBackend>();
+  return std::make_unique<reference::ReferenceBackend>();
 }
 
 }  // namespace tokenmill

@@ -22,18 +22,40 @@ TOKENMILL_INLINE void begin_fetching(const std::byte* half) {
   for (int line = 0; line < 4; ++line) __builtin_prefetch(half + line * 64, 0, 2);
 }
 
-/// A chunk's keys and then its values in the order they are read, and what is read after them.
+/// Positions, or slots of a run of pages, from `begin` up to `end`.
+struct Seen {
+  int begin;
+  int end;
+};
+
+TOKENMILL_INLINE int position_of(const AttentionTask& task, int query) {
+  return task.first_position + query / task.group;
+}
+
+TOKENMILL_INLINE int first_seen(const AttentionTask& task, int query) {
+  return at_least_zero(position_of(task, query) + 1 - task.window);
+}
+
+/// The keys and then the values that a tile's queries see in one chunk, in the order they are read,
+/// and what is read after them.
 struct ChunkPages {
+  int start;  ///< The first page's first position.
   int count;
+  /// Only these slots are known to hold keys and values. The others may hold any bits.
+  Seen slots;
   const std::byte* order[2 * kChunkPages + kPagesBegun];
 
-  TOKENMILL_INLINE ChunkPages(const AttentionTask& task, int chunk, int last_position) {
-    const int first = chunk * kChunkPages;
-    const int last = last_position / kBlockTokens;
+  /// `seen` is from the first query's first position to the last one's last, in any chunk.
+  TOKENMILL_INLINE ChunkPages(const AttentionTask& task, int chunk, Seen seen) {
+    const int begin = seen.begin > chunk * kChunkTokens ? seen.begin : chunk * kChunkTokens;
+    const int first = begin / kBlockTokens;
+    const int last = (seen.end - 1) / kBlockTokens;
     const auto keys = [&](int page) {
       return task.pages + task.blocks[least(page, last)] * task.block_stride;
     };
-    count = least(kChunkPages, last + 1 - first);
+    start = first * kBlockTokens;
+    slots = {begin - start, least(seen.end, (chunk + 1) * kChunkTokens) - start};
+    count = (slots.end + kBlockTokens - 1) / kBlockTokens;
     for (int i = 0; i < count; ++i) {
       order[i] = keys(first + i);
       order[count + i] = order[i] + task.page.values_at;
@@ -54,14 +76,22 @@ inline void apply_token_scales(const std::byte* const* halves, int pages, const 
   }
 }
 
-/// Turns the first `visible` scores into weights and the rest, up to `count`, into zeros. Writes
-/// the greatest score and the weights' sum to `statistics`.
-inline void weigh_scores(float* scores, int visible, int count, float* statistics) {
-  for (int i = visible; i < round_up(visible, kBlockTokens); ++i) scores[i] = scores[0];
+inline void cap_scores(float* scores, int count, float cap) {
+  for (int i = 0; i < count; i += kLanes) store(scores + i, soft_cap(load(scores + i), cap));
+}
+
+/// Turns the scores that are seen into weights and the rest, up to `count`, into zeros. Writes the
+/// greatest score and the weights' sum to `statistics`. A position always falls in the same lane,
+/// so the zeros change no bit of the sum.
+inline void weigh_scores(float* scores, Seen seen, int count, float* statistics) {
+  const int first_page = seen.begin / kBlockTokens * kBlockTokens;
+  const float any = scores[seen.begin];
+  for (int i = first_page; i < seen.begin; ++i) scores[i] = any;
+  for (int i = seen.end; i < round_up(seen.end, kBlockTokens); ++i) scores[i] = any;
   Floats greatest[kParts];
   TOKENMILL_UNROLL
-  for (Floats& part : greatest) part = splat(scores[0]);
-  for (int i = 0; i < visible; i += kBlockTokens) {
+  for (Floats& part : greatest) part = splat(any);
+  for (int i = first_page; i < seen.end; i += kBlockTokens) {
     TOKENMILL_UNROLL
     for (int part = 0; part < kParts; ++part)
       greatest[part] = max(load(scores + i + part * kLanes), greatest[part]);
@@ -70,18 +100,22 @@ inline void weigh_scores(float* scores, int visible, int count, float* statistic
   for (int part = 1; part < kParts; ++part) greatest[0] = max(greatest[part], greatest[0]);
   const Floats shift = lane_max(greatest[0]);
   Floats sum = {};
+  const auto weigh_edge = [&](int i) TOKENMILL_INLINE_LAMBDA {
+    const Ints slots = lane_numbers() + i;
+    const Floats weights = ((slots >= seen.begin) & (slots < seen.end)) != 0
+                               ? exp2_of_negative(load(scores + i) - shift)
+                               : Floats{};
+    store(scores + i, weights);
+    sum += weights;
+  };
   int i = 0;
-  for (; i + kLanes <= visible; i += kLanes) {
+  for (; i < seen.begin; i += kLanes) weigh_edge(i);
+  for (; i + kLanes <= seen.end; i += kLanes) {
     const Floats weights = exp2_of_negative(load(scores + i) - shift);
     store(scores + i, weights);
     sum += weights;
   }
-  for (; i < count; i += kLanes) {
-    const Floats weights =
-        lane_numbers() < visible - i ? exp2_of_negative(load(scores + i) - shift) : Floats{};
-    store(scores + i, weights);
-    sum += weights;
-  }
+  for (; i < count; i += kLanes) weigh_edge(i);
   statistics[0] = shift[0];
   statistics[1] = lane_sum(sum)[0];
 }
@@ -123,7 +157,8 @@ template <typename Stored, int Rows>
 TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, const float* weights,
                                  float* partials) {
   using Tile = FloatTile<Rows>;
-  constexpr size_t kPanelBytes = sizeof(Stored) * kBlockTokens * kPanelOutputs;
+  constexpr size_t kSlotBytes = sizeof(Stored) * kPanelOutputs;
+  constexpr size_t kPanelBytes = kBlockTokens * kSlotBytes;
   const std::byte* const* values = pages.order + pages.count;
   const int panels = page.padded_dim / kPanelOutputs;
   for (int first = 0; first < panels; first += Tile::kPanels) {
@@ -135,10 +170,17 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
       const std::byte* upcoming =
           wraps ? values[(i + kPagesAhead) % pages.count] + Tile::kPanels * kPanelBytes
                 : values[i + kPagesAhead];
+      // A weight of zero would not cancel a NaN, so slots that no query sees are left out.
+      const int skipped = i == 0 ? pages.slots.begin : 0;
+      const int depth = least(kBlockTokens, pages.slots.end - i * kBlockTokens) - skipped;
+      const Strided<const float> inputs = {weights + i * kBlockTokens + skipped, kChunkTokens};
+      const std::byte* seen = values[i] + skipped * kSlotBytes;
+      const auto values_of = [&](int panel)
+                                 TOKENMILL_INLINE_LAMBDA { return seen + panel * kPanelBytes; };
       tile.template add<Stored>(
-          {weights + i * kBlockTokens, kChunkTokens}, kBlockTokens,
-          [&](int panel) TOKENMILL_INLINE_LAMBDA { return values[i] + panel * kPanelBytes; },
+          inputs, depth & ~1, values_of,
           [&](int panel) TOKENMILL_INLINE_LAMBDA { return upcoming + panel * kPanelBytes; });
+      if (depth % 2 != 0) tile.template add_one<Stored>(inputs, depth - 1, values_of);
     }
     tile.write([&](int panel) TOKENMILL_INLINE_LAMBDA {
       return Strided<float>{partials + panel * kPanelOutputs, partial_floats(page)};
@@ -146,10 +188,11 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
   }
 }
 
-/// One chunk's partial results for Rows queries, each of which sees `visible[row]` of its tokens.
+/// One chunk's partial results for Rows queries, each of which sees the slots `seen[row]`.
 template <typename Stored, int Rows>
-void attend_tile(const KvPage& page, const ChunkPages& pages, QueryPanels queries,
-                 const int* visible, float* scores, float* partials) {
+void attend_tile(const AttentionTask& task, const ChunkPages& pages, QueryPanels queries,
+                 const Seen* seen, float* scores, float* partials) {
+  const KvPage& page = task.page;
   constexpr bool kScaled = std::is_same_v<Stored, int8_t>;
   if constexpr (kScaled) {
     for (int i = 0; i < 2 * pages.count; ++i)
@@ -159,7 +202,9 @@ void attend_tile(const KvPage& page, const ChunkPages& pages, QueryPanels querie
   for (int row = 0; row < Rows; ++row) {
     float* weights = scores + row * kChunkTokens;
     if constexpr (kScaled) apply_token_scales(pages.order, pages.count, page, weights);
-    weigh_scores(weights, visible[row], pages.count * kBlockTokens,
+    if (task.softcap != 0)
+      cap_scores(weights, pages.count * kBlockTokens, task.softcap * std::numbers::log2e_v<float>);
+    weigh_scores(weights, seen[row], pages.count * kBlockTokens,
                  partials + row * partial_floats(page) + page.padded_dim);
     if constexpr (kScaled)
       apply_token_scales(pages.order + pages.count, pages.count, page, weights);
@@ -190,7 +235,18 @@ inline void write_attended(const AttentionTask& task, int query, const float* to
   const int dim = task.page.head_dim;
   const float inverse = 1 / total[task.page.padded_dim + 1];
   float* output = task.output + query_offset(task, query);
-  for (int i = 0; i < dim; i += kLanes) store_first(output + i, load(total + i) * inverse, dim - i);
+  const float* gates = task.gates != nullptr ? task.gates + query_offset(task, query) : nullptr;
+  for (int i = 0; i < dim; i += kLanes) {
+    Floats result = load(total + i) * inverse;
+    if (gates != nullptr) result /= inverse_sigmoid(load_first(gates + i, dim - i));
+    store_first(output + i, result, dim - i);
+  }
+}
+
+TOKENMILL_INLINE float* partial_of(const AttentionTask& task, int chunk, int query) {
+  return task.partials +
+         (ptrdiff_t{chunk - task.first_partial_chunk} * task.partial_queries + query) *
+             partial_floats(task.page);
 }
 
 template <typename Stored>
@@ -202,10 +258,8 @@ void attend(const AttentionTask& task, float* scratch) {
   const Strided<float> totals = {scratch + ptrdiff_t{count} * stride, stride};
   float* tile_partials = totals[count];
   float* scores = tile_partials + kMaxTileQueries * stride;
-  const auto position = [&](int query) { return task.first_position + query / task.group; };
 
-  const float factor =
-      std::numbers::log2e_v<float> / __builtin_sqrtf(static_cast<float>(page.head_dim));
+  const float factor = std::numbers::log2e_v<float> * task.scale;
   for (int query = 0; query < count; ++query) {
     const float* source = task.queries + query_offset(task, query);
     for (int i = 0; i < page.head_dim; i += kLanes) {
@@ -215,27 +269,30 @@ void attend(const AttentionTask& task, float* scratch) {
 
   for (int chunk = task.first_chunk; chunk < task.end_chunk; ++chunk) {
     const int start = chunk * kChunkTokens;
-    const int first_seeing =
-        start > task.first_position ? (start - task.first_position) * task.group : 0;
-    for (int first = first_seeing, rows = 0; first < count; first += rows) {
-      rows = next_float_tile(count - first);
-      int visible[kFloatRows];
-      for (int row = 0; row < rows; ++row)
-        visible[row] = least(kChunkTokens, position(first + row) + 1 - start);
-      const ChunkPages pages(task, chunk, position(first + rows - 1));
+    const int first_seeing = at_least_zero(start - task.first_position) * task.group;
+    const int end_seeing =
+        least(task.tokens, start + kChunkTokens - 1 - task.first_position + task.window) *
+        task.group;
+    for (int first = first_seeing, rows = 0; first < end_seeing; first += rows) {
+      rows = next_float_tile(end_seeing - first);
+      const ChunkPages pages(task, chunk,
+                             {first_seen(task, first), position_of(task, first + rows - 1) + 1});
+      Seen seen[kFloatRows];
+      for (int row = 0; row < rows; ++row) {
+        seen[row] = {at_least_zero(first_seen(task, first + row) - pages.start),
+                     least(pages.slots.end, position_of(task, first + row) + 1 - pages.start)};
+      }
       if (chunk == task.first_chunk && first == first_seeing) {
         for (int i = 0; i < kPagesBegun; ++i) begin_fetching(pages.order[i]);
       }
-      float* partials =
-          task.partials != nullptr
-              ? task.partials + (ptrdiff_t{chunk} * task.partial_queries + first) * stride
-              : tile_partials;
+      float* partials = task.partials != nullptr ? partial_of(task, chunk, first) : tile_partials;
       with_constant<kFloatRows>(rows, [&](auto tile_rows) {
-        attend_tile<Stored, tile_rows>(page, pages, queries.from(first), visible, scores, partials);
+        attend_tile<Stored, tile_rows>(task, pages, queries.from(first), seen, scores, partials);
       });
       if (task.partials != nullptr) continue;
       for (int row = 0; row < rows; ++row) {
-        merge_partial(partials + row * stride, page.padded_dim, chunk == 0, totals[first + row]);
+        merge_partial(partials + row * stride, page.padded_dim,
+                      first_seen(task, first + row) >= start, totals[first + row]);
       }
     }
   }
@@ -245,12 +302,11 @@ void attend(const AttentionTask& task, float* scratch) {
 
 inline void merge_chunks(const AttentionTask& task, float* total) {
   const int count = task.tokens * task.group;
-  const Strided<const float> partials = {task.partials, partial_floats(task.page)};
   for (int query = 0; query < count; ++query) {
-    const int last_chunk = (task.first_position + query / task.group) / kChunkTokens;
-    for (int chunk = 0; chunk <= last_chunk; ++chunk) {
-      merge_partial(partials[chunk * task.partial_queries + query], task.page.padded_dim,
-                    chunk == 0, total);
+    const int first = first_seen(task, query) / kChunkTokens;
+    const int last = position_of(task, query) / kChunkTokens;
+    for (int chunk = first; chunk <= last; ++chunk) {
+      merge_partial(partial_of(task, chunk, query), task.page.padded_dim, chunk == first, total);
     }
     write_attended(task, query, total);
   }

@@ -86,6 +86,17 @@ class FloatTile {
     }
   }
 
+  /// The same for input number `input` alone.
+  template <typename Stored, typename WeightsOf>
+  TOKENMILL_INLINE void add_one(Strided<const float> inputs, int input,
+                                const WeightsOf& weights_of) {
+    const Stored* weights[kPanels];
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kPanels; ++i)
+      weights[i] = reinterpret_cast<const Stored*>(weights_of(panel(i)));
+    add_input(inputs, weights, input);
+  }
+
  private:
   static constexpr int kVectors = kPanels * kParts;
 

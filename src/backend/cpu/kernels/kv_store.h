@@ -10,9 +10,8 @@ namespace {
 /// An int8 page's keys, and its values, end in a scale for each token.
 constexpr int kTokenScaleBytes = kBlockTokens * sizeof(float);
 
-inline void rotate_head(float* head, int dim, NormWeights norm, const float* rotations) {
+inline void rotate_head(float* head, int dim, NormWeights norm, const float* rotations, int half) {
   if (norm.weight != nullptr) normalise(head, dim, norm, head);
-  const int half = dim / 2;
   for (int i = 0; i < half; i += kLanes) {
     const int left = half - i;
     const Floats x = load_first(head + i, left);
@@ -50,7 +49,7 @@ inline void spread_outliers(float* head, int dim) {
 }
 
 /// Converts a key or value and hands it to `put(first dimension, kLanes stored values)`. What is
-/// stored is always finite: a later owner of the page multiplies its unused slots by zero.
+/// stored is always finite: a neighbouring row that does not see it multiplies it by zero.
 template <typename Stored, typename Put>
 TOKENMILL_INLINE void convert_head(const float* head, const RotationTask& task, std::byte* end,
                                    const Put& put) {
@@ -82,7 +81,8 @@ void rotate_and_store(const RotationTask& task) {
   for (int head = 0; head <= task.group; ++head) {
     const bool is_key = head == task.group;
     float* values = is_key ? task.key : task.queries + head * dim;
-    rotate_head(values, dim, is_key ? task.key_norm : task.query_norm, task.rotations);
+    rotate_head(values, dim, is_key ? task.key_norm : task.query_norm, task.rotations,
+                task.rotated_pairs);
     if constexpr (std::is_same_v<Stored, int8_t>) spread_outliers(values, dim);
   }
   std::byte* values_start = task.page_data + task.page.values_at;

@@ -7,24 +7,90 @@
 namespace tokenmill::cpu {
 namespace {
 
-inline void normalise(const float* values, int count, NormWeights norm, float* output) {
+/// Sums a row by `add_term(sum, kLanes values, values left)`. Lanes past the end hold zeros.
+template <typename AddTerm>
+TOKENMILL_INLINE float sum_over(const float* values, int count, const AddTerm& add_term) {
   constexpr int kChains = 4;
-  Floats squares[kChains] = {};
+  Floats sums[kChains] = {};
   for (int i = 0; i < count; i += kChains * kLanes) {
     TOKENMILL_UNROLL
     for (int chain = 0; chain < kChains; ++chain) {
       const int at = i + chain * kLanes;
-      const Floats value = load_first(values + at, count - at);
-      squares[chain] = fma(value, value, squares[chain]);
+      sums[chain] = add_term(sums[chain], load_first(values + at, count - at), count - at);
     }
   }
-  const float sum = lane_sum((squares[0] + squares[1]) + (squares[2] + squares[3]))[0];
-  const float factor = 1 / __builtin_sqrtf(sum / static_cast<float>(count) + norm.epsilon);
+  return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]))[0];
+}
+
+inline float sum_of_squares(const float* values, int count) {
+  return sum_over(values, count,
+                  [](Floats sum, Floats value, int /*left*/)
+                      TOKENMILL_INLINE_LAMBDA { return fma(value, value, sum); });
+}
+
+struct Moments {
+  float mean;
+  float variance;
+};
+
+/// In two passes, since the squares of a row far from zero would cancel.
+inline Moments moments_of(const float* values, int count) {
+  const auto add = [](Floats sum, Floats value, int /*left*/)
+                       TOKENMILL_INLINE_LAMBDA { return sum + value; };
+  const float mean = sum_over(values, count, add) / static_cast<float>(count);
+  const auto add_square = [&](Floats sum, Floats value, int left) TOKENMILL_INLINE_LAMBDA {
+    const Floats centred = lane_numbers() < left ? value - mean : Floats{};
+    return fma(centred, centred, sum);
+  };
+  return {mean, sum_over(values, count, add_square) / static_cast<float>(count)};
+}
+
+/// Calls `put(index, kLanes normalised values, values left)` along a row.
+template <typename Put>
+TOKENMILL_INLINE void for_each_normalised(const float* values, int count, NormWeights norm,
+                                          const Put& put) {
+  if (norm.bias == nullptr) {
+    const float mean_square = sum_of_squares(values, count) / static_cast<float>(count);
+    const float factor = 1 / __builtin_sqrtf(mean_square + norm.epsilon);
+    for (int i = 0; i < count; i += kLanes) {
+      const int left = count - i;
+      put(i, load_first(values + i, left) * factor * load_first(norm.weight + i, left), left);
+    }
+    return;
+  }
+  const Moments moments = moments_of(values, count);
+  const float factor = 1 / __builtin_sqrtf(moments.variance + norm.epsilon);
   for (int i = 0; i < count; i += kLanes) {
     const int left = count - i;
-    store_first(output + i,
-                load_first(values + i, left) * factor * load_first(norm.weight + i, left), left);
+    const Floats standard = (load_first(values + i, left) - moments.mean) * factor;
+    put(i, fma(standard, load_first(norm.weight + i, left), load_first(norm.bias + i, left)), left);
   }
+}
+
+inline void normalise(const float* values, int count, NormWeights norm, float* output) {
+  for_each_normalised(values, count, norm,
+                      [&](int i, Floats value, int left)
+                          TOKENMILL_INLINE_LAMBDA { store_first(output + i, value, left); });
+}
+
+inline void add_row(const float* values, int count, NormWeights norm, float factor, float* output) {
+  const auto add = [&](int i, Floats value, int left) TOKENMILL_INLINE_LAMBDA {
+    store_first(output + i, fma(value, splat(factor), load_first(output + i, left)), left);
+  };
+  if (norm.weight != nullptr) return for_each_normalised(values, count, norm, add);
+  for (int i = 0; i < count; i += kLanes) add(i, load_first(values + i, count - i), count - i);
+}
+
+inline void scale_row(float* values, int count, float factor, float softcap) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats scaled = load_first(values + i, count - i) * factor;
+    store_first(values + i, softcap != 0 ? soft_cap(scaled, softcap) : scaled, count - i);
+  }
+}
+
+TOKENMILL_INLINE Floats activated(Activation activation, Floats x) {
+  if (activation == Activation::silu) return silu(x);
+  return activation == Activation::gelu_tanh ? gelu_tanh(x) : x;
 }
 
 /// Calls `body(index into the sums, target, columns left)` for each vector of a panel's output.
@@ -45,6 +111,12 @@ inline void add_bias(const float* bias, const PanelOutput& shape, float* sums) {
   });
 }
 
+inline void activate(Activation activation, int rows, float* sums) {
+  for (int at = 0; at < rows * kPanelOutputs; at += kLanes) {
+    store(sums + at, activated(activation, load(sums + at)));
+  }
+}
+
 inline void store_sums(const float* sums, bool accumulate, const PanelOutput& output) {
   for_each_output_vector(output, [&](int at, float* target, int left) {
     store_first(target, accumulate ? load(sums + at) + load_first(target, left) : load(sums + at),
@@ -52,10 +124,23 @@ inline void store_sums(const float* sums, bool accumulate, const PanelOutput& ou
   });
 }
 
-inline void store_gated(const float* gate, const float* up, const PanelOutput& output) {
-  for_each_output_vector(output, [&](int at, float* target, int left) {
-    store_first(target, silu(load(gate + at)) * load(up + at), left);
+inline void store_gated(const float* gate, const float* up, Activation activation,
+                        const PanelOutput& output) {
+  for_each_output_vector(output, [&](int at, float* target, int left) TOKENMILL_INLINE_LAMBDA {
+    store_first(target, activated(activation, load(gate + at)) * load(up + at), left);
   });
+}
+
+inline void add_weighted(const float* sums, WeightedRows rows, const PanelOutput& output) {
+  for (int row = 0; row < output.rows; ++row, sums += kPanelOutputs) {
+    float* target = output.values + rows.targets[row] * output.row_stride;
+    const Floats weight = splat(rows.weights[row]);
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kPanelOutputs; i += kLanes) {
+      const int left = output.columns - i;
+      store_first(target + i, fma(load(sums + i), weight, load_first(target + i, left)), left);
+    }
+  }
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "backend/cpu/kernels/delta_steps.h"
 #include "backend/cpu/kernels/flash_attention.h"
 #include "backend/cpu/kernels/integer_product.h"
 #include "backend/cpu/kernels/probes.h"
@@ -64,11 +65,16 @@ constexpr Kernels kernel_table(const char* name) {
   return {name,
           product_kernels,
           attention_kernels,
+          {convolve, advance_panel, gate_normalised},
           merge_chunks,
           normalise,
+          add_row,
+          scale_row,
           add_bias,
+          activate,
           store_sums,
           store_gated,
+          add_weighted,
           read_memory,
           repeat_integer_products,
           repeat_float_products};

@@ -59,8 +59,25 @@ TOKENMILL_INLINE Floats exp2_of_negative(Floats x) {
   return exp2(max(x, splat(-kMaxExponent)));
 }
 
+/// 1 + e^-x, the inverse of the sigmoid.
+TOKENMILL_INLINE Floats inverse_sigmoid(Floats x) {
+  return 1.0F + exp2(clamp(x * -std::numbers::log2e_v<float>, kMaxExponent));
+}
+
 TOKENMILL_INLINE Floats silu(Floats x) {
-  return x / (1.0F + exp2(clamp(x * -std::numbers::log2e_v<float>, kMaxExponent)));
+  return x / inverse_sigmoid(x);
+}
+
+/// (1 + tanh(y)) / 2 is the sigmoid of 2y.
+TOKENMILL_INLINE Floats gelu_tanh(Floats x) {
+  constexpr float kFactor = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+  return x / inverse_sigmoid(x * fma(x * x, splat(0.044715F * kFactor), splat(kFactor)));
+}
+
+/// cap * tanh(x / cap), to within 3e-7 of the cap. NaN stays NaN.
+TOKENMILL_INLINE Floats soft_cap(Floats x, float cap) {
+  const Floats capped = 2 * cap / inverse_sigmoid(x * (2 / cap)) - cap;
+  return magnitude(x) >= 0.0F ? capped : x;
 }
 
 }  // namespace

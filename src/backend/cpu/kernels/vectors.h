@@ -118,6 +118,10 @@ TOKENMILL_INLINE constexpr int least(int a, int b) {
   return a < b ? a : b;
 }
 
+TOKENMILL_INLINE constexpr int at_least_zero(int value) {
+  return value > 0 ? value : 0;
+}
+
 template <int Bytes>
 TOKENMILL_INLINE void prefetch(const std::byte* first) {
   TOKENMILL_UNROLL

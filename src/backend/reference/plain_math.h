@@ -1,0 +1,43 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <span>
+
+#include "formats/layer_spec.h"
+
+namespace tokenmill::reference {
+
+inline float dot(const float* a, const float* b, int count) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) sum += static_cast<double>(a[i]) * b[i];
+  return static_cast<float>(sum);
+}
+
+inline double sigmoid(double x) {
+  return 1 / (1 + std::exp(-x));
+}
+
+inline double activate(Activation activation, double x) {
+  if (activation == Activation::none) return x;
+  if (activation == Activation::silu) return x * sigmoid(x);
+  return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+/// A cap of 0 is none.
+inline double soft_cap(double x, double cap) {
+  return cap != 0 ? cap * std::tanh(x / cap) : x;
+}
+
+inline void softmax(std::span<double> values) {
+  const double greatest = *std::max_element(values.begin(), values.end());
+  double sum = 0;
+  for (double& value : values) {
+    value = std::exp(value - greatest);
+    sum += value;
+  }
+  for (double& value : values) value /= sum;
+}
+
+}  // namespace tokenmill::reference

@@ -1,0 +1,33 @@
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/instruction_sets.h"
+#include "backend/op_suite.h"
+
+namespace tokenmill {
+namespace {
+
+/// Every instruction set that this processor runs, or the emulated ones of an emulating build.
+std::vector<Subject> cpu_subjects() {
+#ifdef TOKENMILL_EMULATED
+  const std::vector<const cpu::Kernels*> tables = {&cpu::kAvxVnniKernels, &cpu::kAvx512VnniKernels};
+#else
+  const std::vector<const cpu::Kernels*> tables = cpu::supported_kernels();
+#endif
+  std::vector<Subject> all;
+  for (const cpu::Kernels* kernels : tables) {
+    std::string name = kernels->name;
+    std::ranges::replace(name, '-', '_');
+    all.push_back({name, [kernels](KvType type, ThreadPool& pool) {
+                     return make_cpu_backend(*kernels, {.kv_type = type}, pool);
+                   }});
+  }
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Subject>& subjects() {
+  static const std::vector<Subject> kSubjects = cpu_subjects();
+  return kSubjects;
+}
+
+}  // namespace tokenmill
