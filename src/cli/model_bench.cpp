@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "backend/cpu/instruction_sets.h"
-#include "base/arithmetic.h"
+#include "base/cache_needs.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/model_bench_report.h"
@@ -156,7 +156,8 @@ void bench_model(const RuntimeOptions& runtime_options, const ModelBenchOptions&
     Runtime runtime(settings);
     result.load_seconds = seconds_from(start, std::chrono::steady_clock::now());
     const size_t blocks =
-        ceil_div<size_t>(options.prompt_tokens + options.output_tokens, kBlockTokens) *
+        blocks_needed(runtime.model().cache_layout(), options.prompt_tokens + options.output_tokens,
+                      settings.engine.max_num_batched_tokens) *
         options.concurrency;
     const size_t block_bytes = runtime.kv_block_bytes();
     const size_t pool_blocks = runtime.engine().stats().kv_blocks;

@@ -1,10 +1,10 @@
 #include "engine/engine.h"
 
+#include <algorithm>
 #include <random>
 #include <utility>
 
 #include "base/log.h"
-#include "base/machine.h"
 #include "engine/loop.h"
 #include "engine/sizing.h"
 #include "engine/validation.h"
@@ -21,6 +21,14 @@ uint64_t fresh_seed() {
   return generator();
 }
 
+/// The scheduler would cut longer drafts, after they had been paid for.
+EngineOptions fitted_to(const Model& model, EngineOptions options) {
+  int& longest_draft = options.speculation.max_draft_tokens;
+  if (model.cache_layout().state_blocks > 0)
+    longest_draft = std::min(longest_draft, kMaxUnfoldedRows);
+  return options;
+}
+
 }  // namespace
 
 Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
@@ -28,12 +36,14 @@ Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
     : vocab_size_(model.config().vocab_size), eos_tokens_(std::move(eos_tokens)) {
   std::erase_if(eos_tokens_, [&](TokenId token) { return token < 0 || token >= vocab_size_; });
   if (!options.speculation.enabled) draft_model = nullptr;
-  const Sizing sizing = size_engine(model, options, available_memory_bytes(), draft_model);
+  const Sizing sizing = size_engine(model, options, model.free_bytes(), draft_model);
   if (!sizing.notice.empty()) log_line(LogLevel::warning, sizing.notice);
   max_model_len_ = sizing.limits.context;
+  kv_tokens_ = pool_tokens(model.cache_layout(), sizing.limits);
   model.reserve(sizing.limits);
   if (draft_model != nullptr) draft_model->reserve(draft_limits(*draft_model, sizing.limits));
-  loop_ = std::make_unique<Loop>(model, draft_model, pool, sizing.limits, options);
+  loop_ =
+      std::make_unique<Loop>(model, draft_model, pool, sizing.limits, fitted_to(model, options));
 }
 
 Engine::~Engine() = default;
@@ -69,7 +79,9 @@ int Engine::max_model_len() const {
 }
 
 EngineStats Engine::stats() const {
-  return loop_->stats();
+  EngineStats stats = loop_->stats();
+  stats.kv_tokens = kv_tokens_;
+  return stats;
 }
 
 }  // namespace tokenmill

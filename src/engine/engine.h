@@ -16,7 +16,8 @@ namespace tokenmill {
 struct EngineStats {
   int running = 0;
   int waiting = 0;
-  int kv_blocks = 0;         ///< Of kBlockTokens tokens each.
+  int kv_blocks = 0;         ///< Each for kBlockTokens positions of one group of layers.
+  int kv_tokens = 0;         ///< What they hold, in sequences as long as the context.
   int kv_blocks_in_use = 0;  ///< Held by requests; blocks that are only cached do not count.
   uint64_t steps = 0;
   uint64_t prefix_cache_queries = 0;  ///< In tokens.
@@ -57,6 +58,7 @@ class Engine {
 
   int vocab_size_;
   int max_model_len_ = 0;
+  int kv_tokens_ = 0;
   std::vector<TokenId> eos_tokens_;
   std::unique_ptr<Loop> loop_;
 };

@@ -5,14 +5,35 @@
 namespace tokenmill {
 namespace {
 
-double doubling_position(const ModelConfig& config) {
-  // Attention multiplies floats, while the weights' products mostly use wider integer operations.
-  constexpr double kAttentionSlowness = 2;
-  const double query_size = static_cast<double>(config.heads) * config.head_dim;
-  const double kv_size = static_cast<double>(config.kv_heads) * config.head_dim;
-  const double weights =
-      config.hidden_size * (2 * query_size + 2 * kv_size + 3.0 * config.intermediate_size);
-  return std::max(1.0, weights / std::max(1.0, 2 * query_size * kAttentionSlowness));
+// Attention multiplies floats, while the weights' products mostly use wider integer operations.
+constexpr double kFloatSlowness = 2;
+
+/// The multiplications that a layer spends on a row wherever it stands.
+double fixed_work(const ModelConfig& config, const LayerSpec& layer) {
+  const double hidden = config.hidden_size;
+  const double mlp = layer.experts ? 3.0 * config.experts.chosen * config.experts.intermediate_size
+                                   : (config.gated_mlp ? 3.0 : 2.0) * config.intermediate_size;
+  if (layer.mixer == LayerSpec::Mixer::attention) {
+    const double heads = (config.attention_gate ? 3 : 2) * config.heads + 2 * config.kv_heads;
+    return hidden * (mlp + heads * config.head_dim);
+  }
+  const DeltaShape& delta = config.delta;
+  const double values = static_cast<double>(delta.value_heads) * delta.value_dim;
+  return hidden * (mlp + delta.channels() + 2 * values) +
+         4 * values * delta.key_dim * kFloatSlowness;
+}
+
+std::map<int, double> position_costs(const ModelConfig& config) {
+  std::map<int, double> costs;
+  double fixed = 0;
+  for (int index = 0; index < config.layers; ++index) {
+    const LayerSpec layer = config.layer(index);
+    fixed += fixed_work(config, layer);
+    if (layer.mixer != LayerSpec::Mixer::attention) continue;
+    costs[layer.window] += 2 * kFloatSlowness * config.heads * config.head_dim;
+  }
+  for (auto& [window, cost] : costs) cost /= std::max(1.0, fixed);
+  return costs;
 }
 
 }  // namespace
@@ -20,7 +41,15 @@ double doubling_position(const ModelConfig& config) {
 Pacer::Pacer(const ModelConfig& config, int max_rows, double budget_seconds)
     : max_rows_(max_rows),
       budget_seconds_(budget_seconds),
-      doubling_position_(doubling_position(config)) {}
+      position_costs_(position_costs(config)) {}
+
+double Pacer::row_cost(double position) const {
+  double cost = 1;
+  for (const auto& [window, each] : position_costs_) {
+    cost += each * (window == 0 ? position : std::min<double>(position, window));
+  }
+  return cost;
+}
 
 int Pacer::rows_for(const Demand& demand) const {
   if (budget_seconds_ == 0 || demand.decodes == 0) return max_rows_;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "base/batch.h"
 #include "formats/model_config.h"
 #include "scheduler/scheduler.h"
@@ -10,7 +12,8 @@ namespace tokenmill {
 inline constexpr int kMinPrefillRows = 32;
 
 /// Sizes steps so that a long prompt does not hold up the streams that are decoding. A row's cost
-/// is modelled as growing linearly with its position, and the time per cost is measured.
+/// is modelled as growing linearly with the positions that it attends to, and the time per cost is
+/// measured.
 class Pacer {
  public:
   /// A budget of zero leaves every step at `max_rows`.
@@ -20,11 +23,12 @@ class Pacer {
   void record(const Batch& batch, double seconds);
 
  private:
-  double row_cost(double position) const { return 1 + position / doubling_position_; }
+  double row_cost(double position) const;
 
   int max_rows_;
   double budget_seconds_;
-  double doubling_position_;     ///< Where attention costs a row as much as the weights do.
+  /// By window: what a position in it costs a row, as a share of what the weights cost.
+  std::map<int, double> position_costs_;
   double seconds_per_cost_ = 0;  ///< Zero until measured.
   double decode_cost_ = 1;       ///< Of one decode, on average, in the last step that had any.
 };

@@ -4,8 +4,9 @@
 #include <limits>
 #include <string_view>
 
+#include "base/cache_needs.h"
 #include "base/error.h"
-#include "scheduler/sequence.h"
+#include "scheduler/landmarks.h"
 
 namespace tokenmill {
 namespace {
@@ -41,6 +42,12 @@ struct Footprint {
     return model.kv_block_bytes() + (draft != nullptr ? draft->kv_block_bytes() : 0);
   }
 
+  /// The pool in which either can compute a token.
+  size_t least_blocks() const {
+    return std::max(blocks_needed(model.cache_layout(), 1, 1),
+                    draft != nullptr ? blocks_needed(draft->cache_layout(), 1, 1) : 0);
+  }
+
   size_t workspace_bytes(const ModelLimits& limits) const {
     return model.workspace_bytes(limits) +
            (draft != nullptr ? draft->workspace_bytes(draft_limits(*draft, limits)) : 0);
@@ -57,16 +64,23 @@ size_t room_for_pool(const Footprint& model, bool may_shrink, size_t available,
     limits.kv_blocks = blocks_for(limits.context);
   }
   const size_t workspace = model.workspace_bytes(limits);
-  if (workspace + model.kv_block_bytes() > available) {
+  const size_t least = workspace + model.least_blocks() * model.kv_block_bytes();
+  if (least > available) {
     fail(
         "a step needs {} beside the weights, but {} of memory is available; lower "
         "--max-num-batched-tokens or --max-model-len, or use --quantization",
-        describe_bytes(workspace + model.kv_block_bytes()), describe_bytes(available));
+        describe_bytes(least), describe_bytes(available));
   }
   return available - workspace;
 }
 
-size_t requested_blocks(size_t bytes, size_t block_bytes, size_t room) {
+size_t requested_blocks(const Footprint& model, size_t bytes, size_t room) {
+  const size_t block_bytes = model.kv_block_bytes();
+  if (const size_t least = model.least_blocks(); least > 1 && bytes < least * block_bytes) {
+    fail<UsageError>(
+        "--kv-cache-memory-bytes is {}, but even the shortest sequence takes {}; raise it", bytes,
+        least * block_bytes);
+  }
   if (bytes < block_bytes) {
     fail<UsageError>("--kv-cache-memory-bytes is {}, but one block of {} tokens takes {}; raise it",
                      bytes, kBlockTokens, block_bytes);
@@ -78,13 +92,37 @@ size_t requested_blocks(size_t bytes, size_t block_bytes, size_t room) {
   return bytes / block_bytes;
 }
 
-size_t default_blocks(const ModelLimits& limits, const EngineOptions& options,
-                      size_t blocks_in_room) {
-  const size_t one_context = blocks_for(limits.context);
+/// What one sequence can hold and leave in the cache.
+size_t blocks_filled(const CacheLayout& layout, int context) {
+  return layout.windows.size() * blocks_for(context) +
+         size_t{2 + kMostCheckpoints} * layout.state_blocks;
+}
+
+size_t default_blocks(const Footprint& model, const ModelLimits& limits,
+                      const EngineOptions& options, size_t room) {
+  const CacheLayout layout = model.model.cache_layout();
+  const size_t blocks_in_room = room / model.kv_block_bytes();
   const auto share = static_cast<size_t>(blocks_in_room * options.memory_share / 2);
-  const size_t blocks = std::clamp<size_t>(share, 1, limits.sequences * one_context);
+  const size_t blocks =
+      std::max(model.least_blocks(),
+               std::min(share, limits.sequences * blocks_filled(layout, limits.context)));
   // A context that was asked for may take more than the usual half.
+  const size_t one_context = blocks_needed(layout, limits.context, limits.rows);
   return options.max_model_len ? std::max(blocks, std::min(one_context, blocks_in_room)) : blocks;
+}
+
+/// As much of the context as fits the pool.
+int longest_context(const CacheLayout& layout, const ModelLimits& limits) {
+  int fits = 1;
+  for (int most = limits.context; fits < most;) {
+    const int middle = most - (most - fits) / 2;
+    if (blocks_needed(layout, middle, limits.rows) <= limits.kv_blocks) {
+      fits = middle;
+    } else {
+      most = middle - 1;
+    }
+  }
+  return fits;
 }
 
 }  // namespace
@@ -97,24 +135,32 @@ Sizing size_engine(const Model& model, const EngineOptions& options, size_t avai
   const size_t block_bytes = footprint.kv_block_bytes();
   const size_t room = room_for_pool(footprint, may_shrink, available_bytes, limits);
   const size_t blocks = options.kv_cache_bytes
-                            ? requested_blocks(*options.kv_cache_bytes, block_bytes, room)
-                            : default_blocks(limits, options, room / block_bytes);
+                            ? requested_blocks(footprint, *options.kv_cache_bytes, room)
+                            : default_blocks(footprint, limits, options, room);
   limits.kv_blocks = static_cast<int>(std::min(blocks, kMaxPoolBlocks));
 
-  const int pool_tokens = limits.kv_blocks * kBlockTokens;
+  const CacheLayout layout = model.cache_layout();
+  const int longest = longest_context(layout, limits);
   const std::string pool = describe_bytes(limits.kv_blocks * block_bytes);
-  if (!may_shrink && limits.context > pool_tokens) {
+  if (!may_shrink && limits.context > longest) {
     fail(
         "--max-model-len {} needs {} of KV cache, but there is {}; lower it to {}, {}or use "
         "--kv-cache-dtype int8",
-        limits.context, describe_bytes(blocks_for(limits.context) * block_bytes), pool, pool_tokens,
-        options.kv_cache_bytes ? "raise --kv-cache-memory-bytes, " : "");
+        limits.context,
+        describe_bytes(blocks_needed(layout, limits.context, limits.rows) * block_bytes), pool,
+        longest, options.kv_cache_bytes ? "raise --kv-cache-memory-bytes, " : "");
   }
-  limits.context = std::min(limits.context, pool_tokens);
+  limits.context = longest;
   if (!may_shrink || limits.context == model.config().max_positions) return {limits, {}};
   return {limits, fmt::format("the context is {} tokens instead of the model's {}, to fit a KV "
                               "cache of {}; --max-model-len and --kv-cache-memory-bytes set them",
                               limits.context, model.config().max_positions, pool)};
+}
+
+int pool_tokens(const CacheLayout& layout, const ModelLimits& limits) {
+  const int64_t blocks = int64_t{limits.kv_blocks} * blocks_for(limits.context) /
+                         blocks_needed(layout, limits.context, limits.rows);
+  return static_cast<int>(std::min<int64_t>(blocks, kMaxPoolBlocks)) * kBlockTokens;
 }
 
 ModelLimits draft_limits(const Model& draft_model, ModelLimits limits) {

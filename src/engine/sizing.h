@@ -20,6 +20,9 @@ struct Sizing {
 Sizing size_engine(const Model& model, const EngineOptions& options, size_t available_bytes,
                    const Model* draft_model = nullptr);
 
+/// The tokens that the pool holds, in sequences as long as the context.
+int pool_tokens(const CacheLayout& layout, const ModelLimits& limits);
+
 /// What a draft model reserves beside a model with these limits.
 ModelLimits draft_limits(const Model& draft_model, ModelLimits limits);
 

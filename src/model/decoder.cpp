@@ -8,9 +8,9 @@
 namespace tokenmill {
 namespace {
 
-class Decoder : public Model {
+class LocalDecoder : public Model {
  public:
-  Decoder(ModelConfig config, DecoderWeights weights, std::unique_ptr<Backend> backend)
+  LocalDecoder(ModelConfig config, DecoderWeights weights, std::unique_ptr<Backend> backend)
       : config_(std::move(config)),
         weights_(std::move(weights)),
         backend_(std::move(backend)),
@@ -78,7 +78,7 @@ class Decoder : public Model {
 
  private:
   struct BufferShape {
-    BufferId Decoder::* buffer;
+    BufferId LocalDecoder::* buffer;
     int rows;
     int width;  ///< 0 if the model has no use for it.
   };
@@ -97,23 +97,23 @@ class Decoder : public Model {
     const bool has_updates =
         config_.post_norms || config_.residual_scale != 1 || config_.experts.count > 0;
     return {
-        {&Decoder::residual_, rows, config_.hidden_size},
-        {&Decoder::update_, rows, has_updates ? config_.hidden_size : 0},
-        {&Decoder::rotations_, rows, 2 * rotated_pairs()},
-        {&Decoder::local_rotations_, rows,
+        {&LocalDecoder::residual_, rows, config_.hidden_size},
+        {&LocalDecoder::update_, rows, has_updates ? config_.hidden_size : 0},
+        {&LocalDecoder::rotations_, rows, 2 * rotated_pairs()},
+        {&LocalDecoder::local_rotations_, rows,
          2 * static_cast<int>(config_.local_rope_frequencies.size())},
-        {&Decoder::queries_, rows, query_width},
-        {&Decoder::keys_, rows, kv_width},
-        {&Decoder::values_, rows, kv_width},
-        {&Decoder::gates_, rows, config_.attention_gate ? query_width : 0},
-        {&Decoder::attended_, rows, query_width},
-        {&Decoder::channels_, rows, delta.channels()},
-        {&Decoder::delta_gates_, rows, delta.value_heads * delta.value_dim},
-        {&Decoder::strengths_, rows, delta.value_heads},
-        {&Decoder::decays_, rows, delta.value_heads},
-        {&Decoder::recalled_, rows, delta.value_heads * delta.value_dim},
-        {&Decoder::inner_, rows, config_.intermediate_size},
-        {&Decoder::logits_, std::min(rows, kMaxLogitRows), config_.vocab_size},
+        {&LocalDecoder::queries_, rows, query_width},
+        {&LocalDecoder::keys_, rows, kv_width},
+        {&LocalDecoder::values_, rows, kv_width},
+        {&LocalDecoder::gates_, rows, config_.attention_gate ? query_width : 0},
+        {&LocalDecoder::attended_, rows, query_width},
+        {&LocalDecoder::channels_, rows, delta.channels()},
+        {&LocalDecoder::delta_gates_, rows, delta.value_heads * delta.value_dim},
+        {&LocalDecoder::strengths_, rows, delta.value_heads},
+        {&LocalDecoder::decays_, rows, delta.value_heads},
+        {&LocalDecoder::recalled_, rows, delta.value_heads * delta.value_dim},
+        {&LocalDecoder::inner_, rows, config_.intermediate_size},
+        {&LocalDecoder::logits_, std::min(rows, kMaxLogitRows), config_.vocab_size},
     };
   }
 
@@ -234,7 +234,7 @@ class Decoder : public Model {
 
 std::unique_ptr<Model> make_decoder(ModelConfig config, DecoderWeights weights,
                                     std::unique_ptr<Backend> backend) {
-  return std::make_unique<Decoder>(std::move(config), std::move(weights), std::move(backend));
+  return std::make_unique<LocalDecoder>(std::move(config), std::move(weights), std::move(backend));
 }
 
 }  // namespace tokenmill

@@ -1,117 +1,127 @@
 #include "scheduler/block_pool.h"
 
-#include <algorithm>
 #include <utility>
+
+#include "base/error.h"
 
 namespace tokenmill {
 
-BlockPool::BlockPool(int blocks, bool prefix_caching, uint64_t hash_seed)
-    : capacity_(blocks), prefix_caching_(prefix_caching), index_(blocks, hash_seed) {
+BlockPool::BlockPool(int blocks, PrefixIndex index) : capacity_(blocks), index_(std::move(index)) {
   blocks_.reserve(blocks);
   free_.reserve(blocks);
 }
 
-void BlockPool::adopt_cached(Sequence& sequence) {
-  if (!prefix_caching_) return;
-  for (int i = sequence.computed / kBlockTokens; i < sequence.next_logit / kBlockTokens; ++i) {
-    const BlockId cached = index_.find(sequence, i);
-    if (cached == kNoBlock) return;
-    share(sequence, i, cached);
-    sequence.computed = (i + 1) * kBlockTokens;
+BlockId BlockPool::allocate(int count) {
+  const BlockId first = take_one();
+  BlockId last = first;
+  for (int i = 1; i < count; ++i) {
+    const BlockId block = take_one();
+    blocks_[std::exchange(last, block)].next = block;
   }
-}
-
-void BlockPool::begin_rows(Sequence& sequence, int end) {
-  while (std::cmp_less(sequence.blocks.size(), blocks_for(end))) {
-    sequence.blocks.push_back(allocate());
-  }
-  if (!prefix_caching_) return;
-  const int certain = std::min(end, sequence.known());
-  for (int i = sequence.computed / kBlockTokens; i < certain / kBlockTokens; ++i) {
-    // The step must not write to a shared block, so a duplicate waits for finish_rows().
-    if (index_.find(sequence, i) != kNoBlock) return;
-    index_.insert(sequence, i);
-  }
-}
-
-void BlockPool::finish_rows(Sequence& sequence, int end) {
-  const int begin = std::exchange(sequence.computed, end);
-  if (!prefix_caching_) return;
-  for (int i = begin / kBlockTokens; i < end / kBlockTokens; ++i) {
-    if (index_.contains(sequence.blocks[i])) continue;
-    const BlockId cached = index_.find(sequence, i);
-    if (cached == kNoBlock) {
-      index_.insert(sequence, i);
-    } else {
-      share(sequence, i, cached);
-    }
-  }
-}
-
-void BlockPool::abandon_rows(const Sequence& sequence) {
-  for (size_t i = sequence.computed / kBlockTokens; i < sequence.blocks.size(); ++i) {
-    if (index_.contains(sequence.blocks[i])) index_.erase(sequence.blocks[i]);
-  }
-}
-
-void BlockPool::release_from(Sequence& sequence, int position) {
-  for (; std::ssize(sequence.blocks) > blocks_for(position); sequence.blocks.pop_back()) {
-    release(sequence.blocks.back());
-  }
-}
-
-void BlockPool::release_all(Sequence& sequence) {
-  release_from(sequence, 0);
-  sequence.computed = 0;
+  blocks_[first].holders = 1;
+  blocks_[first].length = count;
+  in_use_ += count;
+  return first;
 }
 
 // Memory that is already touched goes first, and the cache gives way last.
-BlockId BlockPool::allocate() {
-  BlockId block = oldest_;
-  if (!free_.empty()) {
-    block = free_.back();
-    free_.pop_back();
-  } else if (std::cmp_less(blocks_.size(), capacity_)) {
-    block = static_cast<BlockId>(blocks_.size());
+BlockId BlockPool::take_one() {
+  if (free_.empty() && std::cmp_less(blocks_.size(), capacity_)) {
     blocks_.emplace_back();
-  } else {
-    unlink(block);
-    index_.erase(block);
+    return static_cast<BlockId>(blocks_.size()) - 1;
   }
-  blocks_[block].holders = 1;
-  ++in_use_;
+  if (free_.empty()) {
+    // Long shots keep a quarter of the cache, or one long prompt's would displace all the rest.
+    evict(queue_of(Prospect::long_shot).blocks > queue_of(Prospect::good).blocks / 3);
+  }
+  const BlockId block = free_.back();
+  free_.pop_back();
   return block;
 }
 
-void BlockPool::share(Sequence& sequence, int index, BlockId cached) {
-  if (blocks_[cached].holders++ == 0) {
-    unlink(cached);
-    ++in_use_;
-  }
-  if (std::cmp_less(index, sequence.blocks.size())) {
-    release(std::exchange(sequence.blocks[index], cached));
-  } else {
-    sequence.blocks.push_back(cached);
-  }
+void BlockPool::evict(bool long_shots_first) {
+  BlockId victim = queue_of(Prospect::long_shot).oldest;
+  const BlockId oldest_good = queue_of(Prospect::good).oldest;
+  if (victim == kNoBlock || (!long_shots_first && oldest_good != kNoBlock)) victim = oldest_good;
+  if (victim == kNoBlock) fail("more of the KV cache was promised than there is");
+  forget(victim);
 }
 
-void BlockPool::release(BlockId block) {
-  if (--blocks_[block].holders > 0) return;
-  --in_use_;
-  if (!index_.contains(block)) {
-    free_.push_back(block);
+void BlockPool::hold(BlockId block) {
+  if (blocks_[block].holders++ > 0) return;
+  unlink(block);
+  in_use_ += blocks_[block].length;
+}
+
+void BlockPool::release(BlockId block, Prospect prospect) {
+  Block& released = blocks_[block];
+  if (--released.holders > 0) return;
+  in_use_ -= released.length;
+  if (released.node == kNoNode) {
+    free_chain(block);
     return;
   }
-  blocks_[block].older = newest_;
-  blocks_[block].newer = kNoBlock;
-  (newest_ == kNoBlock ? oldest_ : blocks_[newest_].newer) = block;
-  newest_ = block;
+  Queue& queue = queue_of(prospect);
+  released.prospect = prospect;
+  released.older = queue.newest;
+  released.newer = kNoBlock;
+  (queue.newest == kNoBlock ? queue.oldest : blocks_[queue.newest].newer) = block;
+  queue.newest = block;
+  queue.blocks += released.length;
+}
+
+void BlockPool::cache(BlockId block, NodeId node, int slot) {
+  blocks_[block].node = node;
+  blocks_[block].slot = slot;
+  index_.fill(node, slot, block);
+}
+
+void BlockPool::forget(BlockId block) {
+  Block& forgotten = blocks_[block];
+  if (forgotten.node == kNoNode) return;
+  index_.clear(std::exchange(forgotten.node, kNoNode), forgotten.slot);
+  if (forgotten.holders > 0) return;
+  unlink(block);
+  free_chain(block);
+}
+
+void BlockPool::refresh(BlockId block) {
+  hold(block);
+  release(block, Prospect::good);
+}
+
+void BlockPool::extend_path(Sequence& sequence) {
+  std::vector<NodeId>& path = sequence.path;
+  const NodeId parent = path.empty() ? kNoNode : path.back();
+  const int depth = static_cast<int>(path.size());
+  NodeId node = index_.find(parent, sequence, depth);
+  if (node == kNoNode) {
+    // It is mostly long shots that keep empty nodes alive.
+    while (index_.is_full()) evict(true);
+    node = index_.insert(parent, sequence, depth);
+  }
+  index_.pin(node);
+  path.push_back(node);
+}
+
+void BlockPool::shorten_path(Sequence& sequence) {
+  index_.unpin(sequence.path.back());
+  sequence.path.pop_back();
+}
+
+void BlockPool::free_chain(BlockId block) {
+  while (block != kNoBlock) {
+    free_.push_back(block);
+    block = std::exchange(blocks_[block], {}).next;
+  }
 }
 
 void BlockPool::unlink(BlockId block) {
   const Block& links = blocks_[block];
-  (links.older == kNoBlock ? oldest_ : blocks_[links.older].newer) = links.newer;
-  (links.newer == kNoBlock ? newest_ : blocks_[links.newer].older) = links.older;
+  Queue& queue = queue_of(links.prospect);
+  (links.older == kNoBlock ? queue.oldest : blocks_[links.older].newer) = links.newer;
+  (links.newer == kNoBlock ? queue.newest : blocks_[links.newer].older) = links.older;
+  queue.blocks -= links.length;
 }
 
 }  // namespace tokenmill

@@ -1,62 +1,79 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
 #include "scheduler/prefix_index.h"
-#include "scheduler/sequence.h"
 
 namespace tokenmill {
 
-/// Fills sequences' block tables, and shares full blocks between those with a common prefix. A
-/// block that nobody holds stays cached until its memory is needed. Only construction allocates.
+/// How likely it is that a cached block will be asked for again.
+enum class Prospect : uint8_t { good, long_shot };
+
+/// Hands out blocks and counts their holders. A cached block that nobody holds stays in the index
+/// until its memory is needed. Blocks that are allocated together form a chain, which goes by the
+/// id of its first and is held, cached and evicted as one. Only construction allocates.
 class BlockPool {
  public:
-  BlockPool(int blocks, bool prefix_caching, uint64_t hash_seed);
+  BlockPool(int blocks, PrefixIndex index);
 
   /// Blocks that some sequence holds.
   int in_use() const { return in_use_; }
   int available() const { return capacity_ - in_use_; }
+  const PrefixIndex& index() const { return index_; }
 
-  /// Advances `computed` over the blocks that the cache has.
-  void adopt_cached(Sequence& sequence);
+  /// A chain of `count` of the available blocks, with one holder.
+  BlockId allocate(int count);
+  BlockId next_in_chain(BlockId block) const { return blocks_[block].next; }
 
-  /// Extends the table to position `end`, from the available blocks. Those that the step will fill
-  /// with known tokens are cached at once, since a row may attend to what another row of its step
-  /// writes.
-  void begin_rows(Sequence& sequence, int end);
+  void hold(BlockId block);
+  void release(BlockId block, Prospect prospect);
+  bool is_held(BlockId block) const { return blocks_[block].holders > 0; }
 
-  /// Sets `computed` to `end`, and trades full blocks for equal ones that were already cached.
-  void finish_rows(Sequence& sequence, int end);
+  /// Puts a held block into an empty slot.
+  void cache(BlockId block, NodeId node, int slot);
 
-  /// Takes out of the cache what begin_rows() put there, for rows that were never computed.
-  void abandon_rows(const Sequence& sequence);
+  /// Takes a block out of the cache, if it is there.
+  void forget(BlockId block);
 
-  /// Gives up the blocks that hold nothing before `position`. Tail first, so that a block is
-  /// evicted before those it depends on.
-  void release_from(Sequence& sequence, int position);
+  /// Counts a cached block as just used.
+  void refresh(BlockId block);
 
-  void release_all(Sequence& sequence);
+  /// Adds the node of the sequence's next block to its path, and makes it if it is new.
+  void extend_path(Sequence& sequence);
+  void shorten_path(Sequence& sequence);
 
  private:
   struct Block {
     int holders = 0;
-    BlockId older = kNoBlock;  ///< Neighbours in the list of cached blocks that nobody holds.
+    int length = 1;  ///< Of the chain that it starts.
+    BlockId next = kNoBlock;
+    NodeId node = kNoNode;  ///< Where it is cached.
+    int slot = 0;
+    Prospect prospect = Prospect::good;
+    BlockId older = kNoBlock;  ///< Neighbours in its queue.
     BlockId newer = kNoBlock;
   };
 
-  BlockId allocate();
-  void share(Sequence& sequence, int index, BlockId cached);
-  void release(BlockId block);
+  /// Cached blocks that nobody holds, in order of last use.
+  struct Queue {
+    BlockId oldest = kNoBlock;
+    BlockId newest = kNoBlock;
+    int blocks = 0;
+  };
+
+  Queue& queue_of(Prospect prospect) { return queues_[static_cast<size_t>(prospect)]; }
+  BlockId take_one();
+  void evict(bool long_shots_first);
+  void free_chain(BlockId block);
   void unlink(BlockId block);
 
   int capacity_;
-  bool prefix_caching_;
   int in_use_ = 0;
   std::vector<Block> blocks_;  ///< Those that have ever been used.
   std::vector<BlockId> free_;  ///< Used before, and neither held nor cached.
-  BlockId oldest_ = kNoBlock;
-  BlockId newest_ = kNoBlock;
+  std::array<Queue, 2> queues_;
   PrefixIndex index_;
 };
 

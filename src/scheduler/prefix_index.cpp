@@ -6,26 +6,32 @@
 #include "scheduler/hash.h"
 
 namespace tokenmill {
+namespace {
+
+// Unlike the nodes, the buckets are all touched at once.
+constexpr size_t kMostBuckets = size_t{1} << 20;
+
+}  // namespace
 
 bool PrefixIndex::Key::operator==(const Key& other) const {
   if (parent != other.parent || tokens != other.tokens) return false;
   return salt && other.salt ? *salt == *other.salt : salt == other.salt;
 }
 
-PrefixIndex::PrefixIndex(int blocks, uint64_t hash_seed)
-    : buckets_(blocks, kNoBlock), hash_seed_(hash_seed) {
-  entries_.reserve(blocks);
+PrefixIndex::PrefixIndex(size_t nodes, int slots, uint64_t hash_seed)
+    : capacity_(nodes),
+      slots_(slots),
+      hash_seed_(hash_seed),
+      buckets_(std::min(nodes, kMostBuckets), kNoNode) {
+  nodes_.reserve(nodes);
+  blocks_.reserve(nodes * slots);
 }
 
-PrefixIndex::Key PrefixIndex::key_of(const Sequence& sequence, int index) const {
-  Key key;
+PrefixIndex::Key PrefixIndex::key_of(NodeId parent, const Sequence& sequence, int index) {
+  Key key{.parent = parent};
   const int first = index * kBlockTokens;
   std::copy_n(sequence.tokens.begin() + first, kBlockTokens, key.tokens.begin());
-  if (index == 0) {
-    key.salt = sequence.cache_salt;
-  } else {
-    key.parent = entries_[sequence.blocks[index - 1]].serial;
-  }
+  if (index == 0) key.salt = sequence.cache_salt;
   return key;
 }
 
@@ -38,31 +44,53 @@ size_t PrefixIndex::bucket_of(const Key& key) const {
   return hash % buckets_.size();
 }
 
-BlockId PrefixIndex::find(const Sequence& sequence, int index) const {
-  const Key key = key_of(sequence, index);
-  BlockId block = buckets_[bucket_of(key)];
-  while (block != kNoBlock && entries_[block].key != key) block = entries_[block].next;
-  return block;
+NodeId PrefixIndex::find(NodeId parent, const Sequence& sequence, int index) const {
+  const Key key = key_of(parent, sequence, index);
+  NodeId node = buckets_[bucket_of(key)];
+  while (node != kNoNode && nodes_[node].key != key) node = nodes_[node].next;
+  return node;
 }
 
-void PrefixIndex::insert(const Sequence& sequence, int index) {
-  const BlockId block = sequence.blocks[index];
-  if (std::cmp_greater_equal(block, entries_.size())) entries_.resize(block + 1);
-  Entry& entry = entries_[block];
-  entry.key = key_of(sequence, index);
-  entry.serial = ++last_serial_;
-  entry.next = std::exchange(buckets_[bucket_of(entry.key)], block);
+NodeId PrefixIndex::insert(NodeId parent, const Sequence& sequence, int index) {
+  if (unused_ == kNoNode) {
+    unused_ = static_cast<NodeId>(nodes_.size());
+    nodes_.emplace_back();
+    blocks_.insert(blocks_.end(), slots_, kNoBlock);
+  }
+  const NodeId id = unused_;
+  Node& node = nodes_[id];
+  unused_ = node.next;
+  node.key = key_of(parent, sequence, index);
+  node.next = std::exchange(buckets_[bucket_of(node.key)], id);
+  if (parent != kNoNode) ++nodes_[parent].children;
+  return id;
 }
 
-bool PrefixIndex::contains(BlockId block) const {
-  return std::cmp_less(block, entries_.size()) && entries_[block].serial != 0;
+void PrefixIndex::unpin(NodeId node) {
+  --nodes_[node].uses;
+  while (node != kNoNode && nodes_[node].uses == 0 && nodes_[node].children == 0) {
+    const NodeId parent = nodes_[node].key.parent;
+    erase(node);
+    if (parent != kNoNode) --nodes_[parent].children;
+    node = parent;
+  }
 }
 
-void PrefixIndex::erase(BlockId block) {
-  BlockId* link = &buckets_[bucket_of(entries_[block].key)];
-  while (*link != block) link = &entries_[*link].next;
-  *link = entries_[block].next;
-  entries_[block] = {};
+void PrefixIndex::fill(NodeId node, int slot, BlockId block) {
+  blocks_[place_of(node, slot)] = block;
+  pin(node);
+}
+
+void PrefixIndex::clear(NodeId node, int slot) {
+  blocks_[place_of(node, slot)] = kNoBlock;
+  unpin(node);
+}
+
+void PrefixIndex::erase(NodeId node) {
+  NodeId* link = &buckets_[bucket_of(nodes_[node].key)];
+  while (*link != node) link = &nodes_[*link].next;
+  *link = nodes_[node].next;
+  nodes_[node] = {.next = std::exchange(unused_, node)};
 }
 
 }  // namespace tokenmill

@@ -10,48 +10,59 @@
 
 namespace tokenmill {
 
-/// Finds the full block that continues a prefix. A hit is checked against the tokens, the parent
-/// block and the salt, so a hash collision costs time and nothing else. Only construction
-/// allocates.
-///
-/// A block is named by a sequence and an index into its table. The block before it in that table
-/// must be in the index.
+/// The tree of cached prefixes, with a node for every kBlockTokens tokens. A node's slots name what
+/// is cached there, and any of them may be empty. It lasts while it is pinned or has a child or a
+/// block. A hit is checked against the tokens, the parent and the salt, so a hash collision costs
+/// time and nothing else. Only construction allocates.
 class PrefixIndex {
  public:
   /// A secret `hash_seed` keeps callers from crowding one bucket. It changes no result.
-  PrefixIndex(int blocks, uint64_t hash_seed);
+  PrefixIndex(size_t nodes, int slots, uint64_t hash_seed);
 
-  /// The block that holds what the sequence's block `index` would, or kNoBlock.
-  BlockId find(const Sequence& sequence, int index) const;
+  /// The child of `parent` that stands for the sequence's block `index`, or kNoNode. The first
+  /// block's parent is kNoNode.
+  NodeId find(NodeId parent, const Sequence& sequence, int index) const;
 
-  /// Enters the sequence's own block, for which find() gave nothing.
-  void insert(const Sequence& sequence, int index);
+  /// Makes the node that find() did not find. It must be pinned next.
+  NodeId insert(NodeId parent, const Sequence& sequence, int index);
+  bool is_full() const { return unused_ == kNoNode && nodes_.size() == capacity_; }
 
-  bool contains(BlockId block) const;
-  void erase(BlockId block);
+  void pin(NodeId node) { ++nodes_[node].uses; }
+  void unpin(NodeId node);
+  bool has_children(NodeId node) const { return nodes_[node].children > 0; }
+
+  BlockId block(NodeId node, int slot) const { return blocks_[place_of(node, slot)]; }
+  void fill(NodeId node, int slot, BlockId block);
+  void clear(NodeId node, int slot);
 
  private:
   struct Key {
-    uint64_t parent = 0;  ///< The parent's serial, or 0 at the start of a sequence.
+    NodeId parent = kNoNode;
     std::array<TokenId, kBlockTokens> tokens{};
     std::shared_ptr<const std::string> salt;  ///< Only at the start of a sequence.
 
     bool operator==(const Key& other) const;
   };
 
-  struct Entry {
+  struct Node {
     Key key;
-    uint64_t serial = 0;  ///< Unlike a block id, never reused. 0 while not in the index.
-    BlockId next = kNoBlock;
+    int uses = 0;  ///< Pins and filled slots.
+    int children = 0;
+    NodeId next = kNoNode;  ///< In its bucket, or among the unused.
   };
 
-  Key key_of(const Sequence& sequence, int index) const;
+  static Key key_of(NodeId parent, const Sequence& sequence, int index);
   size_t bucket_of(const Key& key) const;
+  size_t place_of(NodeId node, int slot) const { return node * slots_ + slot; }
+  void erase(NodeId node);
 
-  std::vector<Entry> entries_;  ///< By block id, as far as blocks have been used.
-  std::vector<BlockId> buckets_;
+  size_t capacity_;
+  size_t slots_;
   uint64_t hash_seed_;
-  uint64_t last_serial_ = 0;
+  std::vector<Node> nodes_;  ///< Those that have ever been used.
+  std::vector<BlockId> blocks_;
+  std::vector<NodeId> buckets_;
+  NodeId unused_ = kNoNode;
 };
 
 }  // namespace tokenmill

@@ -11,23 +11,40 @@ void insert_by_arrival(std::vector<Sequence*>& list, Sequence& sequence) {
   list.insert(std::partition_point(list.begin(), list.end(), earlier), &sequence);
 }
 
-int blocks_owed(const Sequence& sequence) {
-  return blocks_for(sequence.known()) - static_cast<int>(sequence.blocks.size());
+/// How many of the follower's positions the cache could supply from the leader's.
+int shareable_prefix(const Sequence& follower, const Sequence& leader) {
+  const std::string* ours = follower.cache_salt.get();
+  const std::string* theirs = leader.cache_salt.get();
+  if (ours != nullptr && theirs != nullptr ? *ours != *theirs : ours != theirs) return 0;
+  const auto first = follower.tokens.begin();
+  const auto last = first + std::min(follower.next_logit, leader.known());
+  return static_cast<int>(std::mismatch(first, last, leader.tokens.begin()).first - first);
+}
+
+/// Whichever of two prompts is computed first should leave a checkpoint where they part.
+void note_forks(Sequence& newcomer, std::span<Sequence* const> running) {
+  for (Sequence* other : running) {
+    if (other->remaining() <= 1) continue;
+    const int shared = shareable_prefix(newcomer, *other);
+    if (shared == newcomer.next_logit) continue;
+    newcomer.landmarks.note_fork(shared, newcomer.computed);
+    other->landmarks.note_fork(shared, other->computed);
+  }
 }
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options)
-    : options_(options), pool_(options.kv_blocks, options.prefix_caching, options.hash_seed) {
+Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options) {
   running_.reserve(options.max_sequences);
   prefilling_.reserve(options.max_sequences);
   step_.sequences.reserve(options.max_sequences);
   step_.logit_sequences.reserve(options.max_rows);
-  reserve_batch(step_.batch, options.max_rows, options.max_sequences, options.context);
+  reserve_batch(step_.batch, options.max_rows, options.max_sequences, options.context,
+                options.layout);
 }
 
 void Scheduler::add(Sequence& sequence, int max_length) {
-  sequence.blocks.reserve(blocks_for(max_length));
+  cache_.prepare(sequence, sequence.known(), max_length);
   // Preemption must find room in the queue.
   const size_t sequences = waiting_.size() + running_.size() + 1;
   if (waiting_.capacity() < sequences) waiting_.reserve(2 * sequences);
@@ -39,12 +56,12 @@ void Scheduler::add(Sequence& sequence, int max_length) {
 void Scheduler::remove(Sequence& sequence) {
   const bool was_running = std::erase(running_, &sequence) > 0;
   if (!was_running) std::erase(waiting_, &sequence);
-  pool_.release_all(sequence);
+  cache_.release_all(sequence);
   shares_.leave(sequence, was_running);
 }
 
 Demand Scheduler::admit() {
-  for (Sequence* sequence : running_) pool_.adopt_cached(*sequence);
+  for (Sequence* sequence : running_) catch_up(*sequence);
   // One sequence always fits, so this leaves one that can advance.
   while (spare_blocks() < 0) preempt(FairShare::next_to_preempt(running_));
 
@@ -70,20 +87,38 @@ Demand Scheduler::admit() {
 }
 
 int Scheduler::spare_blocks() const {
-  int spare = pool_.available();
-  for (const Sequence* sequence : running_) spare -= blocks_owed(*sequence);
+  int spare = cache_.available();
+  for (const Sequence* sequence : running_) {
+    spare -= cache_.blocks_owed(*sequence, sequence->known());
+  }
   return spare;
 }
 
+/// What the running sequences take when each starts another block.
+int Scheduler::blocks_to_grow() const {
+  return static_cast<int>(running_.size() * options_.layout.windows.size());
+}
+
+/// Takes what the cache has gained for a running sequence, unless others were promised the room.
+void Scheduler::catch_up(Sequence& sequence) {
+  const int hit = cache_.find_hit(sequence);
+  if (hit == sequence.computed) return;
+  const int cost = cache_.cost_of_hit(sequence, hit);
+  if (cost <= 0 || cost <= spare_blocks()) cache_.adopt(sequence, hit);
+}
+
 bool Scheduler::try_admit(Sequence& sequence) {
-  const int running = static_cast<int>(running_.size());
-  if (running == options_.max_sequences) return false;
-  pool_.adopt_cached(sequence);
-  // A block to spare for each of the others, or the newcomer would be preempted at once.
-  if (spare_blocks() - blocks_owed(sequence) < running) {
-    pool_.release_all(sequence);
+  if (std::ssize(running_) == options_.max_sequences) return false;
+  cache_.adopt(sequence, cache_.find_hit(sequence));
+  // The others must be able to grow, or the newcomer would be preempted at once, and to leave a
+  // checkpoint.
+  int margin = blocks_to_grow();
+  if (!running_.empty() && options_.prefix_caching) margin += options_.layout.state_blocks;
+  if (spare_blocks() - cache_.blocks_owed(sequence, sequence.known()) < margin) {
+    cache_.release_all(sequence);
     return false;
   }
+  if (options_.layout.state_blocks > 0) note_forks(sequence, running_);
   shares_.on_admit(sequence, waiting_);
   std::erase(waiting_, &sequence);
   insert_by_arrival(running_, sequence);
@@ -91,7 +126,7 @@ bool Scheduler::try_admit(Sequence& sequence) {
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  pool_.release_all(sequence);
+  cache_.release_all(sequence);
   FairShare::on_preempt(sequence);
   std::erase(running_, &sequence);
   insert_by_arrival(waiting_, sequence);
@@ -118,12 +153,13 @@ const Step& Scheduler::plan(int rows) {
 
 void Scheduler::fit_drafts(int rows) {
   for (const Sequence* sequence : running_) rows -= sequence->remaining();
-  int blocks = spare_blocks();
+  const int groups = std::max(1, static_cast<int>(options_.layout.windows.size()));
+  int blocks = spare_blocks() / groups;
   for (Sequence* sequence : running_) {
     if (sequence->drafted == 0) continue;
     const int own_blocks = blocks_for(sequence->known());
     const int slots = (own_blocks + blocks) * kBlockTokens - sequence->known();
-    sequence->cut_draft(std::clamp(rows, 0, slots));
+    sequence->cut_draft(std::clamp(rows, 0, std::min(slots, cache_.longest_draft(*sequence))));
     rows -= sequence->drafted;
     blocks -= blocks_for(sequence->known() + sequence->drafted) - own_blocks;
   }
@@ -132,13 +168,17 @@ void Scheduler::fit_drafts(int rows) {
 // Chunks end on block boundaries where they can, since only full blocks are shared: sequences with
 // one prompt then take up each other's work, even within a step.
 void Scheduler::plan_prefills(int rows) {
+  const size_t first_prefill = step_.sequences.size();
   for (bool first = true; rows > 0 && !prefilling_.empty(); first = false) {
     Sequence& sequence = FairShare::next_to_prefill(prefilling_);
     if (!first && rows < std::min(kBlockTokens, sequence.remaining())) return;
-    pool_.adopt_cached(sequence);
+    if (should_wait(sequence, first_prefill)) return;
+    catch_up(sequence);
     int chunk = std::min(rows, sequence.remaining());
     const int past_boundary = (sequence.computed + chunk) % kBlockTokens;
     if (chunk < sequence.remaining() && chunk > past_boundary) chunk -= past_boundary;
+    chunk = cache_.chunk_end(sequence, sequence.computed, sequence.computed + chunk) -
+            sequence.computed;
     shares_.on_prefill(sequence, chunk, prefilling_);
     std::erase(prefilling_, &sequence);
     plan_rows(sequence, chunk);
@@ -146,10 +186,21 @@ void Scheduler::plan_prefills(int rows) {
   }
 }
 
+// A recurrent state can be shared only once its step has ended, so a sequence whose prefix another
+// is computing waits for the checkpoint.
+bool Scheduler::should_wait(const Sequence& sequence, size_t first_prefill) const {
+  if (options_.layout.state_blocks == 0 || !options_.prefix_caching) return false;
+  for (const Sequence* leader : std::span(step_.sequences).subspan(first_prefill)) {
+    const int shared = shareable_prefix(sequence, *leader);
+    if (shared - sequence.computed < 2 * kLeastCheckpointGain) continue;
+    if (shared / kBlockTokens <= leader->computed / kBlockTokens) continue;
+    return true;
+  }
+  return false;
+}
+
 void Scheduler::plan_rows(Sequence& sequence, int rows) {
   const int end = sequence.computed + rows;
-  pool_.begin_rows(sequence, end);
-
   const int hits = std::max(0, sequence.computed - sequence.reached);
   sequence.cached_tokens += hits;
   totals_.cache_hits += hits;
@@ -158,15 +209,11 @@ void Scheduler::plan_rows(Sequence& sequence, int rows) {
 
   Batch& batch = step_.batch;
   step_.sequences.push_back(&sequence);
-  batch.sequences.push_back({batch.rows(), rows, static_cast<int32_t>(batch.blocks.size())});
-  batch.blocks.insert(batch.blocks.end(), sequence.blocks.begin(), sequence.blocks.end());
-  for (int position = sequence.computed; position < end; ++position) {
-    if (position >= sequence.next_logit) {
-      batch.logit_rows.push_back(batch.rows());
-      step_.logit_sequences.push_back(&sequence);
-    }
-    batch.tokens.push_back(sequence.tokens[position]);
-    batch.positions.push_back(position);
+  cache_.add_rows(sequence, sequence.computed, end, batch);
+  for (int position = std::max(sequence.computed, sequence.next_logit); position < end;
+       ++position) {
+    batch.logit_rows.push_back(batch.rows() - (end - position));
+    step_.logit_sequences.push_back(&sequence);
   }
 }
 
@@ -174,15 +221,28 @@ void Scheduler::commit() {
   for (size_t i = 0; i < step_.sequences.size(); ++i) {
     Sequence& sequence = *step_.sequences[i];
     const int planned = sequence.computed + step_.batch.sequences[i].row_count;
-    pool_.finish_rows(sequence, std::min(planned, sequence.known()));
-    pool_.release_from(sequence, sequence.computed);
+    cache_.finish_rows(sequence, std::min(planned, sequence.known()));
+    cache_.release_from(sequence, sequence.computed);
     sequence.reached = std::max(sequence.reached, sequence.computed);
     sequence.next_logit = std::max(sequence.next_logit, sequence.computed);
+  }
+  keep_checkpoints();
+}
+
+// A checkpoint takes only blocks that are spare, so it never causes a preemption.
+void Scheduler::keep_checkpoints() {
+  const int cost = options_.layout.state_blocks;
+  if (cost == 0) return;
+  int spare = spare_blocks() - blocks_to_grow();
+  for (Sequence* sequence : step_.sequences) {
+    if (spare < cost || !CacheManager::is_at_checkpoint(*sequence)) continue;
+    cache_.keep_checkpoint(*sequence);
+    spare -= cost;
   }
 }
 
 void Scheduler::abandon() {
-  for (const Sequence* sequence : step_.sequences) pool_.abandon_rows(*sequence);
+  for (Sequence* sequence : step_.sequences) cache_.abandon_rows(*sequence);
   for (Sequence* sequence : step_.sequences) remove(*sequence);
 }
 
@@ -190,7 +250,7 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = totals_;
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
-  stats.blocks_in_use = pool_.in_use();
+  stats.blocks_in_use = cache_.in_use();
   return stats;
 }
 

@@ -5,21 +5,12 @@
 #include <vector>
 
 #include "base/batch.h"
-#include "scheduler/block_pool.h"
+#include "scheduler/cache_manager.h"
 #include "scheduler/fair_share.h"
+#include "scheduler/options.h"
 #include "scheduler/sequence.h"
 
 namespace tokenmill {
-
-struct SchedulerOptions {
-  int kv_blocks = 0;
-  int max_sequences = 0;
-  int max_rows = 0;
-  int context = 0;  ///< The longest sequence. The pool must hold one.
-  bool prefix_caching = true;
-  uint64_t hash_seed = 0;
-  CacheLayout layout;
-};
 
 /// What the running sequences need, for choosing a step's size.
 struct Demand {
@@ -58,14 +49,15 @@ class Scheduler {
   /// Ends a sequence, finished or cancelled. Its full blocks stay cached.
   void remove(Sequence& sequence);
 
-  /// Chooses the running sequences, such that the pool holds all their known tokens. One that has
-  /// to give way is computed again later, as far as the cache has lost it.
+  /// Chooses the running sequences, such that the pool has room to compute all their known tokens.
+  /// One that has to give way is computed again later, as far as the cache has lost it.
   Demand admit();
 
   std::span<Sequence* const> running() const { return running_; }
 
   /// Plans at most `rows` rows, decodes first; at least one, if any sequence has a token to
-  /// compute. Drafts are cut to the rows and blocks that no known token needs.
+  /// compute. Drafts are cut to the rows and blocks that no known token needs, and to what a
+  /// recurrent state can take back.
   const Step& plan(int rows);
 
   /// Records that the step was computed.
@@ -79,14 +71,18 @@ class Scheduler {
  private:
   /// The blocks that are left once every running sequence has room for its known tokens.
   int spare_blocks() const;
+  int blocks_to_grow() const;
+  void catch_up(Sequence& sequence);
   bool try_admit(Sequence& sequence);
   void preempt(Sequence& sequence);
   void fit_drafts(int rows);
   void plan_prefills(int rows);
+  bool should_wait(const Sequence& sequence, size_t first_prefill) const;
   void plan_rows(Sequence& sequence, int rows);
+  void keep_checkpoints();
 
   SchedulerOptions options_;
-  BlockPool pool_;
+  CacheManager cache_;
   FairShare shares_;
   // Each in order of arrival.
   std::vector<Sequence*> waiting_;

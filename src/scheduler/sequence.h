@@ -6,19 +6,38 @@
 #include <vector>
 
 #include "base/batch.h"
+#include "scheduler/landmarks.h"
 
 namespace tokenmill {
 
 /// Makes room in `batch`, so that filling it within these limits allocates nothing.
-inline void reserve_batch(Batch& batch, int rows, int sequences, int context) {
+inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
+                          const CacheLayout& layout) {
   batch.tokens.reserve(rows);
   batch.positions.reserve(rows);
   batch.logit_rows.reserve(rows);
   batch.sequences.reserve(sequences);
-  batch.blocks.reserve(static_cast<size_t>(sequences) * blocks_for(context));
+  const size_t tables = layout.windows.size() * blocks_for(context);
+  batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks));
 }
 
+/// Stands last in a sequence for a token that is still being sampled, so that the next step can be
+/// planned meanwhile. It must be replaced before that step is committed.
+inline constexpr TokenId kPendingToken = -1;
+
+using NodeId = int32_t;
+inline constexpr NodeId kNoNode = -1;
+
 struct TenantShare;
+
+/// A sequence's recurrent state is in `own` once it has that, and before then in `checkpoint`.
+struct RecurrentState {
+  BlockId own = kNoBlock;
+  BlockId checkpoint = kNoBlock;  ///< In the cache, so it is only read.
+  int checkpoint_at = 0;
+  int folded = 0;          ///< The state's point, once the planned rows are computed.
+  bool is_wanted = false;  ///< As a checkpoint.
+};
 
 /// Computed tokens catching up with known tokens. Its owner fills in the first group of fields,
 /// and afterwards only appends to `tokens`: known ones between steps, and a draft within one.
@@ -32,7 +51,12 @@ struct Sequence {
   uint64_t tenant = 0;
   std::shared_ptr<const std::string> cache_salt;  ///< Null for none.
 
+  /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
   std::vector<BlockId> blocks;
+  int table_length = 0;      ///< The entries of `blocks` for each group.
+  std::vector<NodeId> path;  ///< Its full blocks' nodes in the prefix index.
+  RecurrentState state;
+  Landmarks landmarks;
   int computed = 0;       ///< Positions whose keys and values are in `blocks`.
   int reached = 0;        ///< The furthest position ever planned; preemption does not lower it.
   int cached_tokens = 0;  ///< Positions that the cache supplied and that it never computed.
@@ -42,6 +66,7 @@ struct Sequence {
 
   int known() const { return static_cast<int>(tokens.size()) - drafted; }
   int remaining() const { return known() - computed; }
+  bool ends_pending() const { return known() > 0 && tokens[known() - 1] == kPendingToken; }
 
   void extend_draft(TokenId token) {
     tokens.push_back(token);

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <unordered_map>
 
+#include "base/cache_needs.h"
 #include "engine/engine.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
@@ -17,7 +18,7 @@ struct Conditions {
   int threads = 1;
   int rows = 1024;
   int sequences = 8;
-  int blocks = 200;
+  int spare_blocks = 400;  ///< Beside those that the context needs.
   bool prefix_caching = false;
   bool prompt_logits = true;
   bool drafts = false;
@@ -45,7 +46,7 @@ class RowNames {
     std::vector<uint64_t> rows;
     for (const Batch::Sequence& sequence : batch.sequences) {
       const auto slot = [&](int position) -> uint64_t& {
-        const BlockId block = batch.blocks[sequence.first_block + position / kBlockTokens];
+        const BlockId block = batch.table(sequence, 0)[position / kBlockTokens];
         return slots_[block * kBlockTokens + position % kBlockTokens];
       };
       for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
@@ -78,12 +79,15 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
     ObservedModel draft(family, {.quantization = Quantization::int4}, pool);
     const size_t block_bytes =
         model.kv_block_bytes() + (conditions.drafts ? draft.kv_block_bytes() : 0);
-    RowNames names(conditions.blocks);
+    const auto blocks =
+        static_cast<int>(blocks_needed(model.cache_layout(), 650, conditions.rows)) +
+        conditions.spare_blocks;
+    RowNames names(blocks);
     model.on_step = [&](const Batch& batch) { names.read(batch); };
     model.on_logits = [&](int row, std::span<const float> logits) { visit(names[row], logits); };
     Engine engine(model, pool,
                   {.max_model_len = 650,
-                   .kv_cache_bytes = conditions.blocks * block_bytes,
+                   .kv_cache_bytes = blocks * block_bytes,
                    .max_num_seqs = conditions.sequences,
                    .max_num_batched_tokens = conditions.rows,
                    .prefix_caching = conditions.prefix_caching,
@@ -142,17 +146,18 @@ TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
                        {.threads = 3, .rows = 300, .prefix_caching = true, .prompt_logits = false})
           .prefix_cache_hits,
       0);
-  EXPECT_GT(expect_same_bits("preemption", {.threads = 4, .rows = 100, .blocks = 42}).preemptions,
-            0);
   EXPECT_GT(
-      expect_same_bits("preemption with the cache",
-                       {.rows = 50, .blocks = 43, .prefix_caching = true, .prompt_logits = false})
-          .preemptions,
+      expect_same_bits("preemption", {.threads = 4, .rows = 100, .spare_blocks = 1}).preemptions,
       0);
+  EXPECT_GT(expect_same_bits(
+                "preemption with the cache",
+                {.rows = 50, .spare_blocks = 2, .prefix_caching = true, .prompt_logits = false})
+                .preemptions,
+            0);
 
   const EngineStats drafted = expect_same_bits("speculation", {.threads = 2,
                                                                .rows = 64,
-                                                               .blocks = 43,
+                                                               .spare_blocks = 2,
                                                                .prefix_caching = true,
                                                                .prompt_logits = false,
                                                                .drafts = true});
@@ -172,6 +177,22 @@ INSTANTIATE_TEST_SUITE_P(Models, Exactness,
                                           testing::Values(Quantization::none, Quantization::int8,
                                                           Quantization::int4),
                                           testing::Values(KvType::f16, KvType::int8)),
+                         exactness_name);
+
+// These add windows, experts, recurrent state and learned positions to the same products.
+constexpr std::array kOtherFamilies = {"mistral", "gemma3_text", "qwen3_moe", "qwen3_5_text",
+                                       "gpt2"};
+
+INSTANTIATE_TEST_SUITE_P(FloatFamilies, Exactness,
+                         testing::Combine(testing::ValuesIn(kOtherFamilies),
+                                          testing::Values(Quantization::none),
+                                          testing::Values(KvType::f16)),
+                         exactness_name);
+
+INSTANTIATE_TEST_SUITE_P(IntegerFamilies, Exactness,
+                         testing::Combine(testing::ValuesIn(kOtherFamilies),
+                                          testing::Values(Quantization::int8),
+                                          testing::Values(KvType::int8)),
                          exactness_name);
 
 }  // namespace

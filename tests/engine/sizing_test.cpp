@@ -8,8 +8,8 @@ namespace tokenmill {
 namespace {
 
 /// For a model of 4,096 positions, with room for this many blocks beside its workspace.
-Sizing sized(const EngineOptions& options, size_t blocks) {
-  const FakeModel model(100, 4096);
+Sizing sized(const EngineOptions& options, size_t blocks, const CacheLayout& layout = {}) {
+  const FakeModel model(100, 4096, layout);
   const size_t workspace = model.workspace_bytes({.rows = options.max_num_batched_tokens});
   return size_engine(model, options, workspace + blocks * FakeModel::kBlockBytes);
 }
@@ -48,9 +48,62 @@ TEST(Sizing, RefusesWhatCannotFitWithFiguresAndARemedy) {
   EXPECT_ERROR(sized({.max_num_seqs = 0}, 1000), "--max-num-seqs must be at least 1");
 }
 
+TEST(Sizing, AWindowNeedsOnlyItselfAndAChunk) {
+  const CacheLayout layout{.windows = {256, 256}};
+  const EngineOptions options{.kv_cache_bytes = 42 * FakeModel::kBlockBytes,
+                              .max_num_batched_tokens = 64};
+  const Sizing sizing = sized(options, 1000, layout);
+  EXPECT_EQ(sizing.limits.context, 4096);
+  EXPECT_EQ(pool_tokens(layout, sizing.limits), 4096);
+  EXPECT_EQ(sized({.kv_cache_bytes = options.kv_cache_bytes}, 1000, layout).limits.context,
+            21 * 16);
+  EXPECT_EQ(pool_tokens({}, sized({}, 1000).limits), 500 * 16);
+}
+
+TEST(Sizing, RecurrentStatesComeOutOfThePool) {
+  const CacheLayout layout{.state_blocks = 100};
+  EXPECT_EQ(sized({}, 600, layout).limits.context, 1600);
+  EXPECT_EQ(sized({.max_model_len = 160, .max_num_seqs = 1}, 9000, layout).limits.kv_blocks, 810);
+  EXPECT_ERROR(sized({.max_model_len = 4096}, 300, layout),
+               "needs 456.0 KiB of KV cache, but there is 300.0 KiB; lower it to 1600");
+  EXPECT_ERROR(sized({.kv_cache_bytes = 100'000}, 300, layout), "shortest sequence takes 205824");
+  EXPECT_ERROR(sized({}, 200, layout), "a step needs");
+
+  const FakeModel draft(100, 4096, layout);
+  EXPECT_ERROR(size_engine(FakeModel(), {.kv_cache_bytes = 100'000}, 1 << 30, &draft),
+               "shortest sequence takes 411648");
+}
+
+TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
+  const auto rows_at_depth = [](const LayerSpec& layer) {
+    const ModelConfig config{.hidden_size = 2048,
+                             .intermediate_size = 8192,
+                             .layers = 1,
+                             .heads = 32,
+                             .kv_heads = 8,
+                             .head_dim = 64,
+                             .layer_specs = {layer},
+                             .experts = {.count = 64, .chosen = 2, .intermediate_size = 512}};
+    Pacer pacer(config, 512, 0.5);
+    pacer.record({.tokens = std::vector<TokenId>(100),
+                  .positions = std::vector<int32_t>(100),
+                  .sequences = {{0, 100, 0}}},
+                 0.25);
+    return pacer.rows_for({.decodes = 1, .deepest_prefill = 8000});
+  };
+  EXPECT_NEAR(rows_at_depth({.window = 128}), 200, 4);
+  EXPECT_NEAR(rows_at_depth({.mixer = LayerSpec::Mixer::delta_rule}), 200, 1);
+  EXPECT_LT(rows_at_depth({}), 110);
+  EXPECT_LT(rows_at_depth({.experts = true}), 60);
+}
+
 TEST(Pacer, FitsPrefillToTheBudgetOnlyWhileOthersDecode) {
-  const ModelConfig config{
-      .hidden_size = 2048, .intermediate_size = 8192, .heads = 32, .kv_heads = 8, .head_dim = 64};
+  const ModelConfig config{.hidden_size = 2048,
+                           .intermediate_size = 8192,
+                           .layers = 16,
+                           .heads = 32,
+                           .kv_heads = 8,
+                           .head_dim = 64};
   const Batch prefill{.tokens = std::vector<TokenId>(100),
                       .positions = std::vector<int32_t>(100),
                       .sequences = {{0, 100, 0}}};

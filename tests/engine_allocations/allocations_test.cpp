@@ -5,6 +5,7 @@
 #include <new>
 #include <thread>
 
+#include "base/cache_needs.h"
 #include "engine/engine.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
@@ -61,25 +62,28 @@ std::vector<Request> varied_requests() {
   return requests;
 }
 
-TEST(Allocations, NoneFromTheFirstStepToTheLast) {
+class Allocations : public testing::TestWithParam<const char*> {};
+
+TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
   for (const ModelOptions& options : std::vector<ModelOptions>{
            {},
            {.quantization = Quantization::int8},
            {.backend = {.kv_type = KvType::int8}, .quantization = Quantization::int4}}) {
     ThreadPool pool(2);
-    ObservedModel model("qwen3", options, pool);
+    ObservedModel model(GetParam(), options, pool);
     // One run leaves the drafts to the controller; the others force them, with a draft model.
     const bool forced = options.quantization != Quantization::none;
-    ObservedModel draft("qwen3", options, pool);
+    ObservedModel draft(GetParam(), options, pool);
     std::atomic<int> before = -1;
     std::atomic<bool> submitted = false;
     model.on_step = [&](const Batch&) {
       submitted.wait(false);
       if (before < 0) before = allocations.load();
     };
+    const size_t blocks = blocks_needed(model.cache_layout(), 320, 100) * 3 / 2;
     Engine engine(model, pool,
                   {.max_model_len = 320,
-                   .kv_cache_bytes = (forced ? 60 : 30) * model.kv_block_bytes(),
+                   .kv_cache_bytes = (forced ? 2 : 1) * blocks * model.kv_block_bytes(),
                    .max_num_batched_tokens = 100,
                    .speculation = {.max_draft_tokens = 4, .always_draft = forced}},
                   {}, forced ? &draft : nullptr);
@@ -102,6 +106,11 @@ TEST(Allocations, NoneFromTheFirstStepToTheLast) {
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Families, Allocations,
+                         testing::Values("qwen3", "mistral", "gemma3_text", "qwen3_moe",
+                                         "qwen3_5_text", "gpt2"),
+                         [](const auto& family) { return std::string(family.param); });
 
 }  // namespace
 }  // namespace tokenmill

@@ -4,16 +4,24 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <numeric>
 #include <set>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "base/cache_needs.h"
 #include "base/error.h"
 #include "scheduler/scheduler.h"
 #include "support/hashing_cache.h"
 
 namespace tokenmill {
+
+inline std::vector<TokenId> counting(int first, int length) {
+  std::vector<TokenId> tokens(length);
+  std::iota(tokens.begin(), tokens.end(), first);
+  return tokens;
+}
 
 struct TestRequest {
   std::vector<TokenId> prompt;
@@ -42,7 +50,7 @@ struct TestSequence : Sequence {
 class Harness {
  public:
   explicit Harness(const SchedulerOptions& options)
-      : options_(options), scheduler_(options), cache_(options.kv_blocks) {}
+      : options_(options), scheduler_(options), cache_(options.kv_blocks, options.layout) {}
 
   TestSequence& add(const TestRequest& request) {
     TestSequence& sequence = sequences_.emplace_back();
@@ -64,6 +72,9 @@ class Harness {
   std::function<TestDraft()> next_draft;
   int accepted_tokens = 0;
   int rejected_tokens = 0;
+  int restored_states = 0;
+  int most_in_use = 0;
+  BlockId highest_block = 0;
 
   const Batch& step(int rows) {
     const Step& step = plan(rows);
@@ -118,9 +129,9 @@ class Harness {
   // Few tokens, so that outputs often coincide with other prompts.
   static TokenId token_for(uint64_t hash) { return static_cast<TokenId>(hash % 2); }
 
-  static void give_draft(TestSequence& sequence, const TestDraft& draft) {
+  void give_draft(TestSequence& sequence, const TestDraft& draft) const {
     for (int i = 0; i < std::min(draft.length, sequence.length - sequence.known() - 1); ++i) {
-      const TokenId right = token_for(HashingCache::expected(sequence.tokens));
+      const TokenId right = token_for(HashingCache::expected(sequence.tokens, options_.layout));
       sequence.extend_draft(i == draft.wrong_at ? 1 - right : right);
     }
   }
@@ -146,19 +157,42 @@ class Harness {
     check(batch.rows() <= std::min(rows, options_.max_rows), "too many rows");
     check(stats().running <= options_.max_sequences, "too many sequences");
     check(batch.rows() > 0 || !busy(), "an empty step with work left");
-    std::set<BlockId> written;
-    for (const Batch::Sequence& entry : batch.sequences) {
-      const int first = batch.positions[entry.first_row];
-      for (int i = first / kBlockTokens; i < blocks_for(first + entry.row_count); ++i) {
-        check(written.insert(batch.blocks[entry.first_block + i]).second, "two writers of a block");
-      }
-    }
+    most_in_use = std::max(most_in_use, stats().blocks_in_use);
+    check_writers(batch);
     return step;
   }
 
+  void check_writers(const Batch& batch) {
+    std::set<BlockId> written;
+    const auto write = [&](BlockId block) {
+      check(written.insert(block).second, "two writers of a block");
+      highest_block = std::max(highest_block, block);
+    };
+    const int state_blocks = options_.layout.state_blocks;
+    for (const Batch::Sequence& entry : batch.sequences) {
+      const int first = batch.positions[entry.first_row];
+      for (int group = 0; group < groups(); ++group) {
+        for (int i = first / kBlockTokens; i < blocks_for(first + entry.row_count); ++i) {
+          write(batch.table(entry, group)[i]);
+        }
+      }
+      for (int i = 0; i < state_blocks; ++i) write(batch.blocks[entry.state.target + i]);
+    }
+    for (const Batch::Sequence& entry : batch.sequences) {
+      if (entry.state.source == entry.state.target) continue;
+      ++restored_states;
+      for (int i = 0; i < state_blocks; ++i) {
+        check(!written.contains(batch.blocks[entry.state.source + i]), "a checkpoint is written");
+      }
+    }
+  }
+
+  int groups() const { return static_cast<int>(options_.layout.windows.size()); }
+
   void read_logits(TestSequence& sequence, int position, uint64_t hash) {
     check(position == sequence.logits_seen++, "logits missing or repeated");
-    check(hash == HashingCache::expected(std::span(sequence.tokens).first(position + 1)),
+    check(hash == HashingCache::expected(std::span(sequence.tokens).first(position + 1),
+                                         options_.layout),
           "a row read the wrong keys");
     if (position + 1 < sequence.known()) return;
     sequence.tokens.push_back(token_for(hash));
@@ -169,13 +203,27 @@ class Harness {
 
   void check_blocks() const {
     std::set<BlockId> held;
+    std::set<BlockId> states;
     for (const TestSequence& sequence : sequences_) {
       check(sequence.live || sequence.blocks.empty(), "an ended sequence holds blocks");
-      check(std::ssize(sequence.blocks) == blocks_for(sequence.computed), "a draft kept a block");
+      check(sequence.live || sequence.path.empty(), "an ended sequence pins nodes");
+      check(std::ssize(sequence.blocks) == groups() * blocks_for(sequence.computed),
+            "a draft kept a block");
+      for (int i = 0; i < std::ssize(sequence.blocks); ++i) {
+        const int seen = first_block_seen(options_.layout.windows[i % groups()], sequence.computed);
+        check((sequence.blocks[i] == kNoBlock) == (i / groups() < seen), "a window is not exact");
+      }
+      check(sequence.state.own == kNoBlock || sequence.state.checkpoint == kNoBlock,
+            "two states between steps");
+      states.insert({sequence.state.own, sequence.state.checkpoint});
       check(!sequence.live || sequence.drafted == 0, "a draft has outlived its step");
       held.insert(sequence.blocks.begin(), sequence.blocks.end());
     }
-    check(std::ssize(held) == stats().blocks_in_use, "a block has leaked");
+    held.erase(kNoBlock);
+    states.erase(kNoBlock);
+    check(std::ssize(held) + std::ssize(states) * options_.layout.state_blocks ==
+              stats().blocks_in_use,
+          "a block has leaked");
   }
 
   SchedulerOptions options_;

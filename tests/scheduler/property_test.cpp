@@ -28,18 +28,34 @@ TestRequest arbitrary_request(Harness& harness, int context) {
   return request;
 }
 
-TEST(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
+enum class LayoutKind { plain, windows, recurrent };
+
+CacheLayout arbitrary_layout(LayoutKind kind) {
+  if (kind == LayoutKind::plain) return {};
+  const bool recurrent = kind == LayoutKind::recurrent;
+  CacheLayout layout{.windows = std::vector<int>(between(recurrent ? 0 : 1, 3)),
+                     .state_blocks = recurrent ? between(1, 6) : 0};
+  for (int& window : layout.windows) window = between(0, 2) == 0 ? 0 : between(1, 50);
+  return layout;
+}
+
+class SchedulerProperty : public testing::TestWithParam<LayoutKind> {};
+
+TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
+  int restored = 0;
   SchedulerStats seen;
   int accepted = 0;
   int rejected = 0;
   EXPECT_TRUE(rc::check([&] {
-    const int context = between(2, 100);
+    const int context = between(2, GetParam() == LayoutKind::plain ? 100 : 220);
     const int max_sequences = between(1, 8);
-    const SchedulerOptions options{.kv_blocks = blocks_for(context) + between(0, 12),
-                                   .max_sequences = max_sequences,
-                                   .max_rows = between(max_sequences, 90),
-                                   .context = context,
-                                   .prefix_caching = between(0, 4) > 0};
+    SchedulerOptions options{.max_sequences = max_sequences,
+                             .max_rows = between(max_sequences, 90),
+                             .context = context,
+                             .prefix_caching = between(0, 4) > 0,
+                             .layout = arbitrary_layout(GetParam())};
+    const auto least = static_cast<int>(blocks_needed(options.layout, context, options.max_rows));
+    options.kv_blocks = least + (between(0, 3) == 0 ? 0 : between(0, 2 * least + 4));
     Harness harness(options);
     if (between(0, 2) > 0) {
       harness.next_draft = [] { return TestDraft{between(0, 20), between(0, 12)}; };
@@ -70,6 +86,7 @@ TEST(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
     seen.cache_hits += harness.stats().cache_hits;
     accepted += harness.accepted_tokens;
     rejected += harness.rejected_tokens;
+    restored += harness.restored_states;
 
     // The whole pool is still there for a sequence that needs it.
     const TestSequence& last = harness.add({.prompt = std::vector<TokenId>(context - 1, 7)});
@@ -80,7 +97,12 @@ TEST(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
   EXPECT_GT(seen.cache_hits, 0);
   EXPECT_GT(accepted, 0);
   EXPECT_GT(rejected, 0);
+  EXPECT_EQ(restored > 0, GetParam() == LayoutKind::recurrent);
 }
+
+INSTANTIATE_TEST_SUITE_P(Layouts, SchedulerProperty,
+                         testing::Values(LayoutKind::plain, LayoutKind::windows,
+                                         LayoutKind::recurrent));
 
 }  // namespace
 }  // namespace tokenmill

@@ -1,7 +1,5 @@
 #include <gmock/gmock.h>
 
-#include <numeric>
-
 #include "scheduler/harness.h"
 
 namespace tokenmill {
@@ -16,12 +14,6 @@ SchedulerOptions pool_of(int blocks, int max_sequences = 8) {
           .max_sequences = max_sequences,
           .max_rows = kRows,
           .context = blocks * kBlockTokens};
-}
-
-std::vector<TokenId> counting(int first, int length) {
-  std::vector<TokenId> tokens(length);
-  std::iota(tokens.begin(), tokens.end(), first);
-  return tokens;
 }
 
 int cached_when_run(Harness& harness, const TestRequest& request) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "model/model.h"
@@ -15,8 +16,9 @@ class FakeModel : public Model {
  public:
   static constexpr size_t kBlockBytes = 1024;
 
-  explicit FakeModel(int vocab_size = 100, int max_positions = 1024)
-      : config_{.vocab_size = vocab_size, .max_positions = max_positions} {}
+  explicit FakeModel(int vocab_size = 100, int max_positions = 1024, CacheLayout layout = {})
+      : config_{.vocab_size = vocab_size, .max_positions = max_positions},
+        layout_(std::move(layout)) {}
 
   /// Called on the engine's thread at the start of each step. It may block or throw.
   std::function<void(const Batch&)> on_step;
@@ -26,13 +28,14 @@ class FakeModel : public Model {
 
   const ModelConfig& config() const override { return config_; }
   size_t weight_bytes() const override { return 0; }
+  CacheLayout cache_layout() const override { return layout_; }
   size_t kv_block_bytes() const override { return kBlockBytes; }
   size_t workspace_bytes(const ModelLimits& limits) const override {
     return limits.rows * sizeof(uint64_t);
   }
 
   void reserve(const ModelLimits& limits) override {
-    cache_.emplace(limits.kv_blocks);
+    cache_.emplace(limits.kv_blocks, layout_);
     hashes_.resize(limits.rows);
     logit_rows_.reserve(limits.rows);
     logits_.resize(static_cast<size_t>(kMaxLogitRows) * config_.vocab_size);
@@ -55,7 +58,7 @@ class FakeModel : public Model {
   /// The logits that follow `tokens`, worked out without an engine.
   std::vector<float> expected_logits(std::span<const TokenId> tokens) const {
     std::vector<float> row(config_.vocab_size);
-    fill(HashingCache::expected(tokens), row);
+    fill(HashingCache::expected(tokens, layout_), row);
     return row;
   }
 
@@ -68,6 +71,7 @@ class FakeModel : public Model {
   }
 
   ModelConfig config_;
+  CacheLayout layout_;
   std::optional<HashingCache> cache_;
   std::vector<uint64_t> hashes_;
   std::vector<int32_t> logit_rows_;

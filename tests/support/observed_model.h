@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 
@@ -14,18 +15,44 @@ namespace tokenmill {
 
 inline constexpr int kTinyVocabSize = 200;
 
+/// Windows are shorter than the tests' prompts, and no multiple of a block.
+inline std::string tiny_config(std::string_view family) {
+  if (family == "gpt2") {
+    return fmt::format(R"({{"model_type": "gpt2", "vocab_size": {}, "n_embd": 128, "n_layer": 2,
+                            "n_head": 4, "n_positions": 1024, "layer_norm_epsilon": 1e-5,
+                            "activation_function": "gelu_new", "torch_dtype": "bfloat16"}})",
+                       kTinyVocabSize);
+  }
+  std::string_view own = R"("num_hidden_layers": 2)";
+  if (family == "mistral") {
+    own = R"("num_hidden_layers": 2, "sliding_window": 70)";
+  } else if (family == "gemma3_text") {
+    own = R"("num_hidden_layers": 3, "sliding_window": 40, "query_pre_attn_scalar": 32,
+             "layer_types": ["sliding_attention", "full_attention", "sliding_attention"])";
+  } else if (family == "qwen3_moe") {
+    own = R"("num_hidden_layers": 2, "num_experts": 6, "num_experts_per_tok": 2,
+             "moe_intermediate_size": 64, "norm_topk_prob": true)";
+  } else if (family == "qwen3_5_text") {
+    own = R"("num_hidden_layers": 3, "partial_rotary_factor": 0.25, "linear_conv_kernel_dim": 4,
+             "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+             "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 32,
+             "linear_value_head_dim": 32)";
+  }
+  return fmt::format(
+      R"({{"model_type": "{}", "vocab_size": {}, "hidden_size": 128, "intermediate_size": 192,
+           "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,
+           "max_position_embeddings": 1024, "rms_norm_eps": 1e-6, "rope_theta": 10000,
+           "torch_dtype": "bfloat16", {}}})",
+      family, kTinyVocabSize, own);
+}
+
 /// A tiny model with random weights that lets a test watch its steps.
 class ObservedModel final : public Model {
  public:
   ObservedModel(std::string_view family, ModelOptions options, ThreadPool& pool) {
     const TempDir folder;
     AtomicFile config(folder / "config.json");
-    config.write(fmt::format(
-        R"({{"model_type": "{}", "vocab_size": {}, "hidden_size": 128, "intermediate_size": 192,
-             "num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2,
-             "head_dim": 32, "max_position_embeddings": 1024, "rms_norm_eps": 1e-6,
-             "rope_theta": 10000, "torch_dtype": "bfloat16"}})",
-        family, kTinyVocabSize));
+    config.write(tiny_config(family));
     config.commit();
     options.random_weights = true;
     model_ = load_model(folder.path(), options, pool);
@@ -38,6 +65,7 @@ class ObservedModel final : public Model {
   const ModelConfig& config() const override { return model_->config(); }
   size_t weight_bytes() const override { return model_->weight_bytes(); }
   CacheLayout cache_layout() const override { return model_->cache_layout(); }
+  size_t free_bytes() const override { return model_->free_bytes(); }
   size_t kv_block_bytes() const override { return model_->kv_block_bytes(); }
   size_t workspace_bytes(const ModelLimits& limits) const override {
     return model_->workspace_bytes(limits);

@@ -3,11 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <numeric>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/solo_batch.h"
 #include "cli/eval/scoring.h"
 #include "cli/eval/token_reader.h"
 #include "cli/progress_meter.h"
@@ -62,7 +61,7 @@ std::unique_ptr<Model> load_for_windows(const ModelOutline& outline, const Model
   one_window.max_model_len = window;
   one_window.max_num_seqs = 1;
   one_window.max_num_batched_tokens = rows;
-  model->reserve(size_engine(*model, one_window, available_memory_bytes()).limits);
+  model->reserve(size_engine(*model, one_window, model->free_bytes()).limits);
   return model;
 }
 
@@ -74,14 +73,19 @@ Measurement perplexity_of(const RunningMean& losses) {
 /// Runs models side by side and keeps the totals, so that no logits need to be stored.
 class WindowScorer {
  public:
-  WindowScorer(Model& model, Model* reference, ThreadPool& pool)
-      : model_(&model), reference_(reference), pool_(&pool) {}
+  WindowScorer(Model& model, Model* reference, int window, int rows, ThreadPool& pool)
+      : model_(&model),
+        reference_(reference),
+        pool_(&pool),
+        batches_(model.cache_layout(), window, rows),
+        reference_batches_(reference != nullptr ? reference->cache_layout() : CacheLayout(), window,
+                           rows) {}
 
   /// Scores what positions [first, first + rows) predict. The earlier ones must have been scored.
   void score(std::span<const TokenId> window, int first, int rows) {
-    fill_batch(window.subspan(first, rows), first);
-    model_->forward(batch_);
-    if (reference_ != nullptr) reference_->forward(batch_);
+    const std::span<const TokenId> tokens = window.subspan(first, rows);
+    model_->forward(batches_.next(tokens, first, rows));
+    if (reference_ != nullptr) reference_->forward(reference_batches_.next(tokens, first, rows));
     for (int row = 0; row < rows; row += kMaxLogitRows) {
       score_rows(row, window.subspan(first + row + 1, std::min(kMaxLogitRows, rows - row)));
     }
@@ -103,19 +107,6 @@ class WindowScorer {
   }
 
  private:
-  void fill_batch(std::span<const TokenId> tokens, int first) {
-    const int rows = static_cast<int>(tokens.size());
-    const auto count_from = [](std::vector<int32_t>& values, int start, int count) {
-      values.resize(count);
-      std::iota(values.begin(), values.end(), start);
-    };
-    batch_.tokens.assign(tokens.begin(), tokens.end());
-    batch_.sequences = {{0, rows, 0}};
-    count_from(batch_.positions, first, rows);
-    count_from(batch_.logit_rows, 0, rows);
-    count_from(batch_.blocks, 0, ceil_div(first + rows, kBlockTokens));
-  }
-
   void score_rows(int first_row, std::span<const TokenId> next) {
     const int count = static_cast<int>(next.size());
     const std::span<const float> ours = model_->logits(first_row, count);
@@ -146,7 +137,8 @@ class WindowScorer {
   Model* model_;
   Model* reference_;
   ThreadPool* pool_;
-  Batch batch_;
+  SoloBatch batches_;
+  SoloBatch reference_batches_;
   RunningMean losses_;
   RunningMean reference_losses_;
   RunningMean divergences_;
@@ -223,7 +215,7 @@ Evaluation evaluate_model(const RuntimeOptions& runtime, const EvaluationOptions
   const int step = std::min(runtime.engine.max_num_batched_tokens, length);
   const auto model = load_for_windows(ours, runtime.loading, length, step, pool);
   const auto reference = theirs ? load_for_windows(*theirs, {}, length, step, pool) : nullptr;
-  WindowScorer scorer(*model, reference.get(), pool);
+  WindowScorer scorer(*model, reference.get(), length, step, pool);
   ProgressMeter progress;
   for (; !window.empty(); window = windows.next()) {
     const int predictions = static_cast<int>(window.size()) - 1;

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace tokenmill {
 
@@ -12,13 +13,20 @@ ModelDrafter::ModelDrafter(Model& model, ThreadPool& pool, const ModelLimits& li
     : model_(model),
       pool_(pool),
       limits_(limits),
-      blocks_(limits.kv_blocks, prefix_caching, hash_seed) {
+      layout_(model.cache_layout()),
+      cache_({.kv_blocks = limits.kv_blocks,
+              .max_sequences = limits.sequences,
+              .max_rows = limits.rows,
+              .context = limits.context,
+              .prefix_caching = prefix_caching,
+              .hash_seed = hash_seed,
+              .layout = layout_}) {
   workers_.reserve(pool.size());
   for (int worker = 0; worker < pool.size(); ++worker) {
     workers_.push_back({Sampler(target_vocab_size),
                         std::vector(target_vocab_size, -std::numeric_limits<float>::infinity())});
   }
-  reserve_batch(batch_, limits.rows, limits.sequences, limits.context);
+  reserve_batch(batch_, limits.rows, limits.sequences, limits.context, layout_);
   answered_.reserve(limits.sequences);
 }
 
@@ -26,7 +34,7 @@ void ModelDrafter::prepare(Job& job) const {
   Sequence& shadow = job.draft_state.shadow;
   const int length = std::min(job.max_length(), limits_.context);
   shadow.tokens.reserve(length);
-  shadow.blocks.reserve(blocks_for(length));
+  cache_.prepare(shadow, job.prompt_size(), length);
   shadow.cache_salt = job.cache_salt;
 }
 
@@ -53,17 +61,26 @@ bool ModelDrafter::follow(Job& job) {
   Sequence& shadow = state.shadow;
   const int size = static_cast<int>(job.tokens.size());
   if (size > limits_.context) return false;
+  if (layout_.state_blocks > 0 && job.drafted >= kMaxUnfoldedRows) return false;
   shadow.tokens.resize(state.written);
   for (int i = state.written; i < size; ++i) {
     shadow.tokens.push_back(job.tokens[i] < model_.config().vocab_size ? job.tokens[i] : 0);
   }
   shadow.drafted = job.drafted + 1;
   shadow.next_logit = shadow.known();
-  blocks_.finish_rows(shadow, std::min(state.written, shadow.known()));
-  blocks_.adopt_cached(shadow);
+  settle(state);
+  cache_.adopt(shadow, cache_.find_hit(shadow));
   state.written = std::max(state.written, shadow.computed);
-  return state.written < size &&
-         blocks_for(size) - std::ssize(shadow.blocks) <= blocks_.available();
+  return state.written < size && cache_.blocks_owed(shadow, size) <= cache_.available();
+}
+
+/// Records the shadow's rows that have been computed, as far as they are no guesses.
+void ModelDrafter::settle(DraftState& state) {
+  Sequence& shadow = state.shadow;
+  cache_.finish_rows(shadow, std::min(state.written, shadow.known()));
+  if (!CacheManager::is_at_checkpoint(shadow)) return;
+  const int owed = cache_.blocks_owed(shadow, static_cast<int>(shadow.tokens.size()));
+  if (owed + layout_.state_blocks <= cache_.available()) cache_.keep_checkpoint(shadow);
 }
 
 void ModelDrafter::vote(std::span<const Poll> polls) {
@@ -75,7 +92,7 @@ void ModelDrafter::vote(std::span<const Poll> polls) {
     }
     run_batch();
   } catch (...) {
-    for (const Poll& poll : polls) blocks_.abandon_rows(poll.job->draft_state.shadow);
+    for (const Poll& poll : polls) cache_.abandon_rows(poll.job->draft_state.shadow);
     for (const Poll& poll : polls) release(*poll.job);
     throw;
   }
@@ -85,17 +102,15 @@ void ModelDrafter::add_rows(const Poll& poll) {
   DraftState& state = poll.job->draft_state;
   Sequence& shadow = state.shadow;
   const int size = static_cast<int>(shadow.tokens.size());
-  blocks_.begin_rows(shadow, size);
-  while (state.written < size) {
+  while (true) {
     if (batch_.rows() == limits_.rows) run_batch();
     const int rows = std::min(size - state.written, limits_.rows - batch_.rows());
-    batch_.sequences.push_back({batch_.rows(), rows, static_cast<int32_t>(batch_.blocks.size())});
-    batch_.blocks.insert(batch_.blocks.end(), shadow.blocks.begin(),
-                         shadow.blocks.begin() + blocks_for(state.written + rows));
-    for (int i = 0; i < rows; ++i, ++state.written) {
-      batch_.tokens.push_back(shadow.tokens[state.written]);
-      batch_.positions.push_back(state.written);
-    }
+    const int end = cache_.chunk_end(shadow, state.written, state.written + rows);
+    if (cache_.blocks_for_rows(shadow, end) > cache_.available()) return;
+    cache_.add_rows(shadow, std::exchange(state.written, end), end, batch_);
+    if (end == size) break;
+    run_batch();
+    settle(state);
   }
   batch_.logit_rows.push_back(batch_.rows() - 1);
   answered_.push_back(&poll);
@@ -158,11 +173,11 @@ void ModelDrafter::read_logits(const Poll& poll, std::span<const float> logits,
 void ModelDrafter::observe(Job& job) {
   DraftState& state = job.draft_state;
   state.written = std::min(state.written, job.known() + job.accepted());
-  blocks_.release_from(state.shadow, state.written);
+  cache_.release_from(state.shadow, state.written);
 }
 
 void ModelDrafter::release(Job& job) {
-  blocks_.release_all(job.draft_state.shadow);
+  cache_.release_all(job.draft_state.shadow);
   job.draft_state.written = 0;
 }
 

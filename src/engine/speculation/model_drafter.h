@@ -6,7 +6,7 @@
 #include "engine/speculation/cost_curve.h"
 #include "engine/speculation/drafter.h"
 #include "model/model.h"
-#include "scheduler/block_pool.h"
+#include "scheduler/cache_manager.h"
 
 namespace tokenmill {
 
@@ -22,7 +22,8 @@ class ModelDrafter final : public Drafter {
   /// Sets aside the memory that a job will need.
   void prepare(Job& job) const;
 
-  /// Leaves out a sequence that its context or its blocks cannot hold.
+  /// Leaves out a sequence that its context or its blocks cannot hold, and a draft that is
+  /// longer than its recurrent state can take back.
   void vote(std::span<const Poll> polls) override;
   void observe(Job& job) override;
   void release(Job& job) override;
@@ -40,6 +41,7 @@ class ModelDrafter final : public Drafter {
   };
 
   bool follow(Job& job);
+  void settle(DraftState& state);
   void add_rows(const Poll& poll);
   void run_batch();
   void read_logits(const Poll& poll, std::span<const float> logits, Worker& worker) const;
@@ -47,7 +49,8 @@ class ModelDrafter final : public Drafter {
   Model& model_;
   ThreadPool& pool_;
   ModelLimits limits_;
-  BlockPool blocks_;
+  CacheLayout layout_;
+  CacheManager cache_;
   CostCurve cost_;
   std::vector<Worker> workers_;
   Batch batch_;

@@ -1,0 +1,333 @@
+#include "scheduler/cache_manager.h"
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "base/cache_needs.h"
+
+namespace tokenmill {
+namespace {
+
+PrefixIndex index_for(const SchedulerOptions& options) {
+  const std::vector<int>& windows = options.layout.windows;
+  // Some to spare for nodes whose blocks are gone, but which lead to others.
+  size_t nodes = size_t{2} * options.kv_blocks;
+  const auto holds_all = [&](int window) { return window == 0 || window >= options.context; };
+  if (std::ranges::none_of(windows, holds_all)) {
+    // A running sequence's path is then longer than anything it holds.
+    const size_t sequences = std::min(options.max_sequences, options.kv_blocks);
+    nodes += sequences * blocks_for(options.context);
+  }
+  const int slots = static_cast<int>(windows.size()) + 1;
+  return {options.prefix_caching ? nodes : 1, slots, options.hash_seed};
+}
+
+Prospect good_if(bool likely) {
+  return likely ? Prospect::good : Prospect::long_shot;
+}
+
+}  // namespace
+
+CacheManager::CacheManager(const SchedulerOptions& options)
+    : layout_(options.layout),
+      max_rows_(options.max_rows),
+      prefix_caching_(options.prefix_caching),
+      pool_(options.kv_blocks, index_for(options)) {}
+
+void CacheManager::prepare(Sequence& sequence, int prompt, int max_length) const {
+  sequence.blocks.reserve(layout_.windows.size() * blocks_for(max_length));
+  sequence.path.reserve(blocks_for(max_length));
+  sequence.landmarks = {.prompt = prompt};
+}
+
+std::span<BlockId> CacheManager::blocks_at(Sequence& sequence, int index) const {
+  return std::span(sequence.blocks).subspan(index * layout_.windows.size(), groups());
+}
+
+BlockId CacheManager::checkpoint_at(const Sequence& sequence, int position) const {
+  return pool_.index().block(sequence.path[position / kBlockTokens - 1], state_slot());
+}
+
+int CacheManager::find_hit(Sequence& sequence) const {
+  int hit = sequence.computed;
+  if (!prefix_caching_) return hit;
+  const PrefixIndex& index = pool_.index();
+  const int first = sequence.computed / kBlockTokens;
+  NodeId node = first == 0 ? kNoNode : sequence.path[first - 1];
+  int64_t clear_from = 0;  // The first position whose windows have no block missing.
+  for (int i = first; i < sequence.next_logit / kBlockTokens; ++i) {
+    const NodeId parent = std::exchange(node, index.find(node, sequence, i));
+    if (node == kNoNode) {
+      if (i * kBlockTokens > hit && index.has_children(parent)) {
+        sequence.landmarks.note_fork(i * kBlockTokens, sequence.computed);
+      }
+      break;
+    }
+    const int end = (i + 1) * kBlockTokens;
+    for (int group = 0; group < groups(); ++group) {
+      if (index.block(node, group) != kNoBlock) continue;
+      const int window = layout_.windows[group];
+      const int64_t reach = window == 0 ? std::numeric_limits<int>::max() : window - 1;
+      clear_from = std::max(clear_from, end + reach);
+    }
+    const bool has_state = layout_.state_blocks == 0 || index.block(node, state_slot()) != kNoBlock;
+    if (end >= clear_from && has_state) hit = end;
+  }
+  return hit;
+}
+
+int CacheManager::cost_of_hit(const Sequence& sequence, int hit) const {
+  const PrefixIndex& index = pool_.index();
+  int cost = table_blocks_owed(hit, hit / kBlockTokens, sequence.known()) -
+             table_blocks_owed(sequence.computed, sequence.table_length, sequence.known());
+  const int first = sequence.computed / kBlockTokens;
+  NodeId node = first == 0 ? kNoNode : sequence.path[first - 1];
+  for (int i = first; i < hit / kBlockTokens; ++i) {
+    node = index.find(node, sequence, i);
+    for (int group = 0; group < groups(); ++group) {
+      if (i < first_block_seen(layout_.windows[group], hit)) continue;
+      if (!pool_.is_held(index.block(node, group))) ++cost;
+    }
+  }
+  if (layout_.state_blocks > 0 && !pool_.is_held(index.block(node, state_slot()))) {
+    cost += layout_.state_blocks;
+  }
+  return cost;
+}
+
+void CacheManager::adopt(Sequence& sequence, int hit) {
+  if (hit == sequence.computed) return;
+  const int begin = sequence.computed;
+  release_from(sequence, begin / kBlockTokens * kBlockTokens);
+  const int first = std::exchange(sequence.table_length, hit / kBlockTokens);
+  while (std::cmp_less(sequence.path.size(), sequence.table_length)) pool_.extend_path(sequence);
+  sequence.blocks.resize(layout_.windows.size() * sequence.table_length, kNoBlock);
+  sequence.computed = sequence.landmarks.resumed = sequence.landmarks.anchor = hit;
+  for (int group = 0; group < groups(); ++group) {
+    release_passed(sequence, group, begin);
+    const int seen = first_block_seen(layout_.windows[group], hit);
+    for (int i = std::max(first, seen); i < sequence.table_length; ++i) {
+      const BlockId cached = pool_.index().block(sequence.path[i], group);
+      pool_.hold(cached);
+      blocks_at(sequence, i)[group] = cached;
+    }
+  }
+  if (layout_.state_blocks == 0) return;
+  drop_state(sequence);
+  sequence.state = {
+      .checkpoint = checkpoint_at(sequence, hit), .checkpoint_at = hit, .folded = hit};
+  pool_.hold(sequence.state.checkpoint);
+}
+
+int CacheManager::table_blocks_owed(int computed, int table_length, int end) const {
+  int owed = 0;
+  for (const int window : layout_.windows) {
+    const int passed = first_block_seen(window, computed);
+    const int most = std::min(blocks_for(end) - passed, most_blocks_held(window, end, max_rows_));
+    owed += std::max(0, most - (table_length - passed));
+  }
+  return owed;
+}
+
+int CacheManager::blocks_owed(const Sequence& sequence, int end) const {
+  return table_blocks_owed(sequence.computed, sequence.table_length, end) +
+         (sequence.state.own == kNoBlock ? layout_.state_blocks : 0);
+}
+
+int CacheManager::blocks_for_rows(const Sequence& sequence, int end) const {
+  return (blocks_for(end) - sequence.table_length) * groups() +
+         (sequence.state.own == kNoBlock ? layout_.state_blocks : 0);
+}
+
+int CacheManager::next_checkpoint(const Sequence& sequence) const {
+  if (!prefix_caching_ || layout_.state_blocks == 0) return kNoCheckpoint;
+  return sequence.landmarks.next_checkpoint(sequence.state.folded, sequence.known());
+}
+
+int CacheManager::chunk_end(const Sequence& sequence, int first, int end) const {
+  const int checkpoint = next_checkpoint(sequence);
+  return first < checkpoint && checkpoint < end - kMaxUnfoldedRows ? checkpoint : end;
+}
+
+int CacheManager::longest_draft(const Sequence& sequence) const {
+  if (layout_.state_blocks == 0) return std::numeric_limits<int>::max();
+  // Long drafts step over the boundaries at which a checkpoint could be left; now and then one must
+  // be shorter.
+  constexpr int kLongestGap = 128;
+  const int checkpoint = next_checkpoint(sequence);
+  const int last = std::max(sequence.landmarks.anchor, sequence.landmarks.rolling);
+  if (checkpoint > sequence.known() || checkpoint - last < kLongestGap) return kMaxUnfoldedRows;
+  return std::max(0, kMaxUnfoldedRows - (sequence.known() - checkpoint));
+}
+
+void CacheManager::add_rows(Sequence& sequence, int first, int end, Batch& batch) {
+  for (; sequence.table_length < blocks_for(end); ++sequence.table_length) {
+    for (int group = 0; group < groups(); ++group) sequence.blocks.push_back(pool_.allocate(1));
+  }
+  const int certain = std::min(end, sequence.known() - (sequence.ends_pending() ? 1 : 0));
+  for (int i = sequence.computed / kBlockTokens; i < certain / kBlockTokens; ++i) {
+    // The step must not write to a shared block, so a duplicate waits for finish_rows().
+    publish(sequence, i, false);
+  }
+
+  Batch::Sequence entry{batch.rows(), end - first, static_cast<int32_t>(batch.blocks.size())};
+  for (int group = 0; group < groups(); ++group) {
+    const size_t stride = groups();
+    const size_t length = blocks_for(end);
+    const size_t start = batch.blocks.size();
+    batch.blocks.resize(start + length);
+    for (size_t i = 0; i < length; ++i)
+      batch.blocks[start + i] = sequence.blocks[i * stride + group];
+  }
+  if (layout_.state_blocks > 0) entry.state = plan_state(sequence, end, batch);
+  batch.sequences.push_back(entry);
+  for (int position = first; position < end; ++position) {
+    batch.tokens.push_back(sequence.tokens[position]);
+    batch.positions.push_back(position);
+  }
+}
+
+Batch::State CacheManager::plan_state(Sequence& sequence, int end, Batch& batch) {
+  const auto list = [&](BlockId block) {
+    const auto start = static_cast<int32_t>(batch.blocks.size());
+    for (; block != kNoBlock; block = pool_.next_in_chain(block)) batch.blocks.push_back(block);
+    return start;
+  };
+  RecurrentState& state = sequence.state;
+  if (state.own == kNoBlock) state.own = pool_.allocate(layout_.state_blocks);
+  Batch::State planned{.target = list(state.own), .folded = state.folded};
+  planned.source = state.checkpoint == kNoBlock ? planned.target : list(state.checkpoint);
+
+  const int certain = std::min(end, sequence.known());
+  const int checkpoint = next_checkpoint(sequence);
+  state.is_wanted = checkpoint <= certain && end - checkpoint <= kMaxUnfoldedRows;
+  planned.fold_to = state.folded = state.is_wanted ? checkpoint : certain;
+  return planned;
+}
+
+void CacheManager::publish(Sequence& sequence, int index, bool may_trade) {
+  if (!prefix_caching_) return;
+  if (std::cmp_equal(index, sequence.path.size())) pool_.extend_path(sequence);
+  const NodeId node = sequence.path[index];
+  for (int group = 0; group < groups(); ++group) {
+    BlockId& own = blocks_at(sequence, index)[group];
+    const BlockId cached = pool_.index().block(node, group);
+    if (cached == kNoBlock) {
+      pool_.cache(own, node, group);
+    } else if (cached != own && may_trade) {
+      pool_.hold(cached);
+      pool_.release(std::exchange(own, cached), Prospect::good);
+    }
+  }
+}
+
+void CacheManager::finish_rows(Sequence& sequence, int end) {
+  const int begin = std::exchange(sequence.computed, end);
+  for (int i = begin / kBlockTokens; i < end / kBlockTokens; ++i) publish(sequence, i, true);
+  for (int group = 0; group < groups(); ++group) release_passed(sequence, group, begin);
+  if (sequence.state.own != kNoBlock) release_checkpoint(sequence);
+}
+
+/// Gives up the blocks that left the window while `computed` went on from `since`.
+void CacheManager::release_passed(Sequence& sequence, int group, int since) {
+  const int window = layout_.windows[group];
+  const int seen = first_block_seen(window, sequence.computed);
+  for (int i = first_block_seen(window, since); i < seen; ++i) {
+    const BlockId block = std::exchange(blocks_at(sequence, i)[group], kNoBlock);
+    if (block != kNoBlock) pool_.release(block, good_if(sequence.landmarks.needs_block(window, i)));
+  }
+}
+
+bool CacheManager::is_at_checkpoint(const Sequence& sequence) {
+  return sequence.state.is_wanted && sequence.state.folded <= sequence.computed;
+}
+
+void CacheManager::keep_checkpoint(Sequence& sequence) {
+  RecurrentState& state = sequence.state;
+  Landmarks& landmarks = sequence.landmarks;
+  const int position = state.folded;
+  state.is_wanted = false;
+  if (position < landmarks.prompt) landmarks.anchor = position;
+  if (checkpoint_at(sequence, position) != kNoBlock) return;
+
+  release_checkpoint(sequence);
+  pool_.cache(state.own, sequence.path[position / kBlockTokens - 1], state_slot());
+  state.checkpoint = std::exchange(state.own, kNoBlock);
+  state.checkpoint_at = position;
+  if (position < landmarks.prompt) return;
+  if (const int previous = std::exchange(landmarks.rolling, position); previous > 0) {
+    const BlockId replaced = checkpoint_at(sequence, previous);
+    if (replaced != kNoBlock && !pool_.is_held(replaced)) pool_.forget(replaced);
+  }
+}
+
+void CacheManager::release_checkpoint(Sequence& sequence) {
+  RecurrentState& state = sequence.state;
+  if (state.checkpoint == kNoBlock) return;
+  pool_.release(std::exchange(state.checkpoint, kNoBlock),
+                good_if(sequence.landmarks.includes(state.checkpoint_at)));
+}
+
+void CacheManager::drop_state(Sequence& sequence) {
+  release_checkpoint(sequence);
+  if (sequence.state.own != kNoBlock) pool_.release(sequence.state.own, Prospect::good);
+  sequence.state = {};
+}
+
+void CacheManager::abandon_rows(Sequence& sequence) {
+  for (int i = sequence.computed / kBlockTokens; i < sequence.table_length; ++i) {
+    for (const BlockId block : blocks_at(sequence, i)) pool_.forget(block);
+  }
+  drop_state(sequence);
+}
+
+void CacheManager::release_from(Sequence& sequence, int position) {
+  while (sequence.table_length > blocks_for(position)) {
+    for (const BlockId block : blocks_at(sequence, --sequence.table_length)) {
+      if (block != kNoBlock) pool_.release(block, Prospect::good);
+    }
+  }
+  sequence.blocks.resize(layout_.windows.size() * sequence.table_length);
+}
+
+void CacheManager::release_all(Sequence& sequence) {
+  // A prefill that is cancelled or preempted mostly stands at a boundary, and loses nothing.
+  const RecurrentState& state = sequence.state;
+  if (prefix_caching_ && state.own != kNoBlock && state.folded % kBlockTokens == 0 &&
+      state.folded <= sequence.computed &&
+      state.folded - sequence.landmarks.anchor >= kLeastCheckpointGain) {
+    keep_checkpoint(sequence);
+  }
+  if (state.checkpoint != kNoBlock) sequence.landmarks.rolling = state.checkpoint_at;
+  drop_state(sequence);
+
+  // Tail first, so that a block is evicted before those it depends on.
+  for (int i = sequence.table_length - 1; i >= 0; --i) {
+    const bool is_on_path = std::cmp_less(i, sequence.path.size());
+    if (is_on_path) refresh_landmarks(sequence, i);
+    release_from(sequence, i * kBlockTokens);
+    if (is_on_path) pool_.shorten_path(sequence);
+  }
+  sequence.computed = 0;
+  sequence.landmarks = {.prompt = sequence.landmarks.prompt};
+}
+
+/// What the sequence gave up long ago would otherwise be evicted long before the rest.
+void CacheManager::refresh_landmarks(Sequence& sequence, int index) {
+  const auto refresh = [&](int slot) {
+    const BlockId block = pool_.index().block(sequence.path[index], slot);
+    if (block != kNoBlock) pool_.refresh(block);
+  };
+  if (sequence.landmarks.includes((index + 1) * kBlockTokens)) refresh(state_slot());
+  for (int group = 0; group < groups(); ++group) {
+    const int window = layout_.windows[group];
+    if (blocks_at(sequence, index)[group] != kNoBlock) continue;
+    if (sequence.landmarks.needs_block(window, index) ||
+        is_needed_near(sequence.computed, window, index)) {
+      refresh(group);
+    }
+  }
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <limits>
+
+namespace tokenmill {
+
+/// The fewest positions that a checkpoint must save over the one before it.
+inline constexpr int kLeastCheckpointGain = 32;
+
+/// The most checkpoints that a sequence leaves between its admission and its end: at a fork, four
+/// in its prompt, and its last.
+inline constexpr int kMostCheckpoints = 6;
+
+inline constexpr int kNoCheckpoint = std::numeric_limits<int>::max();
+
+/// The positions of a sequence from which later requests are likely to go on. To do so they need
+/// the windows before the position and a checkpoint of the recurrent state at it, and neither can
+/// be kept for every position. All but `prompt` are block boundaries, or 0 for none.
+struct Landmarks {
+  int prompt = 0;   ///< Its length.
+  int resumed = 0;  ///< Where the cache let it start.
+  int fork = 0;     ///< Where it parts from another sequence, as at the end of a system prompt.
+  int anchor = 0;   ///< Its last checkpoint in the prompt, or `resumed` if that is later.
+  int rolling = 0;  ///< Its checkpoint in the output, which each later one replaces.
+
+  /// Keeps the furthest fork ahead of `computed`, until the sequence has passed one.
+  void note_fork(int position, int computed);
+
+  /// The first position after `folded` that deserves a checkpoint, or kNoCheckpoint.
+  int next_checkpoint(int folded, int known) const;
+
+  /// Whether a checkpoint at `position` is more than a long shot.
+  bool includes(int position) const;
+
+  /// The same for block `index` of a group with this window.
+  bool needs_block(int window, int index) const;
+};
+
+/// Whether block `index` of a group is needed to go on from `position` or shortly before it.
+bool is_needed_near(int position, int window, int index);
+
+}  // namespace tokenmill
