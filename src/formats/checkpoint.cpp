@@ -1,15 +1,16 @@
 #include "formats/checkpoint.h"
 
-#include <list>
+#include <algorithm>
+#include <charconv>
 #include <map>
 
 #include "base/error.h"
 #include "formats/damage.h"
 #include "formats/gguf_model.h"
 #include "formats/hf_config.h"
+#include "formats/model_tensors.h"
 #include "formats/safetensors.h"
 #include "formats/scaled_layouts.h"
-#include "formats/tensor_views.h"
 
 namespace tokenmill {
 namespace {
@@ -25,27 +26,31 @@ class FileCheckpoint : public Checkpoint {
     std::optional<Tensor> found = find(name, rows, columns);
     // Tied weights are stored once, under either name.
     if (!found && config_.tied_embeddings) {
-      if (name == "lm_head.weight") found = find("model.embed_tokens.weight", rows, columns);
-      if (name == "model.embed_tokens.weight") found = find("lm_head.weight", rows, columns);
+      if (name == kHeadName) found = find(kEmbeddingsName, rows, columns);
+      if (name == kEmbeddingsName) found = find(kHeadName, rows, columns);
     }
     if (!found) fail("{} has no tensor '{}'", path_.string(), name);
-    if (found->rows != rows || found->columns != columns) {
-      fail("{}: tensor '{}' is {} x {}, but the model's configuration implies {} x {}",
-           (found->file != nullptr ? found->file->path() : path_).string(), name, found->rows,
-           found->columns, rows, columns);
-    }
     return *found;
   }
 
  protected:
+  static constexpr const char* kEmbeddingsName = "model.embed_tokens.weight";
+  static constexpr const char* kHeadName = "lm_head.weight";
+
   explicit FileCheckpoint(fs::path path) : path_(std::move(path)) {}
 
-  /// Packed codes can be understood only with the shape that is expected of them.
-  virtual std::optional<Tensor> find(const std::string& name, int64_t rows,
-                                     int64_t columns) const = 0;
+  /// See StoredTensors.
+  virtual std::optional<Tensor> stored(const std::string& name, int64_t rows,
+                                       int64_t columns) const = 0;
+
+  std::optional<Tensor> find(const std::string& name, int64_t rows, int64_t columns) const {
+    return find_tensor(layout_, config_, std::bind_front(&FileCheckpoint::stored, this), name, rows,
+                       columns);
+  }
 
   fs::path path_;
   ModelConfig config_;
+  TensorLayout layout_;
   std::vector<fs::path> files_;
 };
 
@@ -55,62 +60,48 @@ class GgufCheckpoint final : public FileCheckpoint {
       : FileCheckpoint(path), file_(path, GgufFile::Parts::all) {
     files_ = file_.paths();
     config_ = config_from_gguf(file_);
+    layout_ = gguf_layout(config_);
     if (file_.tensors().empty()) fail("{} holds a vocabulary but no weights", path.string());
+    const std::set<std::string> known = stored_tensor_names(layout_, config_);
     for (const GgufFile::TensorEntry& entry : file_.tensors()) {
-      if (entry.name != kGgufRopeDivisors) add(entry);
+      if (is_spare(entry.name)) continue;
+      // Skipping a weight would silently compute another model.
+      if (!known.contains(std::string(entry.name)) && !known.contains(without_expert_number(entry.name))) {
+        fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
+             quoted_name(entry.name), config_.architecture);
+      }
+      if (!tensors_.emplace(entry.name, file_.tensor(entry)).second) {
+        fail("{} is damaged: tensor {} appears twice", path_.string(), quoted_name(entry.name));
+      }
     }
   }
 
  private:
-  std::optional<Tensor> find(const std::string& name, int64_t /*rows*/,
-                             int64_t /*columns*/) const override {
+  /// blk.0.ffn_up.7.weight becomes blk.0.ffn_up.*.weight.
+  static std::string without_expert_number(std::string_view name) {
+    const size_t end = name.rfind('.');
+    if (end == std::string_view::npos) return std::string(name);
+    const size_t start = name.substr(0, end).find_last_not_of("0123456789") + 1;
+    return fmt::format("{}*{}", name.substr(0, start), name.substr(end));
+  }
+
+  /// Whether the tensor is a setting, or lies past the last layer that is run.
+  bool is_spare(std::string_view name) const {
+    int layer = 0;
+    if (name.starts_with("blk."))
+      std::from_chars(name.data() + 4, name.data() + name.size(), layer);
+    return layer >= config_.layers || name == kGgufRopeDivisors || name == kGgufShortRopeDivisors ||
+           name == kGgufLongRopeDivisors;
+  }
+
+  std::optional<Tensor> stored(const std::string& name, int64_t /*rows*/,
+                               int64_t /*columns*/) const override {
     const auto found = tensors_.find(name);
     return found != tensors_.end() ? std::optional(found->second) : std::nullopt;
   }
 
-  void add(const GgufFile::TensorEntry& entry) {
-    // Skipping a weight would silently compute another model.
-    const std::optional<std::string> name = hf_tensor_name(entry.name);
-    if (!name) {
-      fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
-           quoted_name(entry.name), config_.architecture);
-    }
-    Tensor tensor = file_.tensor(entry);
-    tensor.name = *name;
-    if (config_.architecture == "llama") {
-      if (name->ends_with(".q_proj.weight") || name->ends_with(".k_proj.weight")) {
-        if (tensor.rows % config_.head_dim == 0) {
-          tensor = select_rows(tensor, interleaved_rotary_order(tensor.rows, config_.head_dim));
-        }
-      } else if (name->ends_with(".q_proj.bias") || name->ends_with(".k_proj.bias")) {
-        separate_rotary_halves(tensor);
-      }
-    }
-    if (!tensors_.emplace(*name, std::move(tensor)).second) {
-      fail("{} is damaged: tensor {} appears twice", path_.string(), quoted_name(entry.name));
-    }
-  }
-
-  /// A bias is interleaved like its matrix's rows, but within its one row, so it is copied.
-  void separate_rotary_halves(Tensor& bias) {
-    if (is_quantized(bias.type) || bias.rows != 1 || bias.columns % config_.head_dim != 0) {
-      fail("{}: tensor {} is not a bias of whole heads", path_.string(), quoted_name(bias.name));
-    }
-    Tensor column = bias;
-    std::swap(column.rows, column.columns);
-    column = select_rows(column, interleaved_rotary_order(column.rows, config_.head_dim));
-    std::vector<std::byte>& copy = copies_.emplace_back();
-    for (int64_t i = 0; i < column.rows; ++i) {
-      const auto value = column.row(i);
-      copy.insert(copy.end(), value.begin(), value.end());
-    }
-    bias.bytes = copy;
-    bias.file = nullptr;
-  }
-
   GgufFile file_;
-  std::map<std::string, Tensor> tensors_;
-  std::list<std::vector<std::byte>> copies_;
+  std::map<std::string_view, Tensor> tensors_;
 };
 
 class SafetensorsCheckpoint final : public FileCheckpoint {
@@ -118,6 +109,7 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
   explicit SafetensorsCheckpoint(const fs::path& folder) : FileCheckpoint(folder) {
     files_ = {find_config_json(folder)};
     config_ = read_hf_config(files_[0]);
+    layout_ = safetensors_layout(config_);
     for (const auto& [name, method] : kQuantizationFiles) {
       if (fs::exists(folder / name)) files_.push_back(folder / name);
     }
@@ -137,20 +129,40 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
       fail("{} has no weights: neither {} nor {}", folder.string(), kSafetensorsName,
            kSafetensorsIndexName);
     }
-    // config.json often misstates it.
-    const auto sample = array("model.layers.0.mlp.up_proj.weight");
-    if (sample && !config_.quantization) config_.weight_type = sample->floats().type;
+    if (!config_.quantization) correct_weight_type();
+    if (config_.tied_embeddings && has_its_own_head()) config_.tied_embeddings = false;
   }
 
  private:
+  /// config.json often misstates it.
+  void correct_weight_type() {
+    const auto is_projection = [](const TensorSpec& spec) {
+      return spec.kind == TensorSpec::Kind::projection;
+    };
+    const std::vector<TensorSpec> specs = layer_tensors(config_, 0);
+    const TensorSpec& sample = *std::ranges::find_if(specs, is_projection);
+    if (const auto found = find("model.layers.0." + sample.name, sample.rows, sample.columns)) {
+      config_.weight_type = found->type;
+    }
+  }
+
+  /// As in transformers, a stored head that differs from the embeddings outweighs config.json.
+  bool has_its_own_head() const {
+    const auto head = find(kHeadName, config_.vocab_size, config_.hidden_size);
+    if (!head || head->scaled) return false;
+    const auto embeddings = find(kEmbeddingsName, config_.vocab_size, config_.hidden_size);
+    return embeddings && embeddings->type == head->type &&
+           !std::ranges::equal(embeddings->row(head->rows / 2), head->row(head->rows / 2));
+  }
+
   void open_shard(const std::string& name) {
     if (shards_.contains(name)) return;
     files_.push_back(path_ / name);
     shards_.try_emplace(name, files_.back());
   }
 
-  std::optional<Tensor> find(const std::string& name, int64_t rows,
-                             int64_t columns) const override {
+  std::optional<Tensor> stored(const std::string& name, int64_t rows,
+                               int64_t columns) const override {
     // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
     if (config_.quantization && rows > 1) {
       const auto arrays = [this](const std::string& part) { return array(part); };

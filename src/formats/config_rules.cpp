@@ -1,22 +1,8 @@
 #include "formats/config_rules.h"
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <array>
-
 #include "base/error.h"
-#include "formats/damage.h"
 
 namespace tokenmill {
-
-void check_architecture(std::string_view source, std::string_view architecture) {
-  constexpr std::array<std::string_view, 3> kSupported = {"llama", "qwen2", "qwen3"};
-  if (std::ranges::find(kSupported, architecture) == kSupported.end()) {
-    fail("{}: the architecture {} is not supported (supported: {})", source,
-         quoted_name(architecture), fmt::join(kSupported, ", "));
-  }
-}
 
 int checked_size(std::string_view source, std::string_view name, std::optional<int64_t> size,
                  int limit) {
@@ -28,6 +14,30 @@ double checked_range(std::string_view source, std::string_view name, double valu
                      double high) {
   if (value >= low && value <= high) return value;
   fail("{}: {} is {}; it must be between {} and {}", source, name, value, low, high);
+}
+
+float checked_epsilon(std::string_view source, std::string_view name, double value) {
+  return static_cast<float>(checked_range(source, name, value, 1e-30, 1));
+}
+
+float checked_factor(std::string_view source, std::string_view name, double value) {
+  return static_cast<float>(checked_range(source, name, value, 1e-6, 1e6));
+}
+
+void check_layer_count(std::string_view source, std::string_view name, size_t count,
+                       const ModelConfig& config) {
+  if (count >= static_cast<size_t>(config.layers)) return;
+  fail("{}: {} has {} entries for {} layers", source, name, count, config.layers);
+}
+
+void simplify_layers(ModelConfig& config) {
+  bool all_default = true;
+  for (LayerSpec& spec : config.layer_specs) {
+    if (spec.window >= config.max_positions) spec.window = 0;
+    all_default = all_default && spec.mixer == LayerSpec::Mixer::attention && spec.window == 0 &&
+                  spec.rope == LayerSpec::Rope::main && !spec.experts;
+  }
+  if (all_default) config.layer_specs.clear();
 }
 
 void check_heads(std::string_view source, const ModelConfig& config) {

@@ -15,10 +15,9 @@ inline constexpr int kMaxIntermediateSize = 1 << 19;
 inline constexpr int kMaxLayers = 1024;
 inline constexpr int kMaxHeads = 1024;
 inline constexpr int kMaxHeadDim = 1024;
+inline constexpr int kMaxExperts = 1024;
+inline constexpr int kMaxConvWidth = 8;
 inline constexpr int kMaxPositions = 1 << 24;  ///< The last that fp32 counts exactly.
-
-/// Fails with the supported list unless `architecture` is in it.
-void check_architecture(std::string_view source, std::string_view architecture);
 
 /// The size called `name`, which must be present and between 1 and `limit`.
 int checked_size(std::string_view source, std::string_view name, std::optional<int64_t> size,
@@ -27,6 +26,18 @@ int checked_size(std::string_view source, std::string_view name, std::optional<i
 /// `value`, which must lie between `low` and `high`.
 double checked_range(std::string_view source, std::string_view name, double value, double low,
                      double high);
+
+float checked_epsilon(std::string_view source, std::string_view name, double value);
+
+/// A multiplier or a cap.
+float checked_factor(std::string_view source, std::string_view name, double value);
+
+/// Fails unless the list called `name`, of `count` entries, reaches the last layer.
+void check_layer_count(std::string_view source, std::string_view name, size_t count,
+                       const ModelConfig& config);
+
+/// Drops windows that the context never fills, and then the layers' specs if all are the default.
+void simplify_layers(ModelConfig& config);
 
 /// Fails unless the head counts and size fit each other.
 void check_heads(std::string_view source, const ModelConfig& config);

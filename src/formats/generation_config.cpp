@@ -57,10 +57,12 @@ GenerationConfig generation_config_from_gguf(const GgufFile& file) {
       "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
       "<|endoftext|>", "<|end|>",    "<end_of_turn>",   "<|EOT|>"};
   constexpr int64_t kControlToken = 3;
+  constexpr int64_t kUserDefinedToken = 4;  // In older files of Gemma and Phi-3.
   const std::vector<std::string_view> tokens = file.strings("tokenizer.ggml.tokens");
   const std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
   for (int64_t id = 0; id < std::min(std::ssize(tokens), std::ssize(types)); ++id) {
-    if (types[id] == kControlToken && std::ranges::count(kEndMarkers, tokens[id]) != 0) {
+    const bool is_marker = types[id] == kControlToken || types[id] == kUserDefinedToken;
+    if (is_marker && std::ranges::count(kEndMarkers, tokens[id]) != 0) {
       add_eos_token(id, config);
     }
   }

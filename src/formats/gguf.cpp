@@ -174,6 +174,22 @@ bool is_gguf(const std::filesystem::path& path) {
   return start == kGgufMagic;
 }
 
+std::optional<std::string_view> leading_gguf_architecture(std::string_view start) {
+  using namespace std::string_view_literals;
+  constexpr size_t kHeaderBytes = 24;
+  // The key's length and text, and the number of the string type.
+  constexpr auto kEntry = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0"sv;
+  uint64_t size = 0;
+  const size_t value_at = kHeaderBytes + kEntry.size() + sizeof size;
+  if (start.size() < value_at || !start.starts_with(kGgufMagic) ||
+      !start.substr(kHeaderBytes).starts_with(kEntry)) {
+    return std::nullopt;
+  }
+  std::memcpy(&size, &start[value_at - sizeof size], sizeof size);
+  if (size > start.size() - value_at) return std::nullopt;
+  return start.substr(value_at, size);
+}
+
 std::vector<std::string> gguf_part_names(const std::string& name) {
   const auto ending = [](int part, int count) {
     return fmt::format("-{:05}-of-{:05}.gguf", part, count);
@@ -327,6 +343,18 @@ std::vector<int64_t> GgufFile::integers(std::string_view key) const {
   Reader reader(file_, value->bytes);
   std::vector<int64_t> elements(value->count);
   for (int64_t& element : elements) element = reader.integer(value->type);
+  return elements;
+}
+
+std::vector<bool> GgufFile::booleans(std::string_view key) const {
+  const auto is_flag = [](Type type) {
+    return Reader::is_boolean(type) || Reader::is_integer(type);
+  };
+  const Value* value = find(key, true, is_flag, "an array of true or false");
+  if (value == nullptr) return {};
+  Reader reader(file_, value->bytes);
+  std::vector<bool> elements(value->count);
+  for (auto&& element : elements) element = reader.integer(value->type) != 0;
   return elements;
 }
 

@@ -22,6 +22,9 @@ bool is_gguf(const std::filesystem::path& path);
 /// belongs to. Any other name stands alone.
 std::vector<std::string> gguf_part_names(const std::string& name);
 
+/// The architecture, from the first bytes of a file that names it before all else, as is usual.
+std::optional<std::string_view> leading_gguf_architecture(std::string_view start);
+
 /// A mapped GGUF file, version 2 or 3. Opening reads the header only, so a file without weights, or
 /// with weights that cannot be loaded, still gives its metadata.
 ///
@@ -60,6 +63,7 @@ class GgufFile {
 
   std::vector<std::string_view> strings(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key) const;
+  std::vector<bool> booleans(std::string_view key) const;  ///< Or integers, where 0 is false.
   std::vector<float> floats(std::string_view key) const;
 
   /// A present key's type and value as the file stores them, for copying.

@@ -8,6 +8,7 @@
 #include "formats/json_fields.h"
 #include "formats/model_config.h"
 #include "formats/rope.h"
+#include "formats/tensor_layout.h"
 
 namespace tokenmill {
 
@@ -26,5 +27,7 @@ ModelConfig config_from_json(const JsonFields& file);
 
 /// The same from a file, with any of kQuantizationFiles that lies beside it.
 ModelConfig read_hf_config(const std::filesystem::path& config_json);
+
+TensorLayout safetensors_layout(const ModelConfig& config);
 
 }  // namespace tokenmill

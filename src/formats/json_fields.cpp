@@ -27,6 +27,15 @@ JsonFields JsonFields::parse(std::string_view text, const std::string& source) {
   }
 }
 
+JsonFields JsonFields::with_defaults(std::string_view defaults) const {
+  Json merged = *object_;
+  const Json usual = parse_json(defaults, "the defaults");
+  for (const auto& [key, value] : usual.get_ref<const Json::object_t&>()) {
+    if (!merged.contains(key)) merged[key] = value;
+  }
+  return {std::make_shared<const Json>(std::move(merged)), source_};
+}
+
 bool JsonFields::empty() const {
   return object_->empty();
 }

@@ -23,6 +23,9 @@ class JsonFields {
   /// Where the object came from, to start a message with.
   const std::string& source() const { return source_; }
 
+  /// A copy with those members of the object `defaults` whose keys it lacks. A null stays null.
+  JsonFields with_defaults(std::string_view defaults) const;
+
   bool empty() const;
   bool has(std::string_view key) const { return find(key) != nullptr; }
 

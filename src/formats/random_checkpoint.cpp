@@ -7,8 +7,10 @@
 #include <random>
 
 #include "formats/half.h"
+#include "formats/model_tensors.h"
 #include "formats/quant_block.h"
 #include "formats/scaled_matrix.h"
+#include "formats/tensor_views.h"
 
 namespace tokenmill {
 namespace {
@@ -18,10 +20,14 @@ class RandomCheckpoint : public Checkpoint {
  public:
   explicit RandomCheckpoint(ModelConfig config) : config_(std::move(config)) {
     if (is_quantized(config_.weight_type)) config_.weight_type = DType::bf16;
-    const size_t widest = std::max(
+    size_t widest = std::max(
         {config_.hidden_size, config_.intermediate_size, config_.heads * config_.head_dim});
+    size_t tallest = std::max<size_t>(widest, config_.vocab_size);
+    for (const TensorSpec& spec : model_tensors(config_)) {
+      widest = std::max<size_t>(widest, spec.columns);
+      tallest = std::max<size_t>(tallest, spec.rows);
+    }
     ones_.assign(widest, 1);
-    const size_t tallest = std::max<size_t>(widest, config_.vocab_size);
     const size_t value_bytes = info(config_.weight_type).block_bytes;
     noise_.resize((kStarts + tallest + widest) * value_bytes);
     std::minstd_rand random;
@@ -48,6 +54,9 @@ class RandomCheckpoint : public Checkpoint {
       return {name, DType::f32, rows, columns, std::as_bytes(std::span(ones_))};
     }
     const size_t start = std::hash<std::string>()(name) % kStarts;
+    // Slow decay, so that a recurrent state remembers far back.
+    if (name.ends_with(".decay_rate")) return uniform_vector(name, columns, start, -0.1F, -0.001F);
+    if (name.ends_with(".conv1d.weight")) return uniform_vector(name, columns, start, -1, 1);
     if (config_.quantization && rows > 1 && columns % 32 == 0 &&
         config_.quantization->covers(name)) {
       return scaled_tensor(name, scaled_noise(rows, columns, start), nullptr);
@@ -61,6 +70,15 @@ class RandomCheckpoint : public Checkpoint {
 
  private:
   static constexpr size_t kStarts = 1 << 16;
+
+  static Tensor uniform_vector(const std::string& name, int64_t width, size_t seed, float low,
+                               float high) {
+    std::mt19937 random(seed);
+    std::vector<float> values(width);
+    for (float& value : values)
+      value = low + (high - low) * static_cast<float>(random()) * 0x1p-32F;
+    return vector_tensor(name, std::move(values));
+  }
 
   ScaledMatrix scaled_noise(int64_t rows, int64_t columns, size_t start) const {
     const StoredQuantization::Scheme& scheme = config_.quantization->schemes[0];

@@ -31,34 +31,66 @@ float llama3_frequency(const RopeSettings& rope, float frequency) {
 }
 
 /// YaRN: the same idea, with a ramp over the pair's index.
-float yarn_frequency(const RopeSettings& rope, float period, int pair, int head_dim) {
+float yarn_frequency(const RopeSettings& rope, float period, int pair, int dimensions) {
   const auto pair_that_turns = [&](double turns) {
-    return head_dim * std::log(rope.original_max_positions / (turns * kTurn)) /
+    return dimensions * std::log(rope.original_max_positions / (turns * kTurn)) /
            (2 * std::log(rope.theta));
   };
   double first = pair_that_turns(rope.beta_fast);
   double last = pair_that_turns(rope.beta_slow);
   first = std::max(rope.truncate ? std::floor(first) : first, 0.0);
-  last = std::min(rope.truncate ? std::ceil(last) : last, head_dim - 1.0);
+  last = std::min(rope.truncate ? std::ceil(last) : last, dimensions - 1.0);
   if (first == last) last += 0.001;
   const float kept = 1 - std::clamp((fp32(pair) - fp32(first)) / fp32(last - first), 0.0F, 1.0F);
   return 1 / (fp32(rope.factor) * period) * (1 - kept) + 1 / period * kept;
 }
 
-float pair_frequency(const RopeSettings& rope, int pair, int head_dim) {
-  const double exponent = fp32(2 * pair) / fp32(head_dim);
+float pair_frequency(const RopeSettings& rope, int pair, int dimensions, bool is_long) {
+  const double exponent = fp32(2 * pair) / fp32(dimensions);
   const float period = fp32(std::pow(fp32(rope.theta), exponent));
+  if (rope.type == "longrope") {
+    return 1 / ((is_long ? rope.long_divisors : rope.short_divisors)[pair] * period);
+  }
   if (rope.type == "linear") return 1 / period / fp32(rope.factor);
   if (rope.type == "llama3") return llama3_frequency(rope, 1 / period);
-  if (rope.type == "yarn") return yarn_frequency(rope, period, pair, head_dim);
+  if (rope.type == "yarn") return yarn_frequency(rope, period, pair, dimensions);
   return 1 / period;
 }
 
-void check_rope(const RopeSettings& rope, std::string_view source) {
+std::vector<float> rope_frequencies(const RopeSettings& rope, std::string_view source,
+                                    int dimensions, bool is_long) {
+  std::vector<float> frequencies;
+  for (int pair = 0; pair < dimensions / 2; ++pair) {
+    float frequency = pair_frequency(rope, pair, dimensions, is_long);
+    if (!rope.divisors.empty()) frequency /= rope.divisors.at(pair);
+    if (!std::isfinite(frequency) || frequency < 0) {
+      fail("{}: the RoPE settings give a frequency of {}", source, frequency);
+    }
+    frequencies.push_back(frequency);
+  }
+  return frequencies;
+}
+
+double longrope_magnitude(const RopeSettings& rope) {
+  if (rope.factor <= 1 || rope.original_max_positions <= 1) return 1;
+  return std::sqrt(1 + std::log(rope.factor) / std::log(rope.original_max_positions));
+}
+
+void check_rope(const RopeSettings& rope, std::string_view source, int dimensions, int head_dim) {
   if (rope.type != "default" && rope.type != "linear" && rope.type != "llama3" &&
-      rope.type != "yarn") {
-    fail("{}: the RoPE type {} is not supported (supported: default, linear, llama3, yarn)", source,
-         quoted_name(rope.type));
+      rope.type != "yarn" && rope.type != "longrope") {
+    fail(
+        "{}: the RoPE type {} is not supported (supported: default, linear, llama3, yarn, "
+        "longrope)",
+        source, quoted_name(rope.type));
+  }
+  if (dimensions < 2 || dimensions % 2 != 0 || dimensions > head_dim) {
+    fail("{}: RoPE cannot rotate {} of a head's {} dimensions", source, dimensions, head_dim);
+  }
+  if (rope.type == "longrope" && (std::ssize(rope.short_divisors) != dimensions / 2 ||
+                                  std::ssize(rope.long_divisors) != dimensions / 2)) {
+    fail("{}: the RoPE type 'longrope' needs {} short factors and as many long ones", source,
+         dimensions / 2);
   }
   checked_range(source, "the RoPE base (rope_theta)", rope.theta, 1.001, 1e30);
   checked_range(source, "the RoPE factor", rope.factor, 1e-3, 1e6);
@@ -78,15 +110,13 @@ double yarn_magnitude(double factor, double weight) {
 }
 
 void apply_rope(const RopeSettings& rope, std::string_view source, ModelConfig& config) {
-  check_rope(rope, source);
-  config.rope_frequencies.clear();
-  for (int pair = 0; pair < config.head_dim / 2; ++pair) {
-    float frequency = pair_frequency(rope, pair, config.head_dim);
-    if (!rope.divisors.empty()) frequency /= rope.divisors.at(pair);
-    if (!std::isfinite(frequency) || frequency < 0) {
-      fail("{}: the RoPE settings give a frequency of {}", source, frequency);
-    }
-    config.rope_frequencies.push_back(frequency);
+  const int dimensions = rope.dimensions.value_or(config.head_dim);
+  check_rope(rope, source, dimensions, config.head_dim);
+  config.rope_frequencies = rope_frequencies(rope, source, dimensions, false);
+  if (rope.type == "longrope") {
+    config.long_rope_frequencies = rope_frequencies(rope, source, dimensions, true);
+    config.short_rope_positions = static_cast<int>(rope.original_max_positions);
+    config.rope_magnitude = fp32(rope.attention_factor.value_or(longrope_magnitude(rope)));
   }
   if (rope.type == "yarn") {
     config.rope_magnitude = fp32(rope.attention_factor.value_or(yarn_magnitude(rope.factor)));

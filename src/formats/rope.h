@@ -25,6 +25,10 @@ struct RopeSettings {
   std::optional<double> attention_factor;
   /// One per pair, or none: how GGUF stores Llama 3 scaling.
   std::vector<float> divisors;
+  // longrope: one per pair, for contexts up to the original one and beyond it
+  std::vector<float> short_divisors;
+  std::vector<float> long_divisors;
+  std::optional<int> dimensions;  ///< Those at the start of each head that rotate. Default: all.
 };
 
 /// YaRN's correction to the size of queries and keys when positions stretch by `factor`.

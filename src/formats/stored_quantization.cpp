@@ -213,6 +213,7 @@ bool roughly_matches(std::string_view name, std::string pattern) {
 bool StoredQuantization::covers(std::string_view name) const {
   if (!name.starts_with("model.layers.") && !(quantizes_head && name.starts_with("lm_head")))
     return false;
+  if (name.ends_with(".mlp.gate.weight")) return false;  // Quantizers leave routers alone.
   return std::ranges::none_of(
       skipped, [&](const std::string& pattern) { return roughly_matches(name, pattern); });
 }

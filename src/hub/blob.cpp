@@ -129,6 +129,7 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
         start_again();
       }
       done = partial.size();
+      if (*done == 0 && file.check_start) file.check_start(piece);
     }
     *done += piece.size();
     if (*done > file.size.value_or(*done)) {

@@ -9,12 +9,16 @@
 
 namespace tokenmill {
 
+/// Sees the first piece of a file as it arrives, and may fail to stop the download.
+using StartCheck = std::function<void(std::string_view start)>;
+
 /// A file as the hub describes it.
 struct RemoteFile {
   std::string name;
   std::string url;
   std::string etag;  ///< The SHA-256 of a large file, or Git's SHA-1 of a small one.
   std::optional<uint64_t> size;
+  StartCheck check_start;
 };
 
 /// Makes sure that `blob` holds the file. It appears only whole and verified; an interrupted

@@ -165,7 +165,7 @@ Repository::Listing Repository::list() {
   return listing_ ? *listing_ : Listing{.files = cached_files()};
 }
 
-bool Repository::fetch(const std::string& name) {
+bool Repository::fetch(const std::string& name, const StartCheck& check_start) {
   if (!is_safe_name(name)) fail("{} refers to the unsafe file name {}", id_, quoted_name(name));
   if (commit_.empty()) return false;
   if (std::filesystem::exists(snapshot() / name)) return true;
@@ -191,7 +191,8 @@ bool Repository::fetch(const std::string& name) {
       .url = url,
       .etag = read_etag(response, name),
       .size = response.count(response.headers.contains("x-linked-size") ? "x-linked-size"
-                                                                        : "content-length")};
+                                                                        : "content-length"),
+      .check_start = check_start};
   const std::filesystem::path blob = folder_ / "blobs" / file.etag;
   download_blob(client_, file, blob,
                 client_.settings().cache / ".locks" / folder_.filename() / (file.etag + ".lock"));

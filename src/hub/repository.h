@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "hub/hub_client.h"
+#include "hub/blob.h"
 
 namespace tokenmill {
 
@@ -36,7 +36,7 @@ class Repository {
   Listing list();
 
   /// Brings a file into the snapshot. False if there is none, or none cached when not connected.
-  bool fetch(const std::string& name);
+  bool fetch(const std::string& name, const StartCheck& check_start = {});
 
   /// Makes the revision name this commit for later offline use.
   void save_revision(bool replace) const;

@@ -8,7 +8,7 @@
 
 #include "base/log.h"
 #include "formats/checkpoint.h"
-#include "formats/config_rules.h"
+#include "formats/families/family.h"
 #include "formats/gguf.h"
 #include "formats/hf_config.h"
 #include "formats/safetensors.h"
@@ -67,8 +67,9 @@ std::vector<std::string> gguf_files(const FileNames& files, const std::string& c
   return found;
 }
 
-void require_file(Repository& repository, const std::string& name) {
-  if (!repository.fetch(name)) fail("{} has no {}", repository.id(), name);
+void require_file(Repository& repository, const std::string& name,
+                  const StartCheck& check_start = {}) {
+  if (!repository.fetch(name, check_start)) fail("{} has no {}", repository.id(), name);
 }
 
 std::filesystem::path fetch_gguf(Repository& repository, const std::string& choice,
@@ -84,13 +85,19 @@ std::filesystem::path fetch_gguf(Repository& repository, const std::string& choi
                        repository.id(), fmt::join(all, ", "));
     }
     if (parts == ModelParts::everything && !listing.gguf_architecture.empty()) {
-      check_architecture(repository.id(), listing.gguf_architecture);
+      find_gguf_family(repository.id(), listing.gguf_architecture);
     }
     file = matches[0];
   }
   std::vector<std::string> names = gguf_part_names(file);
   if (parts == ModelParts::text) names.resize(1);
-  for (const std::string& name : names) require_file(repository, name);
+  // A file that is named outright, or comes from a mirror, has had no listing to vouch for it.
+  const auto check_start = [&](std::string_view start) {
+    const std::optional<std::string_view> architecture = leading_gguf_architecture(start);
+    if (architecture && parts == ModelParts::everything)
+      find_gguf_family(repository.id(), *architecture);
+  };
+  for (const std::string& name : names) require_file(repository, name, check_start);
   return repository.snapshot() / names[0];
 }
 

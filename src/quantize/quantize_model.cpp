@@ -9,6 +9,7 @@
 #include "quantize/gguf/model_writer.h"
 #include "quantize/progress.h"
 #include "quantize/rounding/round.h"
+#include "quantize/supported_models.h"
 
 namespace tokenmill::quantize {
 namespace {
@@ -110,7 +111,7 @@ void write_weights(const Checkpoint& checkpoint, std::span<const DType> plan,
 
 QuantizeReport quantize_model(const QuantizeOptions& options, ThreadPool& pool) {
   std::unique_ptr<Checkpoint> checkpoint = open_checkpoint(options.model);
-  ModelConfig config = checkpoint->config();
+  ModelConfig config = writable_config(options.model.string(), checkpoint->config());
   if (options.drop_layers >= config.layers) {
     fail<UsageError>("--drop-layers {}: the model has {} layers, and one must stay",
                      options.drop_layers, config.layers);

@@ -23,11 +23,8 @@ void read_values(const Tensor& tensor, int first_row, std::span<float> values) {
 }
 
 std::vector<float> read_vector(const Checkpoint& checkpoint, const std::string& name, int width) {
-  const Tensor tensor = checkpoint.tensor(name, 1, width);
-  std::vector<float> stored(width);
-  read_values(tensor, 0, stored);
   std::vector<float> values(width);
-  for (int i = 0; i < width; ++i) values[i] = stored[tensor.stored_index(i)];
+  read_values(checkpoint.tensor(name, 1, width), 0, values);
   return values;
 }
 

@@ -32,6 +32,46 @@ TEST(Config, FamiliesHaveTheirOwnDefaults) {
   EXPECT_TRUE(qwen3.qk_norm && !qwen3.qkv_bias);
 }
 
+std::vector<int> windows_with(const std::string& changes) {
+  const ModelConfig config = config_with(R"("num_hidden_layers": 3, )" + changes);
+  return {config.layer(0).window, config.layer(1).window, config.layer(2).window};
+}
+
+TEST(Config, WindowsFollowEachFamilysRule) {
+  using testing::ElementsAre;
+  EXPECT_THAT(windows_with(R"("model_type": "mistral")"), ElementsAre(4096, 4096, 4096));
+  EXPECT_THAT(windows_with(R"("model_type": "mistral", "sliding_window": null)"),
+              ElementsAre(0, 0, 0));
+  EXPECT_THAT(windows_with(R"("model_type": "gemma2")"), ElementsAre(4096, 0, 4096));
+  EXPECT_THAT(windows_with(R"("model_type": "gemma3_text", "sliding_window_pattern": 3)"),
+              ElementsAre(4096, 4096, 0));
+  EXPECT_THAT(windows_with(R"("model_type": "qwen2", "max_window_layers": 1)"),
+              ElementsAre(0, 0, 0));
+  EXPECT_THAT(
+      windows_with(R"("model_type": "qwen2", "max_window_layers": 1, "use_sliding_window": true)"),
+      ElementsAre(0, 4096, 4096));
+  EXPECT_TRUE(config_with(R"("model_type": "phi3", "sliding_window": 32768)").layer_specs.empty());
+}
+
+// Published files of Gemma 3 give little more than this.
+TEST(Config, Gemma3TakesMostSettingsFromItsDefaults) {
+  const ModelConfig config = config_with(R"("model_type": "gemma3", "text_config": {
+      "hidden_size": 2560, "num_hidden_layers": 34, "sliding_window": 1024,
+      "rope_scaling": {"rope_type": "linear", "factor": 8}})");
+  EXPECT_EQ(config.vocab_size, 262208);
+  EXPECT_EQ(config.heads * config.head_dim, 2048);
+  EXPECT_EQ(config.max_positions, 131072);
+  EXPECT_FLOAT_EQ(config.rope_frequencies[64], 1e-3F / 8);
+  EXPECT_FLOAT_EQ(config.local_rope_frequencies[64], 1e-2F);
+  EXPECT_EQ(config.layer(4).rope, LayerSpec::Rope::local);
+  EXPECT_EQ(config.layer(5).rope, LayerSpec::Rope::main);
+  EXPECT_TRUE(config.tied_embeddings);
+}
+
+TEST(Config, Ministral3EndsWhereItsQueriesWouldBeScaled) {
+  EXPECT_EQ(config_with(R"("model_type": "ministral3")").max_positions, 16384);
+}
+
 TEST(Config, ReadsEverySpelling) {
   EXPECT_EQ(config_with(R"("torch_dtype": "float16")").weight_type, DType::f16);
   EXPECT_EQ(config_with(R"("dtype": "float32")").weight_type, DType::f32);
@@ -88,12 +128,25 @@ TEST(Config, RopeEqualsTransformers) {
 
 TEST(Config, RefusalsNameTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
-      {R"("model_type": "mixtral")", "'mixtral' is not supported (supported: llama, qwen2, qwen3)"},
+      {R"("model_type": "mamba")", "'mamba' is not supported (supported: llama, mistral, "},
+      {R"("model_type": "qwen3_5_moe")", "'qwen3_5_moe' is not supported"},
+      {R"("model_type": "mistral3", "text_config": {"model_type": "mistral4"})", "'mistral4'"},
+      {R"("model_type": "granitemoehybrid", "layer_types": ["attention", "mamba"])", "Mamba"},
+      {R"("model_type": "granitemoehybrid", "layer_types": ["attention", "attention"])",
+       "Granite's mixture of experts"},
+      {R"("model_type": "gemma3_text", "use_bidirectional_attention": true)", "not causal"},
+      {R"("model_type": "gemma2", "layer_types": ["full_attention"])", "1 entries for 2 layers"},
+      {R"("model_type": "mistral", "sliding_window": 0)", "sliding_window is 0"},
+      {R"("model_type": "mixtral", "num_experts_per_tok": 9)", "between 1 and 8"},
+      {R"("model_type": "granite", "logits_scaling": 0)", "logits_scaling is 0"},
+      {R"("model_type": "phi3", "rope_scaling": {"type": "su"})", "needs 8 short factors"},
+      {R"("model_type": "phi3", "partial_rotary_factor": 0.2)", "cannot rotate 3 of"},
+      {R"("model_type": "qwen3_5_text")", "no attention layer"},
+      {R"("model_type": "qwen3_5_text", "linear_num_value_heads": 3)", "shared evenly"},
       {R"("model_type": null)", "model_type is missing"},
       {R"("architectures": ["LlamaForSequenceClassification"])", "not a model that generates text"},
       {R"("quantization_config": {"quant_method": "hqq"})", "quantized with 'hqq'"},
       {R"("hidden_act": "gelu")", "activation 'gelu'"},
-      {R"("use_sliding_window": true, "max_window_layers": 1)", "sliding window"},
       {R"("layer_types": ["full_attention", "sliding_attention"])", "'sliding_attention' layers"},
       {R"("rope_scaling": {"type": "dynamic", "factor": 2})", "RoPE type 'dynamic'"},
       {R"("rope_scaling": {"type": "linear"})", "needs a factor"},

@@ -113,6 +113,30 @@ TEST_F(Gguf, NoOutputWeightMeansTiedEmbeddings) {
       read_model_config(save(llama_.add("output.weight", {8, 1}, eight_))).tied_embeddings);
 }
 
+TEST_F(Gguf, TheFirstMixtralFilesHaveATensorForEachExpert) {
+  llama_.set("llama.expert_count", 2).set("llama.expert_used_count", 1);
+  const auto checkpoint =
+      open_checkpoint(save(llama_.add("blk.0.ffn_up.1.weight", {8, 1}, eight_)));
+  EXPECT_EQ(tensor_floats(checkpoint->tensor("model.layers.0.mlp.experts.1.up_proj.weight", 1, 8)),
+            eight_);
+}
+
+TEST_F(Gguf, LayersThatPredictFurtherTokensAreLeftOut) {
+  llama_.set("llama.block_count", 2).set("llama.nextn_predict_layers", 1);
+  EXPECT_EQ(
+      open_checkpoint(save(llama_.add("blk.1.nextn.enorm.weight", {8}, eight_)))->config().layers,
+      1);
+}
+
+TEST_F(Gguf, TheArchitectureShowsInTheFirstBytes) {
+  const std::string start = GgufBuilder().set("general.architecture", "mamba").bytes();
+  const size_t end = start.find("mamba") + 5;
+  for (size_t size = 0; size <= start.size(); ++size) {
+    EXPECT_EQ(leading_gguf_architecture(std::string_view(start).substr(0, size)).value_or(""),
+              size < end ? "" : "mamba");
+  }
+}
+
 TEST_F(Gguf, RopeFreqsAreDivisors) {
   llama_.set("llama.rope.freq_base", 16.0F).add("rope_freqs.weight", {2}, {1, 8});
   EXPECT_THAT(read_model_config(save(llama_)).rope_frequencies, ElementsAre(1, 0.25 / 8));
@@ -149,10 +173,17 @@ TEST_F(Gguf, RefusesWhatItWouldComputeWrongly) {
   const auto with = [&](const std::string& key, const auto& value) {
     return save(GgufBuilder(llama_).set(key, value));
   };
-  EXPECT_ERROR(read_model_config(with("general.architecture", "gemma3")),
-               "'gemma3' is not supported (supported: llama, qwen2, qwen3)");
-  EXPECT_ERROR(read_model_config(with("llama.expert_count", 8)), "mixture of experts");
-  EXPECT_ERROR(read_model_config(with("llama.attention.sliding_window", 8)), "sliding window");
+  EXPECT_ERROR(read_model_config(with("general.architecture", "granitehybrid")),
+               "'granitehybrid' is not supported (supported: llama, mistral3, ");
+  EXPECT_ERROR(read_model_config(with("llama.expert_count", 8)), "expert_used_count is missing");
+  EXPECT_ERROR(read_model_config(save(GgufBuilder::model("qwen2").set("qwen2.expert_count", 8))),
+               "mixture of experts");
+  EXPECT_ERROR(
+      read_model_config(save(GgufBuilder::model("qwen2").set("qwen2.attention.sliding_window", 8))),
+      "sliding window");
+  EXPECT_ERROR(read_model_config(
+                   save(GgufBuilder(llama_).set_integers("llama.attention.head_count_kv", {2, 0}))),
+               "differs between layers");
   EXPECT_ERROR(read_model_config(with("llama.rope.dimension_count", 2)), "a part of each head");
   EXPECT_ERROR(read_model_config(with("llama.rope.scaling.type", "longrope")), "'longrope'");
   EXPECT_ERROR(read_model_config(with("llama.attention.head_count", 0)), "head_count is 0");

@@ -274,7 +274,7 @@ def test_names_from_the_server_stay_in_the_cache(hub, client):
 
 def describe_gguf_model(writer):
     for key in ["vocab_size", "embedding_length", "feed_forward_length", "context_length"]:
-        writer.add_uint32(f"llama.{key}", 1024)
+        writer.add_uint32(f"llama.{key}", 32)
     writer.add_block_count(1)
     writer.add_head_count(8)
     writer.add_layer_norm_rms_eps(1e-5)
@@ -304,12 +304,24 @@ def test_gguf_repositories(hub, client):
     assert hub.downloaded() == {"m-F16.gguf"}
 
 
+def test_a_named_gguf_of_another_architecture_stops_at_its_first_bytes(hub, client):
+    writer = gguf.GGUFWriter(client.home / "made.gguf", "mamba")
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    hub.publish({"m.gguf": (client.home / "made.gguf").read_bytes() + bytes(1 << 20)})
+    hub.mirror = True
+    assert "'mamba' is not supported" in client.run(LOAD, f"{MODEL}:m.gguf", status=1)
+    assert not any(blob.stat().st_size for blob in client.home.rglob("blobs/*"))
+
+
 @pytest.mark.parametrize("choice", ["Q4_K_M", "Q4_K_M/m-Q4_K_M-00002-of-00003.gguf"])
 def test_a_split_gguf_is_one_choice(hub, client, choice):
-    writer = gguf.GGUFWriter(client.home / "m-Q4_K_M.gguf", "llama", split_max_tensors=1)
+    writer = gguf.GGUFWriter(client.home / "m-Q4_K_M.gguf", "llama", split_max_tensors=3)
     describe_gguf_model(writer)
-    for layer in range(3):
-        writer.add_tensor(f"blk.{layer}.ffn_up.weight", np.zeros((2, 32), np.float32))
+    projections = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down"]
+    for name in ["token_embd", *(f"blk.0.{part}" for part in projections)]:
+        writer.add_tensor(f"{name}.weight", np.zeros((32, 32), np.float32))
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -37,6 +37,7 @@ FAMILIES = {
         "float32",
         {"attention_bias": True, "mlp_bias": True, "head_dim": 20},
     ),
+    "mistral": ("mistral", "bfloat16", {"sliding_window": 40}),
     "qwen2": ("qwen2", "bfloat16", {}),
     "qwen2.5-yarn": ("qwen2", "float32", {"rope_parameters": YARN_ROPE}),
     "qwen3": ("qwen3", "bfloat16", {"head_dim": 32, "tie_word_embeddings": True}),
@@ -68,6 +69,17 @@ def relative_error(expected, actual):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
+def randomize(model):
+    """The usual start, with zero biases, unit norms and flat attention, hides most mistakes."""
+    import torch
+
+    torch.manual_seed(0)
+    for name, values in model.named_parameters():
+        is_scale = ("norm" in name or "ln_" in name) and not name.endswith("bias")
+        spread = values.shape[-1] ** -0.5 if values.dim() >= 2 else 0.2
+        values.data.normal_(1.0 if is_scale else 0.0, spread)
+
+
 def save_tiny_model(folder, family, **sizes):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
@@ -85,12 +97,8 @@ def save_tiny_model(folder, family, **sizes):
     config = AutoConfig.for_model(
         architecture, **json.loads(json.dumps(defaults | settings | sizes))
     )
-    torch.manual_seed(0)
     model = AutoModelForCausalLM.from_config(config)
-    # The usual start, with zero biases, unit norms and flat attention, would hide most mistakes.
-    for name, values in model.named_parameters():
-        spread = values.shape[-1] ** -0.5 if values.dim() == 2 else 0.2
-        values.data.normal_(1.0 if "norm" in name else 0.0, spread)
+    randomize(model)
     model.to(getattr(torch, dtype)).save_pretrained(folder, max_shard_size="100KB")
 
 

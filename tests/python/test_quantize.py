@@ -327,6 +327,26 @@ def test_a_bad_call_is_explained(flags, contents, status, message, call, wide, t
     assert not list(tmp_path.glob("out*"))
 
 
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"model_type": "granite"}, "the architecture 'granite'"),
+        ({"hidden_act": "gelu_new"}, "another activation"),
+        (
+            {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 8},
+            "sliding windows on chosen layers",
+        ),
+    ],
+)
+def test_a_model_that_computes_otherwise_is_refused(changes, cause, call, wide, tmp_path):
+    folder = shutil.copytree(wide, tmp_path / "model")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | changes | {"max_window_layers": 1}))
+    message = call("quantize", folder, "-o", tmp_path / "out.gguf", status=1)
+    assert f"quantize does not support {cause}" in message
+    assert not (tmp_path / "out.gguf").exists()
+
+
 def test_a_failure_leaves_the_old_file(call, quantize, tmp_path):
     folder = save_model(tmp_path / "model")
     path = quantize(folder)

@@ -88,6 +88,21 @@ def test_logits_are_those_that_the_weights_imply(name, our_weights, our_logits, 
     assert relative_error(expected, our_logits(folder, TOKENS)) < 0.03
 
 
+@pytest.mark.parametrize(("name", "axis"), [("gptq", 1), ("w4a16-asymmetric", 0), ("fp8-block", 0)])
+def test_fused_modules_give_the_logits_of_separate_ones(name, axis, our_logits, tmp_path):
+    import torch
+
+    tensors = stored_tensors(name)
+    for fused, modules in {"qkv": ["q", "k", "v"], "gate_up": ["gate", "up"]}.items():
+        first = f".{modules[0]}_proj."
+        for key in [key for key in tensors if first in key]:
+            parts = [tensors.pop(key.replace(first, f".{module}_proj.")) for module in modules]
+            whole = torch.cat(parts, axis) if parts[0].dim() == 2 else parts[0]
+            tensors[key.replace(first, f".{fused}_proj.")] = whole
+    phi = copy_of(name, tmp_path / "phi", lambda config: config.update(model_type="phi3"), tensors)
+    assert np.array_equal(our_logits(phi, TOKENS), our_logits(CHECKPOINTS / name, TOKENS))
+
+
 def test_the_parts_of_a_module_may_lie_in_different_shards(our_logits, tmp_path):
     from safetensors.torch import save_file
 

@@ -23,6 +23,20 @@ LLAMA3 = (
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2 = LLAMA3.replace("{1,3}", "")
+QWEN35 = QWEN2.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
+
+
+def cased_words(ending, digits):
+    lead, upper = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]"
+    lower = r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+    return (
+        f"{lead}{upper}*{lower}+{ending}|{lead}{upper}+{lower}*{ending}|{digits}"
+        r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
+
+
+TEKKEN = cased_words("", r"\p{N}")
+GPT4O = cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")
 
 
 def random_text(seed, parts=3000):
@@ -118,6 +132,10 @@ STYLES = {
         **FALLBACK,
     ),
     "llama2-metaspace": lambda: train(pre.Metaspace("▁", "first", split=False), **FALLBACK),
+    "gemma": lambda: train(
+        pre.Split(" ", "merged_with_previous"), normalizers.Replace(" ", "▁"), **FALLBACK
+    ),
+    "phi4-mini": lambda: train(byte_level(split(GPT4O, "removed", invert=True))),
     "llama3": lambda: train(byte_level(split(LLAMA3)), ignore_merges=True),
     "qwen2": lambda: train(byte_level(split(QWEN2)), normalizers.NFC()),
     "prefix-space": lambda: train(pre.ByteLevel(add_prefix_space=True), normalizers.NFKC()),
@@ -188,8 +206,8 @@ def test_tokenizer_config_as_transformers_reads_it(tokenmill, tmp_path, small):
         assert tokenize(tokenmill, tmp_path, text) == reference.encode(text)
 
 
-def write_vocabulary(path, model, tokens, types, **fields):
-    writer = gguf.GGUFWriter(path, "llama")
+def write_vocabulary(path, model, tokens, types, architecture="llama", **fields):
+    writer = gguf.GGUFWriter(path, architecture)
     writer.add_tokenizer_model(model)
     writer.add_token_list(tokens)
     writer.add_token_types(types)
@@ -206,13 +224,17 @@ def write_vocabulary(path, model, tokens, types, **fields):
     [
         ("llama-bpe", [split(LLAMA3)]),
         ("qwen2", [split(QWEN2)]),
+        ("qwen35", [split(QWEN35)]),
+        ("dbrx", [split(LLAMA3)]),
+        ("tekken", [split(TEKKEN)]),
+        ("gpt-4o", [split(GPT4O)]),
         ("smollm", [pre.Digits(individual_digits=True), pre.ByteLevel(False)]),
     ],
 )
 def test_byte_level_gguf(tokenmill, tmp_path, small, rule, steps):
     spec = json.loads(small)
     spec["added_tokens"] = [t for t in spec["added_tokens"] if t["content"] in MARKERS[:3]]
-    spec["model"]["ignore_merges"] = rule == "llama-bpe"
+    spec["model"]["ignore_merges"] = rule in ("llama-bpe", "tekken")
     reference = Tokenizer.from_str(json.dumps(spec))
     reference.pre_tokenizer = pre.Sequence(steps) if rule == "smollm" else byte_level(*steps)
     tokens = [reference.id_to_token(i) for i in range(reference.get_vocab_size())]
@@ -256,6 +278,18 @@ def test_sentencepiece_gguf(tokenmill, tmp_path):
     for text in TEXTS:
         assert tokenize(tokenmill, path, text, "--plain") == reference.encode(text)
     assert tokenize(tokenmill, path, "fox</s>") == [1, *reference.encode("fox"), 2]
+
+
+def test_the_markers_of_gemma_and_phi3_in_gguf(tokenmill, tmp_path):
+    tokens = ["<unk>", "<s>", "</s>", "<|user|>", "<end_of_turn>", "▁", "a", "\n", *"<end_oftur>"]
+    types = [2, 3, 3, 3, 4] + [1] * (len(tokens) - 5)
+    fields = {"token_scores": [0.0] * len(tokens)}
+    phi = write_vocabulary(tmp_path / "phi.gguf", "llama", tokens, types, "phi3", **fields)
+    assert tokenize(tokenmill, phi, "<|user|>\na") == [1, 3, 5, 6]
+    fields["add_space_prefix"] = False
+    gemma = write_vocabulary(tmp_path / "gemma.gguf", "llama", tokens, types, "gemma2", **fields)
+    assert tokenize(tokenmill, gemma, "a<end_of_turn>\na") == [1, 6, 4, 7, 6]
+    assert 4 not in tokenize(tokenmill, gemma, "<end_of_turn>", "--plain")
 
 
 @pytest.mark.parametrize("name", ["gpt-2", "llama-spm"])

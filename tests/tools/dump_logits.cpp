@@ -1,32 +1,31 @@
 // Teacher forcing, for comparisons with other implementations:
 //
-//   dump_logits MODEL [reference] [int8] [int4] [kv-int8]
+//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [dummy]
 //
 // Each line of standard input is a sequence of token ids. Standard output gets fp32 logits for
-// every position.
+// every position. The longest sequence sets the context, and so chooses LongRoPE's factors.
 
 #include <algorithm>
 #include <cstdio>
 #include <iostream>
 #include <iterator>
-#include <numeric>
 #include <sstream>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/solo_batch.h"
 #include "model/load.h"
 
 namespace tokenmill {
 namespace {
-
-constexpr int kContext = 16384;
 
 ModelOptions options_from(std::span<char*> words) {
   ModelOptions options;
   for (const std::string_view word : words) {
     if (word == "reference") {
       options.backend.device = Device::reference;
+    } else if (word == "dummy") {
+      options.random_weights = true;
     } else if (word == "kv-int8") {
       options.backend.kv_type = KvType::int8;
     } else if (word == "int8" || word == "int4") {
@@ -38,21 +37,11 @@ ModelOptions options_from(std::span<char*> words) {
   return options;
 }
 
-void dump_sequence(Model& model, const std::vector<TokenId>& tokens) {
+void dump_sequence(Model& model, SoloBatch& solo, std::span<const TokenId> tokens) {
   const int length = static_cast<int>(tokens.size());
-  if (length > kContext) fail("a sequence may have {} tokens", kContext);
   for (int first = 0; first < length; first += kMaxLogitRows) {
     const int rows = std::min(kMaxLogitRows, length - first);
-    Batch batch;
-    for (int row = 0; row < rows; ++row) {
-      batch.tokens.push_back(tokens[first + row]);
-      batch.positions.push_back(first + row);
-      batch.logit_rows.push_back(row);
-    }
-    batch.sequences.push_back({0, rows, 0});
-    batch.blocks.resize(ceil_div(first + rows, kBlockTokens));
-    std::iota(batch.blocks.begin(), batch.blocks.end(), 0);
-    model.forward(batch);
+    model.forward(solo.next(tokens.subspan(first, rows), first, rows));
     const std::span<float> logits = model.logits(0, rows);
     std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
   }
@@ -63,15 +52,23 @@ void dump_sequence(Model& model, const std::vector<TokenId>& tokens) {
 
 int main(int count, char** arguments) try {
   using namespace tokenmill;
-  if (count < 2) fail("usage: dump_logits MODEL [reference] [int8] [int4] [kv-int8]");
+  if (count < 2) fail("usage: dump_logits MODEL [reference] [int8] [int4] [kv-int8] [dummy]");
   ThreadPool pool(default_thread_count());
   const auto model =
       load_model(arguments[1], options_from({arguments + 2, arguments + count}), pool);
-  model->reserve({kMaxLogitRows, 1, kContext, kContext / kBlockTokens});
+  std::vector<std::vector<TokenId>> sequences;
+  int context = 1;
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream ids(line);
-    dump_sequence(*model, {std::istream_iterator<TokenId>(ids), {}});
+    sequences.emplace_back(std::istream_iterator<TokenId>(ids), std::istream_iterator<TokenId>());
+    context = std::max(context, static_cast<int>(sequences.back().size()));
   }
+  if (model->config().learned_positions && context > model->config().max_positions) {
+    fail("a sequence may have {} tokens", model->config().max_positions);
+  }
+  SoloBatch solo(model->cache_layout(), context, kMaxLogitRows);
+  model->reserve({kMaxLogitRows, 1, context, solo.blocks()});
+  for (const std::vector<TokenId>& tokens : sequences) dump_sequence(*model, solo, tokens);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -6,10 +6,10 @@
 
 #include <chrono>
 #include <iostream>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/solo_batch.h"
 #include "model/load.h"
 
 namespace tokenmill {
@@ -17,17 +17,15 @@ namespace {
 
 constexpr int kTimedPrompt = 128;
 constexpr int kTimedSteps = 8;
-constexpr int kTimedBlocks = kTimedPrompt / kBlockTokens + 1;
+constexpr int kTimedContext = kTimedPrompt + kTimedSteps;
+
+SoloBatch timed_batches(const Model& model) {
+  return {model.cache_layout(), kTimedContext, kTimedPrompt};
+}
 
 double seconds_for_step(Model& model, int first, int rows) {
-  Batch batch;
-  batch.tokens.assign(rows, 1);
-  batch.positions.resize(rows);
-  std::iota(batch.positions.begin(), batch.positions.end(), first);
-  batch.sequences.push_back({0, rows, 0});
-  batch.blocks.resize(kTimedBlocks);
-  std::iota(batch.blocks.begin(), batch.blocks.end(), 0);
-  batch.logit_rows = {rows - 1};
+  SoloBatch solo = timed_batches(model);
+  const Batch& batch = solo.next(std::vector<TokenId>(rows, 1), first, 1);
   const auto start = std::chrono::steady_clock::now();
   model.forward(batch);
   model.logits(0, 1);
@@ -44,7 +42,8 @@ int main(int count, char** arguments) try {
   std::vector<std::unique_ptr<Model>> models;
   for (const char* path : std::span(arguments + 2, count - 2)) {
     models.push_back(load_model(path, {}, pool));
-    models.back()->reserve({kTimedPrompt, 1, kTimedBlocks * kBlockTokens, kTimedBlocks});
+    models.back()->reserve(
+        {kTimedPrompt, 1, kTimedContext, timed_batches(*models.back()).blocks()});
   }
   for (int round = std::stoi(arguments[1]); round > 0; --round) {
     for (const std::unique_ptr<Model>& model : models) {

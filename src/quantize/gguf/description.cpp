@@ -48,6 +48,9 @@ void describe_shape(const ModelConfig& config, GgufMetadata& metadata) {
     metadata.set_integer(prefix + name, size);
   }
   metadata.set_number(prefix + "attention.layer_norm_rms_epsilon", config.norm_epsilon);
+  if (const int window = config.layer(0).window; window != 0) {
+    metadata.set_integer(prefix + "attention.sliding_window", window);
+  }
 }
 
 void describe_rope(const std::filesystem::path& model, const ModelConfig& config,

@@ -97,11 +97,20 @@ void read_gguf_added_tokens(const GgufFile& file, Pipeline& pipeline) {
   for (const std::optional<TokenId> token : {pipeline.bos, pipeline.eos}) {
     if (token && vocabulary.piece(*token).starts_with('<')) types[*token] = kControlType;
   }
+  // GGUF does not record that Phi-3's markers swallow the whitespace after them.
+  const bool is_phi3 =
+      file.string("general.architecture") == "phi3" && !pipeline.spelling.byte_level;
   for (TokenId token = 0; token < vocabulary.size(); ++token) {
     const bool special = types[token] == kControlType || types[token] == kUnknownType;
-    if (special || types[token] == kUserDefinedType) {
-      pipeline.added_tokens.push_back({std::string(vocabulary.piece(token)), token, special});
-    }
+    if (!special && types[token] != kUserDefinedType) continue;
+    const std::string_view piece = vocabulary.piece(token);
+    // Older converters call Gemma's markers user-defined, which would let a message forge them.
+    const bool is_gemma_marker = piece == "<start_of_turn>" || piece == "<end_of_turn>";
+    pipeline.added_tokens.push_back(
+        {.content = std::string(piece),
+         .id = token,
+         .special = special || is_gemma_marker,
+         .rstrip = is_phi3 && piece != "<unk>" && piece != "<s>" && piece != "<|endoftext|>"});
   }
 }
 

@@ -1,0 +1,128 @@
+"""Every family against transformers, past its window and its original context."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from test_logits import TOKENS, mean_kl, relative_error, their_logits
+from tiny_families import CASES, MULTIMODAL, TinyFamily
+
+IN_GGUF = [case for case, (_, architecture, _) in CASES.items() if architecture]
+tiny = functools.cache(TinyFamily)
+
+
+@functools.cache
+def expected_logits(case):
+    return tiny(case).logits(TOKENS)
+
+
+def assert_matches(case, path, our_logits):
+    expected = expected_logits(case)
+    assert relative_error(expected, our_logits(path, TOKENS, "reference")) < 2e-5
+    # Keys and values are rounded to fp16.
+    assert relative_error(expected, our_logits(path, TOKENS)) < 1e-3
+
+
+@pytest.mark.parametrize("case", [*CASES, *MULTIMODAL])
+def test_a_folder_matches_transformers(case, our_logits, tmp_path):
+    assert_matches(case, tiny(case).save(tmp_path), our_logits)
+
+
+@pytest.mark.parametrize("case", ["mixtral", "qwen3-moe", *MULTIMODAL])
+def test_so_does_one_laid_out_as_transformers_holds_it(case, our_logits, tmp_path):
+    assert_matches(case, tiny(case).save(tmp_path, save_original_format=False), our_logits)
+
+
+@pytest.mark.parametrize("case", IN_GGUF)
+def test_a_gguf_matches_transformers(case, our_logits, tmp_path):
+    assert_matches(case, tiny(case).save_gguf(tmp_path / "tiny.gguf"), our_logits)
+
+
+# The tiny models have no tokenizer for the converter to recognise.
+CONVERT = """
+import sys
+import convert_hf_to_gguf, conversion.base
+conversion.base.TextModel.prepare_metadata = conversion.base.ModelBase.prepare_metadata
+script, *arguments = sys.argv
+for line in sys.stdin:
+    sys.argv = [script, *line.split()]
+    convert_hf_to_gguf.main()
+"""
+CONVERSIONS = [
+    *[(case, "") for case in [*IN_GGUF, *MULTIMODAL]],
+    *[(case, "--fuse-qkv") for case in ["llama3.1", "qwen2-yarn", "qwen3.5"]],
+    ("qwen3-moe", "--fuse-gate-up-exps"),
+]
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory):
+    source = os.environ.get("LLAMA_CPP_SOURCE")
+    if not source:
+        pytest.skip("LLAMA_CPP_SOURCE is not set")
+    root = tmp_path_factory.mktemp("converted")
+    lines = []
+    for case, flag in CONVERSIONS:
+        folder = tiny(case).save(root / case)
+        vocabulary = {"model": {"vocab": list(range(tiny(case).config.vocab_size))}}
+        (folder / "tokenizer.json").write_text(json.dumps(vocabulary | {"added_tokens": []}))
+        flags = f"{flag} --no-mtp" if case.startswith("qwen3.5") else flag
+        lines.append(f"{folder} --outtype f32 --outfile {root / case}{flag}.gguf {flags}\n")
+    command = [sys.executable, "-c", CONVERT]
+    subprocess.run(command, cwd=source, input="".join(lines), text=True, check=True)
+    return root
+
+
+@pytest.mark.parametrize(("case", "flag"), CONVERSIONS)
+def test_so_does_one_that_llama_cpp_converted(case, flag, converted, our_logits):
+    assert_matches(case, converted / f"{case}{flag}.gguf", our_logits)
+
+
+def test_longrope_has_other_factors_for_a_short_context(our_logits, tmp_path):
+    model, tokens = TinyFamily("phi4-mini"), TOKENS[:128]
+    expected = model.logits(tokens)
+    assert relative_error(expected, expected_logits("phi4-mini")[:128]) > 0.01
+    for path in (model.save(tmp_path), model.save_gguf(tmp_path / "tiny.gguf")):
+        assert relative_error(expected, our_logits(path, tokens, "reference")) < 2e-5
+
+
+def test_a_stored_head_outweighs_a_claim_that_it_is_tied(our_logits, tmp_path):
+    file = tiny("mistral").save(tmp_path) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"tie_word_embeddings": True}))
+    assert_matches("mistral", tmp_path, our_logits)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_configuration_alone_plans_and_runs(case, tokenmill, our_logits, tmp_path):
+    model = tiny(case).model
+    model.config.save_pretrained(tmp_path)
+    command = [tokenmill, "plan", tmp_path, "--hardware", "h100", "--json"]
+    plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert plan["parameters"] == model.num_parameters()
+    logits = our_logits(tmp_path, TOKENS[:70], "dummy", "int8")
+    assert np.isfinite(logits).all()
+    assert 0.1 < logits.std() < 3
+
+
+# distilgpt2 is a 350 MB download. Others are checked when REAL_MODELS lists them.
+@pytest.mark.parametrize("name", os.environ.get("REAL_MODELS", "distilbert/distilgpt2").split())
+def test_real_weights_match_transformers(name, tokenmill, our_logits):
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    files = ["config.json", "model.safetensors", "tokenizer.json"]
+    paths = [hf_hub_download(name, file) for file in files]
+    folder = Path(paths[0]).parent
+    text = (Path(__file__).parents[2] / "LICENSE").read_text()
+    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    ours = subprocess.run([tokenmill, "tokenize", folder], input=text.encode(), capture_output=True)
+    assert json.loads(ours.stdout) == tokens
+    divergence = mean_kl(their_logits(folder, tokens[:256]), our_logits(folder, tokens[:256]))
+    print(f"{name}: mean KL divergence {divergence:.2e}")
+    assert divergence < 1e-4
