@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/guide.h"
+
 namespace tokenmill {
 
 Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
@@ -23,10 +25,11 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
     cache_salt = std::make_shared<std::string>(std::move(request.cache_salt));
   }
 
-  if (!params_.ignore_eos) {
+  if (!params_.ignore_eos || request.grammar) {
     stop_tokens_.insert(stop_tokens_.end(), eos_tokens.begin(), eos_tokens.end());
   }
   std::sort(stop_tokens_.begin(), stop_tokens_.end());
+  if (request.grammar) guide_ = std::make_unique<Guide>(std::move(request.grammar), stop_tokens_);
   if (params_.prompt_logprobs) {
     prompt_scores_.resize(prompt_size_ - 1);
     for (int i = 1; i < prompt_size_; ++i) {
@@ -37,17 +40,21 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
   for (ScoredToken& sampled : sampled_) sampled.top.resize(params_.logprobs.value_or(0));
 }
 
+Job::~Job() = default;
+
 void Job::mark_scheduled(Time now) {
   if (!update_.first_scheduled) update_.first_scheduled = now;
 }
 
 DrawContext Job::draw_context(int length) const {
-  return {params_.seed.value_or(0), choice_, std::span(tokens).first(length), prompt_size_,
-          stop_tokens_};
+  DrawContext context{params_.seed.value_or(0), choice_, std::span(tokens).first(length),
+                      prompt_size_};
+  if (!guide_) context.stop_tokens = stop_tokens_;  // Otherwise the mask keeps them back.
+  return context;
 }
 
 bool Job::is_stop(int position, TokenId token) const {
-  return position - prompt_size_ >= params_.min_tokens &&
+  return (guide_ || position - prompt_size_ >= params_.min_tokens) &&
          std::binary_search(stop_tokens_.begin(), stop_tokens_.end(), token);
 }
 
@@ -60,7 +67,12 @@ Job::Reading Job::reading_at(int position) {
   if (known() >= max_length_) return {};
   const int index = position + 1 - known();
   sampled_[index].top.resize(params_.logprobs.value_or(0));
-  return {&sampled_[index], true, draw_context(position + 1), &favourites_[index]};
+  DrawContext context = draw_context(position + 1);
+  if (guide_) {
+    const bool may_stop = !params_.ignore_eos && position + 1 - prompt_size_ >= params_.min_tokens;
+    context.allowed = guide_->mask(index, may_stop);
+  }
+  return {&sampled_[index], true, context, &favourites_[index]};
 }
 
 void Job::read_logits(int position, std::span<const float> logits, Sampler& sampler,
@@ -99,12 +111,24 @@ void Job::advance(Time now) {
     undelivered_ = accepted_ + 1;
     for (int i = 0; i < undelivered_; ++i) sampled_[i].time = now;
     tokens.push_back(sampled(accepted_));
+    if (guide_ && !follow_grammar()) return;
     if (is_stop(known() - 1, tokens.back())) {
       finish(FinishReason::stop);
       return;
     }
   }
   if (known() == max_length_) finish(FinishReason::length);
+}
+
+bool Job::follow_grammar() {
+  for (int i = 0; i < undelivered_; ++i) {
+    if (const char* error = guide_->accept(sampled(i))) {
+      undelivered_ = i;
+      finish(FinishReason::error, error);
+      return false;
+    }
+  }
+  return true;
 }
 
 void Job::finish(FinishReason reason, std::string error) {

@@ -16,6 +16,8 @@
 
 namespace tokenmill {
 
+class Guide;
+
 /// A request inside the engine. The submitting thread builds it, with all the memory it will need.
 class Job : public Sequence {
  public:
@@ -24,6 +26,9 @@ class Job : public Sequence {
   /// The request is valid and has a seed.
   Job(Request request, int context, std::span<const TokenId> eos_tokens,
       std::function<void()> on_update);
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+  ~Job();
 
   static Job& of(Sequence* sequence) { return *static_cast<Job*>(sequence); }
 
@@ -33,6 +38,9 @@ class Job : public Sequence {
   int max_length() const { return max_length_; }
   bool cancelled() const { return mailbox_->cancelled(); }
   bool finished() const { return update_.finish.has_value(); }
+
+  /// Null without a grammar. A draft token must pass it before it joins `tokens`.
+  Guide* guide() const { return guide_.get(); }
 
   void mark_scheduled(Time now);
 
@@ -82,12 +90,14 @@ class Job : public Sequence {
 
  private:
   bool is_stop(int position, TokenId token) const;
+  bool follow_grammar();
 
   SamplingParams params_;
   int choice_;
   int prompt_size_;
   int max_length_;
   std::vector<TokenId> stop_tokens_;  ///< Sorted.
+  std::unique_ptr<Guide> guide_;
   std::vector<ScoredToken> prompt_scores_;
   std::array<ScoredToken, kMaxDraftTokens + 1> sampled_;
   std::array<Favourites, kMaxDraftTokens + 1> favourites_;

@@ -19,6 +19,7 @@ struct TextOptions {
   int min_tokens = 0;  ///< No stop string ends the output within this many tokens.
   /// The output continues the prompt's text, as a completion does, so its first space is kept.
   bool continues_prompt = false;
+  std::vector<TokenId> kept_tokens;  ///< Special tokens that are never skipped.
 };
 
 /// What one GenerationUpdate adds to the output.
@@ -48,6 +49,9 @@ class TextStream {
   const std::optional<std::string>& matched_stop() const { return stops_.match(); }
 
  private:
+  const Tokenizer* tokenizer_;
+  bool skip_special_;
+  std::vector<TokenId> kept_tokens_;
   Detokenizer detokenizer_;
   StopMatcher stops_;
   bool keep_stop_token_;

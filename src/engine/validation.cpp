@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/grammar/grammar.h"
 
 namespace tokenmill {
 namespace {
@@ -77,6 +78,9 @@ void validate_request(const Request& request, int vocab_size, int context) {
   }
   for (const auto& [token, bias] : params.logit_bias) {
     require_token("logit_bias", token, vocab_size);
+  }
+  if (request.grammar && request.grammar->vocab_size() != vocab_size) {
+    fail<UsageError>("the grammar was compiled for another vocabulary");
   }
   // Each entry costs time in every step.
   require(std::cmp_less_equal(params.logit_bias.size(), vocab_size), "logit_bias",

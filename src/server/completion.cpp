@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "scheduler/hash.h"
+
 namespace tokenmill {
 namespace {
 
@@ -9,6 +11,15 @@ namespace {
 constexpr size_t kWorkPerPoll = 4096;
 /// An unstreamed reply is held whole, so it may have only this many.
 constexpr size_t kMaxWorkPerReply = 4'000'000;
+
+/// The same for a request that is run again, and another for each turn of a conversation, even
+/// from a client that repeats its request id.
+uint64_t seed_of_calls(std::string_view request_id, std::span<const TokenId> prompt) {
+  uint64_t seed = 0;
+  for (const char byte : request_id) seed = hash_step(seed, static_cast<unsigned char>(byte));
+  for (const TokenId token : prompt) seed = hash_step(seed, token);
+  return seed;
+}
 
 /// Runs a request's sequences and turns their tokens into a reply. A streamed and a whole reply
 /// take the same path, and differ only in when a choice's output is written.
@@ -27,12 +38,18 @@ class Completion final : public Answer {
     record_.model = model_->name();
     record_.usage.prompt = prepared.prompt_tokens;
     const Tokenizer& tokenizer = model_->runtime.tokenizer();
+    const uint64_t call_seed =
+        params_.reply.tools.empty() ? 0 : seed_of_calls(call.id, prompts_.front().tokens);
     choices_.reserve(unfinished_);
     for (auto& generation : generations) {
       Choice choice{std::move(generation), TextStream(tokenizer, params_.text)};
       choice.times.arrival = call_.arrival;
       choice.output.index = static_cast<int>(choices_.size());
-      choice.output.text = prompt_of(choice).echo;
+      choice.output.parts.content = prompt_of(choice).echo;
+      choice.output.prompt_ids = prompt_of(choice).tokens;
+      choice.output.call_seed = hash_step(call_seed, choice.output.index);
+      if (params_.reply.needs_parser())
+        choice.parser = std::make_unique<ReplyParser>(params_.reply);
       if (params_.sampling.logprobs) choice.output.logprobs.emplace(tokenizer, params_);
       choices_.push_back(std::move(choice));
     }
@@ -66,6 +83,7 @@ class Completion final : public Answer {
   struct Choice {
     std::unique_ptr<Generation> generation;  ///< Null once the choice has ended.
     TextStream text;
+    std::unique_ptr<ReplyParser> parser;  ///< Null if all text is content.
     ChoiceOutput output;
     SequenceTimes times;
     std::vector<ScoredToken> prompt_scores;
@@ -140,7 +158,13 @@ class Completion final : public Answer {
   void add_step(Choice& choice, const GenerationUpdate& step) {
     const TextDelta delta = choice.text.feed(step);
     ChoiceOutput& output = choice.output;
-    output.text += delta.text;
+    if (!choice.parser) {
+      output.parts.content += delta.text;
+    } else {
+      choice.parser->feed(delta.text, output.parts);
+      if (delta.finish) choice.parser->finish(output.parts);
+      output.made_calls = choice.parser->made_calls();
+    }
     output.finish = delta.finish;
     if (call_.log.contents) record_.outputs[output.index] += delta.text;
     if (choice.text.matched_stop()) output.stop_reason = *choice.text.matched_stop();
@@ -148,6 +172,7 @@ class Completion final : public Answer {
 
     const ScoredToken& token = step.tokens.front();
     ++record_.usage.output;
+    if (params_.return_token_ids) output.token_ids.push_back(token.token);
     if (!record_.first_token) record_.first_token = token.time;
     model_->metrics.count_token(choice.times, token.time);
     if (output.logprobs) output.logprobs->add_output(token);
@@ -188,7 +213,8 @@ Request request_for(const Call& call, const CompletionParams& params, const Enco
           .choice = choice,
           .priority = params.priority,
           .tenant = static_cast<uint64_t>(call.key.value_or(0)),
-          .cache_salt = params.cache_salt};
+          .cache_salt = params.cache_salt,
+          .grammar = prompt.grammar};
 }
 
 }  // namespace
@@ -201,7 +227,9 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version, Ca
   params = read_completion(fields, chat, model->defaults);
   call.completion->ignored_fields = fields.unread();
   prompts = encode_prompts(model->runtime, params, request, options.special_tokens_in_messages);
-  for (const EncodedPrompt& prompt : prompts) {
+  const auto grammar = model->formats.fit(params, request, prompts.front().tokens);
+  for (EncodedPrompt& prompt : prompts) {
+    prompt.grammar = grammar;
     model->runtime.engine().validate(request_for(call, params, prompt, 0));
     prompt_tokens += std::ssize(prompt.tokens);
   }
@@ -209,7 +237,8 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version, Ca
     return !std::holds_alternative<std::string>(input);
   };
   uses_token_ids = std::ranges::any_of(params.prompts, is_tokens) || params.tokens_as_ids ||
-                   !params.sampling.logit_bias.empty() || !params.sampling.stop_token_ids.empty();
+                   params.return_token_ids || !params.sampling.logit_bias.empty() ||
+                   !params.sampling.stop_token_ids.empty();
   params.prompts.clear();
 }
 

@@ -16,9 +16,8 @@ ModelVersion::ModelVersion(ServedModel served_as, int version_number,
       number(version_number),
       metrics(series),
       runtime(served.runtime),
-      defaults(generation.defaults(runtime.sampling_defaults())) {
-  runtime.tokenizer();  // Fails now, rather than in every request, if there is none.
-}
+      defaults(generation.defaults(runtime.sampling_defaults())),
+      formats(runtime) {}
 
 ModelVersion::~ModelVersion() {
   report();

@@ -10,6 +10,7 @@
 #include "engine/runtime.h"
 #include "server/metrics.h"
 #include "server/options.h"
+#include "server/reply_format.h"
 #include "server/task_queue.h"
 
 namespace tokenmill {
@@ -34,6 +35,7 @@ class ModelVersion {
   ModelMetrics& metrics;
   Runtime runtime;
   const SamplingParams defaults;
+  ReplyFormats formats;
 
  private:
   std::mutex mutex_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@ struct EncodedPrompt {
   std::vector<TokenId> tokens;
   std::string echo;  ///< The prompt's text, if the reply repeats it.
   SamplingParams sampling;
+  std::shared_ptr<const Grammar> grammar;
 };
 
 /// Renders and tokenizes a chat request. Special tokens typed in it stay text unless `trusted`.

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "server/api_error.h"
+#include "server/reply_fields.h"
 #include "server/unsupported.h"
 
 namespace tokenmill {
@@ -18,8 +19,7 @@ constexpr std::array kPassingFields = {"model",
                                        "add_generation_prompt",
                                        "continue_final_message",
                                        "chat_template_kwargs",
-                                       "user",
-                                       "parallel_tool_calls"};
+                                       "user"};
 
 template <typename Target, typename Value>
 void assign_if_given(Target& target, std::optional<Value> value) {
@@ -191,6 +191,8 @@ CompletionParams read_completion(Fields& fields, bool chat, const SamplingParams
   assign_if_given(params.priority, fields.integer("priority", std::numeric_limits<int>::min()));
   assign_if_given(params.cache_salt, fields.text("cache_salt"));
   assign_if_given(params.tokens_as_ids, fields.flag("return_tokens_as_token_ids"));
+  assign_if_given(params.return_token_ids, fields.flag("return_token_ids"));
+  read_reply_fields(fields, params);
   if (chat) {
     read_chat_fields(fields, params);
   } else {

@@ -9,6 +9,7 @@
 #include "engine/request.h"
 #include "engine/text_stream.h"
 #include "server/fields.h"
+#include "text/reply/plan.h"
 
 namespace tokenmill {
 
@@ -34,7 +35,12 @@ struct CompletionParams {
   int priority = 0;
   std::string cache_salt;
 
+  ReplyPlan reply;               ///< ReplyFormats::fit() adds what depends on the model.
+  std::string constraint_field;  ///< The field that `reply.content` came from.
+  bool include_reasoning = true;
+
   bool echo = false;
+  bool return_token_ids = false;
   bool tokens_as_ids = false;
   bool stream = false;
   bool include_usage = false;

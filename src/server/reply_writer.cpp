@@ -6,6 +6,8 @@
 #include <ctime>
 #include <utility>
 
+#include "scheduler/hash.h"
+
 namespace tokenmill {
 namespace {
 
@@ -23,7 +25,8 @@ void write_finish(JsonWriter& json, const ChoiceOutput& choice) {
     json.null();
     return;
   }
-  json.value(finish_reason_name(*choice.finish)).key("stop_reason");
+  const bool called = choice.made_calls && choice.finish == FinishReason::stop;
+  json.value(called ? "tool_calls" : finish_reason_name(*choice.finish)).key("stop_reason");
   if (const auto* text = std::get_if<std::string>(&choice.stop_reason)) {
     json.value(*text);
   } else if (const auto* token = std::get_if<TokenId>(&choice.stop_reason)) {
@@ -31,6 +34,22 @@ void write_finish(JsonWriter& json, const ChoiceOutput& choice) {
   } else {
     json.null();
   }
+}
+
+void write_ids(JsonWriter& json, std::string_view name, std::span<const TokenId> ids) {
+  json.key(name).begin_array();
+  for (const TokenId id : ids) json.value(id);
+  json.end_array();
+}
+
+std::string tool_call_id(uint64_t seed, bool short_form) {
+  constexpr std::string_view kSymbols =
+      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  std::string id = short_form ? "" : "call_";
+  for (int i = 0; i < (short_form ? 9 : 24); ++i) {
+    id += kSymbols[hash_step(seed, i) % kSymbols.size()];
+  }
+  return id;
 }
 
 }  // namespace
@@ -52,19 +71,56 @@ ReplyWriter::ReplyWriter(const CompletionParams& params, std::string_view reques
   json.key("choices").begin_array();
 }
 
+void ReplyWriter::write_call(JsonWriter& json, const CallDelta& call, uint64_t seed) const {
+  json.begin_object();
+  if (params_.stream) json.field("index", call.index);
+  // Clients join the strings of a call's deltas, so these come once.
+  if (!call.name.empty()) {
+    json.field("id", tool_call_id(hash_step(seed, call.index), params_.reply.syntax.short_ids));
+    json.field("type", "function");
+  }
+  json.key("function").begin_object();
+  if (!call.name.empty()) json.field("name", call.name);
+  json.field("arguments", call.arguments).end_object().end_object();
+}
+
+void ReplyWriter::write_message(JsonWriter& json, ChoiceOutput& choice) const {
+  const ReplyDelta& parts = choice.parts;
+  json.begin_object();
+  if (!std::exchange(choice.role_sent, true)) json.field("role", "assistant");
+  // Whether there will be content at all is not known while a stream holds text back.
+  const bool may_be_null = params_.stream ? params_.reply.needs_parser() : !parts.calls.empty();
+  if (!parts.content.empty() || !may_be_null) {
+    json.field("content", parts.content);
+  } else if (!params_.stream) {
+    json.key("content").null();
+  }
+  if (!parts.reasoning.empty() && params_.include_reasoning) {
+    json.field("reasoning_content", parts.reasoning).field("reasoning", parts.reasoning);
+  }
+  if (!parts.calls.empty()) {
+    json.key("tool_calls").begin_array();
+    for (const CallDelta& call : parts.calls) write_call(json, call, choice.call_seed);
+    json.end_array();
+  }
+  if (!params_.stream) json.key("refusal").null();
+  json.end_object();
+}
+
 void ReplyWriter::write_choice(std::string& out, ChoiceOutput& choice) const {
   JsonWriter json(out);
   json.begin_object().field("index", choice.index);
   if (params_.chat) {
-    json.key(params_.stream ? "delta" : "message").begin_object();
-    if (!std::exchange(choice.role_sent, true)) json.field("role", "assistant");
-    json.field("content", choice.text);
-    if (!params_.stream) json.key("refusal").null();
-    json.end_object();
+    write_message(json.key(params_.stream ? "delta" : "message"), choice);
   } else {
-    json.field("text", choice.text);
+    json.field("text", choice.parts.content);
   }
-  choice.text.clear();
+  choice.parts = {};
+  if (params_.return_token_ids) {
+    const auto prompt_ids = std::exchange(choice.prompt_ids, {});
+    if (!prompt_ids.empty()) write_ids(json, "prompt_token_ids", prompt_ids);
+    write_ids(json, "token_ids", std::exchange(choice.token_ids, {}));
+  }
 
   if (choice.logprobs) {
     choice.logprobs->flush(json.key("logprobs"));

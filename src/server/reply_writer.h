@@ -8,6 +8,7 @@
 
 #include "server/logprobs.h"
 #include "server/protocol.h"
+#include "text/reply/reply_parser.h"
 
 namespace tokenmill {
 
@@ -20,10 +21,14 @@ struct TokenUsage {
 /// The part of a choice that has not been sent yet. Writing it empties it.
 struct ChoiceOutput {
   int index = 0;
-  std::string text;
+  ReplyDelta parts;  ///< A completion's text is the content.
+  std::span<const TokenId> prompt_ids;
+  std::vector<TokenId> token_ids;
   std::optional<LogprobList> logprobs;
   std::optional<FinishReason> finish;
   std::variant<std::monostate, std::string, TokenId> stop_reason;
+  bool made_calls = false;
+  uint64_t call_seed = 0;  ///< Makes the ids of tool calls.
   bool role_sent = false;
 };
 
@@ -44,6 +49,9 @@ class ReplyWriter {
   void write_last_events(std::string& out, const TokenUsage& usage) const;
 
  private:
+  void write_message(JsonWriter& json, ChoiceOutput& choice) const;
+  void write_call(JsonWriter& json, const CallDelta& call, uint64_t seed) const;
+
   const CompletionParams& params_;
   std::string opening_;  ///< Every object's text, up to its first choice.
 };

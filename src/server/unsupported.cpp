@@ -15,8 +15,6 @@ struct UnsupportedField {
 
 constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     // OpenAI
-    {"response_format", R"([{"type": "text"}, {}])"},
-    {"tool_choice", R"(["none", "auto"])"},
     {"function_call", R"(["none", "auto"])"},
     {"functions", "[[]]"},
     {"suffix", R"([""])"},
@@ -27,12 +25,8 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"verbosity", R"(["medium"])"},
     {"web_search_options"},
     // vLLM
-    {"structured_outputs", "[{}]"},
     {"structural_tag"},
-    {"guided_json"},
-    {"guided_regex"},
-    {"guided_choice"},
-    {"guided_grammar"},
+    {"guided_whitespace_pattern"},
     {"use_beam_search", "[false]"},
     {"length_penalty", "[1]"},
     {"allowed_token_ids"},
@@ -40,7 +34,6 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"logits_processors", "[[]]"},
     {"prompt_logprobs"},
     {"prompt_embeds"},
-    {"return_token_ids", "[false]"},
     {"chat_template"},
     {"thinking_token_budget"},
     {"kv_transfer_params", "[{}]"},
@@ -79,11 +72,6 @@ void require_neutral(Fields& fields, const UnsupportedField& field) {
 }  // namespace
 
 void refuse_unsupported(Fields& fields, bool chat) {
-  const Json* choice = fields.find("tool_choice");
-  const Json* tools = fields.find("tools");
-  if (tools != nullptr && *tools != Json::array() && (choice == nullptr || *choice != "none")) {
-    refuse_field("tools", R"(is not supported, except with "tool_choice": "none")");
-  }
   for (const UnsupportedField& field : kUnsupportedFields) require_neutral(fields, field);
   if (chat) {
     require_neutral(fields, {"echo", "[false]"});

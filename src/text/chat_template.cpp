@@ -122,6 +122,10 @@ class JinjaChatTemplate final : public ChatTemplate {
 
   const std::string& source() const override { return (default_ ? default_ : tool_use_)->source(); }
 
+  const std::string& source_with_tools() const override {
+    return (tool_use_ ? tool_use_ : default_)->source();
+  }
+
  private:
   TokenSpellings tokens_;
   std::optional<CompiledChatTemplate> default_;

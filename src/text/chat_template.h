@@ -26,6 +26,9 @@ class ChatTemplate {
   virtual Prompt render(const Json& request) const = 0;
 
   virtual const std::string& source() const = 0;
+
+  /// Of the template that serves requests with tools, which is usually the same one.
+  virtual const std::string& source_with_tools() const = 0;
 };
 
 }  // namespace tokenmill

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -28,6 +29,12 @@ class Ballot {
 
   std::span<Candidate> candidates() { return std::span(candidates_).first(size_); }
   std::span<const Candidate> candidates() const { return std::span(candidates_).first(size_); }
+
+  template <typename Keep>
+  void keep_if(const Keep& keep) {
+    const auto dropped = [&](const Candidate& candidate) { return !keep(candidate.token); };
+    size_ -= std::ranges::remove_if(candidates(), dropped).size();
+  }
 
   void clear() {
     size_ = 0;

@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "base/log.h"
+#include "engine/guide.h"
+#include "engine/speculation/guided_guess.h"
 #include "engine/speculation/recycling_drafter.h"
 #include "engine/speculation/suffix_drafter.h"
 #include "scheduler/hash.h"
@@ -121,10 +123,14 @@ void Speculator::open_poll(Job& job, float chance) {
   polls_.push_back({&job, &ballot, job.drafted, chance});
 }
 
+Guess Speculator::leader_of(const Poll& poll) const {
+  return poll.job->guide() != nullptr ? guided_guess(poll, mixer_) : mixer_.tally(poll);
+}
+
 void Speculator::run_round(std::span<const Poll> polls) {
   for (const auto& drafter : free_drafters_) drafter->vote(polls);
   leaders_.clear();
-  for (const Poll& poll : polls) leaders_.push_back(mixer_.tally(poll));
+  for (const Poll& poll : polls) leaders_.push_back(leader_of(poll));
   if (model_drafter_ && model_would_pay(polls)) ask_model(polls);
 
   for (size_t i = 0; i < polls.size(); ++i) {
@@ -132,6 +138,7 @@ void Speculator::run_round(std::span<const Poll> polls) {
     const float chance = polls[i].chance * leaders_[i].probability;
     // Nothing follows a stop token, so its row would yield nothing.
     if (worth_of(chance) <= least_price_ || job.would_stop_at(leaders_[i].token)) continue;
+    if (job.guide() != nullptr && !job.guide()->extend(job.drafted, leaders_[i].token)) continue;
     offers_.push_back({&job, job.drafted, chance});
     job.extend_draft(leaders_[i].token);
     open_poll(job, chance);
@@ -166,7 +173,7 @@ void Speculator::ask_model(std::span<const Poll> polls) {
   for (size_t i = 0; i < polls.size(); ++i) {
     if (!polls[i].ballot->asked_model) continue;
     const double without = leaders_[i].probability;
-    leaders_[i] = mixer_.tally(polls[i]);
+    leaders_[i] = leader_of(polls[i]);
     const double lift = (leaders_[i].probability - without) / std::max(1 - without, 0.25);
     follow_average(model_lift_, std::clamp(lift, -1.0, 1.0));
   }

@@ -16,7 +16,7 @@ namespace tokenmill {
 
 /// Decides, for each step, which sequences get a draft, from which drafters and how long. A draft
 /// token is worth the probability that it is accepted, and costs the tokens that the engine would
-/// make in the time its row adds. Only construction and prepare() allocate.
+/// make in the time its row adds. Only construction, prepare() and grammars allocate.
 class Speculator {
  public:
   /// `model_drafter` may be null.
@@ -53,6 +53,7 @@ class Speculator {
   double tokens_per_plain_step_time() const;
   void set_prices(int room);
   void open_poll(Job& job, float chance);
+  Guess leader_of(const Poll& poll) const;
   void run_round(std::span<const Poll> polls);
   bool model_would_pay(std::span<const Poll> polls) const;
   void ask_model(std::span<const Poll> polls);

@@ -166,9 +166,7 @@ def test_a_prompt_is_cut_only_on_request(server):
     [
         ("tools", TOOLS),
         ("tool_choice", "required"),
-        ("response_format", {"type": "json_object"}),
-        ("guided_regex", "a+"),
-        ("structured_outputs", {"choice": ["a"]}),
+        ("structural_tag", "{}"),
         ("best_of", 3),
         ("use_beam_search", True),
         ("chat_template", "{{ 1 }}"),

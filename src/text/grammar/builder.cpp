@@ -1,0 +1,239 @@
+#include "text/grammar/builder.h"
+
+#include <algorithm>
+#include <array>
+
+#include "text/utf8.h"
+
+namespace tokenmill::grammar {
+namespace {
+
+/// Longer repetitions are made of runs of this length, so a count costs only its logarithm.
+constexpr int64_t kRunLength = 256;
+
+/// Cuts `range` into parts in whose UTF-8 every byte varies independently of the others.
+void split_for_utf8(CharRange range, std::vector<CharRange>& parts) {
+  const auto [first, last] = range;
+  const auto split_after = [&](char32_t middle) {
+    split_for_utf8({range.first, middle}, parts);
+    split_for_utf8({middle + 1, range.last}, parts);
+  };
+  for (const char32_t longest : {0x7FU, 0x7FFU, 0xFFFFU}) {
+    if (first <= longest && last > longest) return split_after(longest);
+  }
+  for (const char32_t low : {0x3FU, 0xFFFU, 0x3FFFFU}) {
+    if (last < 0x80 || (first | low) == (last | low)) break;
+    if ((first & low) != 0) return split_after(first | low);
+    if ((last & low) != low) return split_after((last & ~low) - 1);
+  }
+  parts.push_back(range);
+}
+
+const CharSet& unescaped_in_json() {
+  static const CharSet kSet = ~CharSet{{0, 0x1F}, {'"', '"'}, {'\\', '\\'}};
+  return kSet;
+}
+
+bool is_bare_ascii(const CharSet& set, Spelling spelling) {
+  if (set.empty()) return true;
+  if (set.ranges().back().last >= 0x80) return false;
+  return spelling == Spelling::plain ||
+         (set.ranges()[0].first >= 0x20 && !set.contains('"') && !set.contains('\\'));
+}
+
+}  // namespace
+
+Node Builder::node() {
+  budget_.spend(2);
+  ends_.push_back(false);
+  return static_cast<Node>(ends_.size()) - 1;
+}
+
+Rule Builder::rule() {
+  const Rule made{node()};
+  const Node end = node();
+  ends_[end] = true;
+  return made;
+}
+
+void Builder::add_edge(const Network::Edge& edge) {
+  budget_.spend(6);
+  edges_.push_back(edge);
+}
+
+void Builder::link(Node from, Node to) {
+  add_edge({from, to, Network::kNothing});
+}
+
+void Builder::add_bytes(Node from, Node to, CharRange range) {
+  add_edge({from, to, Network::kBytes, static_cast<uint8_t>(range.first),
+            static_cast<uint8_t>(range.last)});
+}
+
+Node Builder::literal(Node from, std::string_view bytes) {
+  for (const char byte : bytes) {
+    const Node to = node();
+    add_bytes(from, to, {static_cast<uint8_t>(byte), static_cast<uint8_t>(byte)});
+    from = to;
+  }
+  return from;
+}
+
+Node Builder::call(Node from, Rule callee) {
+  const Node to = node();
+  add_edge({from, to, callee.start});
+  return to;
+}
+
+Rule Builder::run_of(Rule callee) {
+  if (!runs_.contains(callee.start)) {
+    const Rule run = rule_of([&](Node from) { return exactly(from, callee, kRunLength); });
+    runs_.emplace(callee.start, run);
+  }
+  return runs_.at(callee.start);
+}
+
+Node Builder::exactly(Node from, Rule callee, int64_t count) {
+  if (count > kRunLength) {
+    from = exactly(from, run_of(callee), count / kRunLength);
+    count %= kRunLength;
+  }
+  for (; count > 0; --count) from = call(from, callee);
+  return from;
+}
+
+Node Builder::at_most(Node from, Rule callee, int64_t count) {
+  const Node to = node();
+  if (count > kRunLength) {
+    const Rule run = run_of(callee);
+    link(at_most(at_most(from, run, count / kRunLength - 1), callee, kRunLength - 1), to);
+    from = exactly(from, run, count / kRunLength);
+    count %= kRunLength;
+  }
+  for (; count > 0; --count) {
+    link(from, to);
+    from = call(from, callee);
+  }
+  link(from, to);
+  return to;
+}
+
+Node Builder::repeat(Node from, Rule callee, Count count) {
+  if (count.most != Count::kUnlimited && count.most < count.least) return node();
+  from = exactly(from, callee, count.least);
+  if (count.most != Count::kUnlimited) return at_most(from, callee, count.most - count.least);
+  const Node loop = node();
+  link(from, loop);
+  add_edge({loop, loop, callee.start});
+  return loop;
+}
+
+void Builder::add_utf8(Node from, Node to, const CharSet& set) {
+  std::vector<CharRange> parts;
+  for (const CharRange& range : set.ranges()) split_for_utf8(range, parts);
+  // Paths share their ends, so that a matcher sees few states inside a character.
+  std::map<std::pair<CharRange, Node>, Node> tails;
+  for (const CharRange& part : parts) {
+    std::string first;
+    std::string last;
+    append_utf8(first, part.first);
+    append_utf8(last, part.last);
+    const auto bytes_at = [&](size_t i) {
+      return CharRange{static_cast<uint8_t>(first[i]), static_cast<uint8_t>(last[i])};
+    };
+    Node next = to;
+    for (size_t i = first.size() - 1; i > 0; --i) {
+      const auto [tail, is_new] = tails.try_emplace({bytes_at(i), next});
+      if (is_new) add_bytes(tail->second = node(), next, bytes_at(i));
+      next = tail->second;
+    }
+    add_bytes(from, next, bytes_at(0));
+  }
+}
+
+// Control characters get one \u spelling each. Others get theirs only in a set that has all
+// beyond ASCII, as free text does.
+void Builder::add_escapes(Node from, Node to, const CharSet& set) {
+  constexpr std::string_view kEscaped = "\"\\\b\f\n\r\t";
+  constexpr std::string_view kLetters = "\"\\bfnrt";
+  const Node backslash = literal(from, "\\");
+  for (size_t i = 0; i < kEscaped.size(); ++i) {
+    if (set.contains(kEscaped[i])) link(literal(backslash, kLetters.substr(i, 1)), to);
+  }
+  const Node digits = literal(backslash, "u");
+  const Node zeros = literal(digits, "00");
+  for (unsigned control = 0; control < 0x20; ++control) {
+    if (set.contains(control)) link(literal(zeros, fmt::format("{:02x}", control)), to);
+  }
+  if (!(~set & CharSet{{0x80, kLastCharacter}}).empty()) return;
+
+  const auto spell = [&](Node at, std::initializer_list<std::string_view> places) {
+    for (const std::string_view place : places) {
+      std::vector<CharRange> ranges;
+      for (const char32_t digit : place) {
+        ranges.push_back({digit, digit});
+        if (digit >= 'a') ranges.push_back({digit - 'a' + 'A', digit - 'a' + 'A'});
+      }
+      at = character(at, CharSet(std::move(ranges)), Spelling::plain);
+    }
+    return at;
+  };
+  constexpr std::string_view kHex = "0123456789abcdef";
+  link(spell(zeros, {"89abcdef", kHex}), to);
+  link(spell(digits, {"0", kHex.substr(1), kHex, kHex}), to);
+  link(spell(digits, {"123456789abcef", kHex, kHex, kHex}), to);
+  link(spell(digits, {"d", "01234567", kHex, kHex}), to);
+  const Node high_surrogate = spell(digits, {"d", "89ab", kHex, kHex});
+  link(spell(literal(high_surrogate, "\\u"), {"d", "cdef", kHex, kHex}), to);
+}
+
+Rule Builder::character_rule(const CharSet& set, Spelling spelling) {
+  budget_.spend(set.ranges().size());
+  const auto [entry, is_new] = character_rules_.try_emplace({set, spelling});
+  if (!is_new) return entry->second;
+  const Rule made = entry->second = rule();
+  add_utf8(made.start, made.end(), spelling == Spelling::json ? set & unescaped_in_json() : set);
+  if (spelling == Spelling::json) add_escapes(made.start, made.end(), set);
+  return made;
+}
+
+void Builder::add_characters(Node from, Node to, const CharSet& set, Spelling spelling) {
+  if (is_bare_ascii(set, spelling)) {
+    for (const CharRange& range : set.ranges()) add_bytes(from, to, range);
+  } else {
+    add_edge({from, to, character_rule(set, spelling).start});
+  }
+}
+
+Node Builder::character(Node from, const CharSet& set, Spelling spelling) {
+  const Node to = node();
+  add_characters(from, to, set, spelling);
+  return to;
+}
+
+Node Builder::text(Node from, const Dfa& texts, Spelling spelling) {
+  const Node to = node();
+  const Node first = to + 1;
+  for (size_t i = 0; i < texts.states.size(); ++i) node();
+  link(from, first);
+  Node at = first;
+  for (const Dfa::State& state : texts.states) {
+    std::map<int, std::vector<CharRange>> by_target;
+    budget_.spend(state.edges.size());
+    for (const Dfa::Edge& edge : state.edges) by_target[edge.target].push_back(edge.range);
+    for (auto& [target, ranges] : by_target) {
+      add_characters(at, first + target, CharSet(std::move(ranges)), spelling);
+    }
+    if (state.accepts) link(at, to);
+    ++at;
+  }
+  return to;
+}
+
+Network Builder::finish(Rule root) && {
+  // Nothing calls this rule, so reaching its end means that all of the text has matched.
+  const Rule whole = rule_of([&](Node from) { return call(from, root); });
+  return {std::move(edges_), std::move(ends_), whole};
+}
+
+}  // namespace tokenmill::grammar

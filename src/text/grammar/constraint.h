@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace tokenmill {
+
+/// What an output must be.
+struct Constraint {
+  enum class Kind : uint8_t {
+    json_schema,
+    regex,
+    choice,  ///< `text` is a JSON array of strings.
+    ebnf,
+  };
+
+  Kind kind;
+  std::string text;
+};
+
+namespace grammar {
+
+class Builder;
+struct Rule;
+
+/// Throws UsageError, with the cause, for what cannot be enforced.
+Rule add_constraint(Builder& builder, const Constraint& constraint);
+
+}  // namespace grammar
+}  // namespace tokenmill

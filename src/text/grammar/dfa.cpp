@@ -1,0 +1,100 @@
+#include "text/grammar/dfa.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "text/utf8.h"
+
+namespace tokenmill::grammar {
+namespace {
+
+/// The first edge that does not end before `character`.
+auto edge_from(const std::vector<Dfa::Edge>& edges, char32_t character) {
+  return std::ranges::partition_point(
+      edges, [&](const Dfa::Edge& edge) { return edge.range.last < character; });
+}
+
+/// The texts of `a` that `b` has, or that it lacks.
+Dfa product(const Dfa& a, const Dfa& b, bool in_b, Budget& budget) {
+  constexpr int kOutside = -1;
+  const Dfa::State outside;
+  const auto describe = [&](std::pair<int, int> key, Dfa::State& state, const auto& number) {
+    const Dfa::State& left = a.states[key.first];
+    const Dfa::State& right = key.second == kOutside ? outside : b.states[key.second];
+    state.accepts = left.accepts && right.accepts == in_b;
+    budget.spend(left.edges.size());
+    for (const Dfa::Edge& edge : left.edges) {
+      const auto add = [&](char32_t first, char32_t last, int target) {
+        if (in_b && target == kOutside) return;
+        state.edges.push_back({{first, last}, number(std::pair(edge.target, target))});
+      };
+      char32_t next = edge.range.first;
+      for (auto other = edge_from(right.edges, next);
+           other != right.edges.end() && other->range.first <= edge.range.last; ++other) {
+        if (next < other->range.first) add(next, other->range.first - 1, kOutside);
+        const char32_t last = std::min(edge.range.last, other->range.last);
+        add(std::max(next, other->range.first), last, other->target);
+        next = last + 1;
+      }
+      if (next <= edge.range.last) add(next, edge.range.last, kOutside);
+    }
+  };
+  return Dfa::explore(std::pair(0, 0), budget, describe);
+}
+
+}  // namespace
+
+Dfa Dfa::of_length(int least, int most, Budget& budget) {
+  return explore(0, budget, [&](int length, State& state, const auto& number) {
+    state.accepts = length >= least;
+    if (length == most) return;
+    const int next = most < 0 ? std::min(length + 1, least) : length + 1;
+    state.edges.push_back({{0, kLastCharacter}, number(next)});
+  });
+}
+
+Dfa Dfa::of_words(std::span<const std::string> words, Budget& budget) {
+  std::vector<std::string_view> sorted(words.begin(), words.end());
+  std::sort(sorted.begin(), sorted.end());
+  Dfa trie;
+  trie.states.emplace_back();
+  for (std::string_view rest : sorted) {
+    budget.spend(1 + 4 * rest.size());
+    int at = 0;
+    while (!rest.empty()) {
+      const Utf8Char next = first_char(rest);
+      rest.remove_prefix(next.size);
+      const std::vector<Edge>& edges = trie.states[at].edges;
+      if (edges.empty() || edges.back().range.first != next.code) {
+        const auto target = static_cast<int>(trie.states.size());
+        trie.states[at].edges.push_back({{next.code, next.code}, target});
+        trie.states.emplace_back();
+      }
+      at = trie.states[at].edges.back().target;
+    }
+    trie.states[at].accepts = true;
+  }
+  return trie;
+}
+
+bool Dfa::matches(std::string_view text) const {
+  const State* state = states.data();
+  while (!text.empty()) {
+    const Utf8Char next = first_char(text);
+    text.remove_prefix(next.size);
+    const auto edge = edge_from(state->edges, next.code);
+    if (edge == state->edges.end() || edge->range.first > next.code) return false;
+    state = &states[edge->target];
+  }
+  return state->accepts;
+}
+
+Dfa intersect(const Dfa& a, const Dfa& b, Budget& budget) {
+  return product(a, b, true, budget);
+}
+
+Dfa subtract(const Dfa& a, const Dfa& b, Budget& budget) {
+  return product(a, b, false, budget);
+}
+
+}  // namespace tokenmill::grammar

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/token.h"
+#include "text/grammar/constraint.h"
+#include "text/grammar/network.h"
+#include "text/tokenizer.h"
+
+namespace tokenmill {
+namespace grammar {
+class Builder;
+class TokenIndex;
+struct Tables;
+}  // namespace grammar
+
+/// A compiled grammar for one vocabulary. Threads may share it, and its Matchers share what they
+/// work out.
+class Grammar {
+ public:
+  /// Of states and masks. Past it, matchers move on to empty tables.
+  static constexpr size_t kTableBytes = size_t{16} << 20;
+
+  Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens,
+          size_t table_bytes = kTableBytes);
+
+  int vocab_size() const;
+  size_t bytes() const;
+
+  /// Whether all of `text` matches.
+  bool matches(std::string_view text) const;
+
+ private:
+  friend class Matcher;
+
+  /// Tables that still have room.
+  std::shared_ptr<grammar::Tables> tables() const;
+
+  grammar::Network network_;
+  std::shared_ptr<const grammar::TokenIndex> tokens_;
+  size_t table_bytes_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<grammar::Tables> tables_;
+};
+
+/// Compiles grammars for one vocabulary, and keeps those that were used last. Thread-safe.
+class GrammarCache {
+ public:
+  static constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+
+  /// `vocab_size` is the model's. Of the special tokens, grammars allow only `markers`, as their
+  /// text. `tokenizer` must outlive the cache and its grammars.
+  GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> markers = {});
+
+  /// Throws UsageError, with the cause, for what cannot be enforced.
+  std::shared_ptr<const Grammar> get(const Constraint& constraint);
+
+  /// The same for the rule that `build` makes, all of whose inputs `source` spells out.
+  std::shared_ptr<const Grammar> get(const std::string& source,
+                                     const std::function<grammar::Rule(grammar::Builder&)>& build);
+
+ private:
+  using Entry = std::pair<std::string, std::shared_ptr<const Grammar>>;
+
+  std::shared_ptr<const Grammar> find(const std::string& source);
+  void evict();
+
+  const Tokenizer& tokenizer_;
+  int vocab_size_;
+  std::vector<TokenId> markers_;
+  std::mutex index_mutex_;
+  std::shared_ptr<const grammar::TokenIndex> tokens_;  ///< Made for the first grammar.
+  std::mutex mutex_;
+  std::list<Entry> entries_;  ///< The last used first.
+};
+
+}  // namespace tokenmill

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/json_fwd.h"
+#include "text/grammar/builder.h"
+
+namespace tokenmill::grammar {
+
+enum class Notation : uint8_t {
+  json,
+  json_object,  ///< The same, for a value that must be an object.
+  parameters,   ///< An object as the tags of parameters.h.
+  bare,         ///< A string or null inside such a tag.
+};
+
+/// Adds a rule whose every text is valid under a JSON schema. It does not have every valid text:
+/// members keep the schema's order, and blanks and digits are limited. Throws a UsageError that
+/// names any keyword that it cannot enforce.
+Rule add_schema(Builder& builder, const Json& schema, Notation notation);
+
+}  // namespace tokenmill::grammar

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/grammar/automaton.h"
+#include "text/tokenizer.h"
+
+namespace tokenmill::grammar {
+
+/// A vocabulary, arranged for finding the tokens that an automaton allows. Immutable.
+class TokenIndex {
+ public:
+  /// Of the special tokens, only `markers` count as text. `tokenizer` must outlive the index.
+  TokenIndex(const Tokenizer& tokenizer, int vocab_size, std::span<const TokenId> markers);
+
+  int vocab_size() const { return static_cast<int>(texts_.size()); }
+  size_t mask_words() const { return (texts_.size() + 31) / 32; }
+
+  /// Empty for a token that no grammar allows.
+  std::string_view text(TokenId token) const { return texts_[token]; }
+
+  /// Overwrites `mask` with a bit for each token that may follow `state`.
+  void fill_mask(Automaton& automaton, State state, std::span<uint32_t> mask) const;
+
+  /// The longest token that `bytes` starts with.
+  std::optional<TokenId> longest_prefix(std::string_view bytes) const;
+
+ private:
+  /// A trie in depth-first order. A token that has another's text repeats that one's last node.
+  struct TrieNode {
+    TokenId token;  ///< That ends here, or -1.
+    uint32_t skip;  ///< The first node that is not below this one.
+    uint16_t depth;
+    uint8_t byte;
+  };
+  using Trie = std::vector<TrieNode>;
+
+  Trie make_trie(std::vector<TokenId> tokens) const;
+  static void walk(const Trie& trie, Automaton& automaton, State state, std::span<uint32_t> mask);
+
+  std::vector<std::string_view> texts_;
+  /// Plain tokens are short, and whole characters that a JSON string needs no escape for. They are
+  /// nearly all, and inside a string only their length matters, so they need no walk there.
+  Trie plain_;
+  Trie others_;
+  std::vector<std::vector<uint32_t>> plain_up_to_;  ///< Masks, by a count of characters.
+};
+
+}  // namespace tokenmill::grammar

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/grammar/constraint.h"
+#include "text/grammar/schema/parameters.h"
+#include "text/reply/syntax.h"
+
+namespace tokenmill {
+
+struct Tool {
+  std::string name;
+  std::string parameters;        ///< A JSON schema.
+  bool strict = false;           ///< The schema holds even if the model chooses to call.
+  grammar::BareParameters bare;  ///< Only for CallForm::tagged_xml.
+};
+
+/// Where a reply starts.
+enum class Reasoning : uint8_t { none, possible, open };
+
+/// What a request lets a reply hold, and how the model writes that.
+struct ReplyPlan {
+  std::optional<Constraint> content;
+  std::vector<Tool> tools;  ///< Those that may be called.
+  bool must_call = false;
+  bool parallel_calls = true;
+  ReplySyntax syntax;
+  Reasoning reasoning = Reasoning::none;
+
+  const Tool* find_tool(std::string_view name) const {
+    for (const Tool& tool : tools) {
+      if (tool.name == name) return &tool;
+    }
+    return nullptr;
+  }
+
+  bool needs_parser() const { return !tools.empty() || reasoning != Reasoning::none; }
+};
+
+}  // namespace tokenmill

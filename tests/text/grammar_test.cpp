@@ -1,0 +1,167 @@
+#include "text/grammar/grammar.h"
+
+#include <fmt/format.h>
+
+#include <random>
+
+#include "support/expect_error.h"
+#include "support/word_tokenizer.h"
+#include "text/grammar/builder.h"
+#include "text/grammar/matcher.h"
+#include "text/grammar/token_index.h"
+#include "text/utf8.h"
+
+namespace tokenmill {
+namespace {
+
+class Grammars : public testing::Test {
+ protected:
+  using Kind = Constraint::Kind;
+  using Texts = std::vector<std::string>;
+
+  void expect_language(const Constraint& constraint, const Texts& inside, const Texts& outside) {
+    const auto grammar = cache.get(constraint);
+    for (const auto& text : inside) EXPECT_TRUE(grammar->matches(text)) << constraint.text << text;
+    for (const auto& text : outside)
+      EXPECT_FALSE(grammar->matches(text)) << constraint.text << text;
+  }
+
+  const WordTokenizer tokenizer{{"ab", "ab", "abc", "name", "na", "\":", "\"}", "é", "日本",
+                                 "\xE6\x97", "a\"", "\\n", "  ", "\n  ", "((", "))", "12",
+                                 std::string(16, 'a'), std::string(17, 'a')}};
+  GrammarCache cache{tokenizer, tokenizer.size() + 40};
+};
+
+TEST_F(Grammars, RegularExpressionsMatchWholeTexts) {
+  expect_language({Kind::regex, R"(\d{2,3}(-[a-c]+)?|x*?)"}, {"12", "123-cab", "", "xx"},
+                  {"1", "1234", "12-", "12x"});
+  expect_language({Kind::regex, R"([^\s\d]\p{Lu}.\u00e9\x41[\w-])"}, {"😀É日éA-"},
+                  {" É日éA-", "😀é日éA-", "😀É\néA-", "\xF0É日éA-"});
+  expect_language({Kind::regex, R"(^(?!.*aa)(?=b)(?:a|(?<n>b))+$)"}, {"bab"}, {"baa", "ab"});
+  expect_language({Kind::regex, "a{,2}{x}|a^b|c$d"}, {"aa{x}", "{x}"}, {"ab", "cd"});
+  expect_language({Kind::choice, R"(["yes", "yes!", "", "a.b"])"}, {"yes", "yes!", "", "a.b"},
+                  {"ye", "axb"});
+}
+
+TEST_F(Grammars, EveryCharacterIsInARangeOrOutsideIt) {
+  const auto grammar = cache.get({Kind::regex, R"([\x7e-\u0801\ud7fe-\ue001\uffff-\u{10041}])"});
+  for (const char32_t edge : {0x7EU, 0x80U, 0x7C0U, 0x801U, 0xD7FEU, 0xE001U, 0xFFFFU, 0x10041U}) {
+    for (char32_t code = edge - 1; code <= edge + 1; ++code) {
+      std::string text;
+      append_utf8(text, code);
+      EXPECT_EQ(grammar->matches(text), (code >= 0x7E && code <= 0x801) ||
+                                            (code >= 0xD7FE && code <= 0xE001) ||
+                                            (code >= 0xFFFF && code <= 0x10041));
+    }
+  }
+  EXPECT_FALSE(grammar->matches("\xED\xA0\x80"));
+  EXPECT_FALSE(grammar->matches("\xC1\xBF"));
+}
+
+TEST_F(Grammars, EbnfMayBeRecursiveAmbiguousAndEmpty) {
+  const std::string sums =
+      "\xEF\xBB\xBF# sums\r\nroot ::= root \"+\" root\r\n  | '(' root ')' | num-ber\r\n"
+      "num-ber ::= blank blank [0-9]{1,2} # digits\nblank ::= | \" \"";
+  expect_language({Kind::ebnf, sums}, {"1", "(1+  22)+3+((4))"}, {"", "1+", "(1", "123", "   1"});
+  expect_language({Kind::ebnf, R"(root ::= ("a"* "b"?)* "\n" | loop   loop ::= "c" loop)"},
+                  {"\n", "abba\n"}, {"c", "ab"});
+}
+
+TEST_F(Grammars, LongCountsAreExact) {
+  for (const auto& [least, most] : {std::pair(0, 256), {0, 257}, {255, 768}, {513, 1100}}) {
+    const auto grammar = cache.get({Kind::ebnf, fmt::format("root ::= 'a'{{{},{}}}", least, most)});
+    Matcher matcher(grammar);
+    for (int length = 0; length <= most; ++length) {
+      ASSERT_EQ(matcher.is_complete(matcher.place()), length >= least) << length;
+      ASSERT_EQ(matcher.accept(WordTokenizer::of_byte('a')), length < most) << length;
+    }
+  }
+  EXPECT_LT(cache.get({Kind::ebnf, "root ::= 'a'{0,4000000000}"})->bytes(), 1 << 20);
+}
+
+TEST_F(Grammars, WhatCannotBeEnforcedIsRefusedWithItsCause) {
+  const auto compile = [&](Kind kind, const std::string& text) { cache.get({kind, text}); };
+  EXPECT_ERROR(compile(Kind::regex, R"((a)\1)"), "has \\1, which is not supported, at byte 5");
+  EXPECT_ERROR(compile(Kind::regex, "a(?=b)"), "look-around");
+  EXPECT_ERROR(compile(Kind::regex, "(?i)a"), "flag");
+  EXPECT_ERROR(compile(Kind::regex, "[b-a]"), "bad range");
+  EXPECT_ERROR(compile(Kind::regex, "[a"), "ends too soon");
+  EXPECT_ERROR(compile(Kind::regex, "a**"), "repeats nothing");
+  EXPECT_ERROR(compile(Kind::regex, std::string(1000, '(')), "nested too deeply");
+  EXPECT_ERROR(compile(Kind::regex, "((a{1000}){1000}){1000}"), "too large");
+  EXPECT_ERROR(compile(Kind::choice, "[]"), "no output");
+  EXPECT_ERROR(compile(Kind::choice, "[1]"), "array of strings");
+  EXPECT_ERROR(compile(Kind::ebnf, "root ::= other"), "does not define the rule 'other'");
+  EXPECT_ERROR(compile(Kind::ebnf, "start: \"a\""), "name ::=");
+  EXPECT_ERROR(compile(Kind::ebnf, "root ::= \"a\" root"), "no output");
+  EXPECT_ERROR(compile(Kind::ebnf, "root ::= " + std::string(1000, '(')), "nested too deeply");
+  EXPECT_ERROR(compile(Kind::ebnf, std::string(2 << 20, ' ')), "longer than");
+}
+
+// The second matcher's tables are so small that it moves to new ones at every token.
+TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
+  const std::vector<Constraint> constraints = {
+      {Kind::json_schema, "true"},
+      {Kind::json_schema, R"({"properties": {"name": {"type": "string", "maxLength": 18}},
+                              "required": ["name"], "additionalProperties": {"type": "integer"}})"},
+      {Kind::regex, "[^b]{3,20}b[a-z]*"},
+      {Kind::ebnf, R"-(root ::= root root | "(" root ")" | "ab" | [é日])-"}};
+  std::mt19937 random(1);
+  for (const Constraint& constraint : constraints) {
+    grammar::Builder builder;
+    const grammar::Rule root = grammar::add_constraint(builder, constraint);
+    const auto cramped =
+        std::make_shared<Grammar>(std::move(builder).finish(root),
+                                  std::make_shared<grammar::TokenIndex>(
+                                      tokenizer, tokenizer.size() + 40, std::span<const TokenId>()),
+                                  0);
+    for (int walk = 0; walk < 3; ++walk) {
+      Matcher matcher(cache.get(constraint));
+      Matcher moving(cramped);
+      for (int step = 0; step < 30; ++step) {
+        std::vector<uint32_t> mask;
+        std::vector<uint32_t> other_mask;
+        matcher.fill_mask(matcher.place(), mask);
+        moving.fill_mask(moving.place(), other_mask);
+        ASSERT_EQ(mask, other_mask);
+        std::vector<TokenId> allowed;
+        for (TokenId token = 0; token < cramped->vocab_size(); ++token) {
+          const bool may_follow = matcher.after(matcher.place(), token).has_value();
+          ASSERT_EQ((mask[token / 32] >> (token % 32) & 1) != 0, may_follow) << token;
+          if (may_follow) allowed.push_back(token);
+        }
+        ASSERT_TRUE(!allowed.empty() || matcher.is_complete(matcher.place()));
+        if (allowed.empty()) break;
+        const TokenId token = allowed[random() % allowed.size()];
+        ASSERT_TRUE(matcher.accept(token) && moving.accept(token));
+      }
+    }
+  }
+}
+
+TEST_F(Grammars, ForcedTextStartsWithItsLongestToken) {
+  const auto forced = [&](const std::string& pattern) {
+    const Matcher matcher(cache.get({Kind::regex, pattern}));
+    const std::optional<TokenId> token = matcher.forced_token(matcher.place());
+    return token ? tokenizer.token_bytes(*token) : "none";
+  };
+  EXPECT_EQ(forced("names"), "name");
+  EXPECT_EQ(forced("abc[de]"), "abc");
+  EXPECT_EQ(forced("nam[ex]"), "na");
+  EXPECT_EQ(forced("a\"b"), "a\"");
+  EXPECT_EQ(forced("[ab]c"), "none");
+  EXPECT_EQ(forced("(abc)?"), "none");
+}
+
+TEST_F(Grammars, TheCacheKeepsThoseThatWereUsedLast) {
+  const auto kept = cache.get({Kind::regex, "kept"});
+  const auto dropped = cache.get({Kind::regex, "dropped"});
+  for (int i = 0; i < 300; ++i) {
+    cache.get({Kind::regex, std::to_string(i)});
+    ASSERT_EQ(cache.get({Kind::regex, "kept"}), kept);
+  }
+  EXPECT_NE(cache.get({Kind::regex, "dropped"}), dropped);
+}
+
+}  // namespace
+}  // namespace tokenmill
