@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "cli/command_list.h"
 #include "cli/settings/help.h"
 #include "cli/settings/names.h"
 #include "cli/settings/settings.h"
@@ -38,12 +39,9 @@ std::string program_help() {
 /// One configuration file can serve every command, so each has to know the others' flags.
 SharedKeys keys_of_all_commands() {
   SharedKeys keys;
-  for (const auto& [name, entry] : command_table()) {
-    const auto command = entry.make();
-    Flags flags;
-    command->declare(flags);
+  for_each_command([&](std::string_view, std::string_view, Flags& flags) {
     for (const Flag& flag : flags.all()) (flag.foreign ? keys.foreign : keys.own).insert(flag.name);
-  }
+  });
   return keys;
 }
 
@@ -91,6 +89,15 @@ int report_failure(const char* message, int status) {
 
 void register_command(std::string_view name, std::string_view summary, CommandFactory make) {
   command_table()[name] = {summary, make};
+}
+
+void for_each_command(const CommandVisitor& visit) {
+  for (const auto& [name, entry] : command_table()) {
+    const auto command = entry.make();
+    Flags flags;
+    command->declare(flags);
+    visit(name, entry.summary, flags);
+  }
 }
 
 int run_program(const std::vector<std::string>& arguments) {

@@ -22,6 +22,15 @@ bool is_localhost_or_number(std::string_view host) {
          name.find_first_not_of("0123456789.") == std::string_view::npos;
 }
 
+/// A proxy may rewrite Host, so this takes the browser's word, which no page can forge. A
+/// stranger's name that was made to resolve to this server has no certificate there.
+bool is_own_page_behind_proxy(const HttpHead& head, std::string_view origin) {
+  constexpr std::string_view kPlain = "http://";
+  if (head.header("sec-fetch-site") != "same-origin") return false;
+  return origin.starts_with("https://") ||
+         (origin.starts_with(kPlain) && is_localhost_or_number(origin.substr(kPlain.size())));
+}
+
 }  // namespace
 
 Access::Access(const AccessOptions& options)
@@ -66,6 +75,7 @@ void Access::check_origin(const HttpHead& head) const {
   }
   const std::string host = ascii_lower(head.header("host"));
   if (origin == "http://" + host && is_localhost_or_number(host)) return;
+  if (is_own_page_behind_proxy(head, origin)) return;
   throw ApiError(403, "This origin is not allowed. The server's --allowed-origins can list it.",
                  {.code = "origin_not_allowed"});
 }

@@ -13,7 +13,7 @@ enum class Lane : uint8_t {
 
 struct Route {
   std::string_view method;
-  std::string_view path;  ///< One that ends in a slash is a prefix.
+  std::string_view path;  ///< One that ends in a slash is a prefix, but for the root.
   Guard guard;
   Lane lane;
   RouteHandler* handler;
@@ -36,6 +36,8 @@ constexpr auto kRoutes = std::to_array<Route>({
     {"GET", "/metrics", Guard::metrics, Lane::probe, answer_metrics},
     {"GET", "/health", Guard::none, Lane::probe, answer_health},
     {"GET", "/ready", Guard::none, Lane::probe, answer_ready},
+    {"GET", "/", Guard::none, Lane::probe, answer_page},
+    {"GET", kPagePathPrefix, Guard::none, Lane::probe, answer_page},
     {"GET", "/admin/models", Guard::admin, Lane::worker, answer_versions},
     {"POST", "/admin/models/load", Guard::admin, Lane::loader, answer_load},
     {"POST", "/admin/models/rollback", Guard::admin, Lane::loader, answer_rollback},
@@ -43,9 +45,12 @@ constexpr auto kRoutes = std::to_array<Route>({
 });
 
 const Route* find_route(std::string_view path) {
-  if (path.ends_with('/')) path.remove_suffix(1);
+  const auto has_closing_slash = [](std::string_view text) {
+    return text.size() > 1 && text.ends_with('/');
+  };
+  if (has_closing_slash(path) && path != "//") path.remove_suffix(1);
   for (const Route& route : kRoutes) {
-    if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path)
+    if (has_closing_slash(route.path) ? path.starts_with(route.path) : path == route.path)
       return &route;
   }
   return nullptr;
@@ -122,8 +127,11 @@ class Api::Exchange final : public HttpExchange {
   /// All that the head decides, so that no body is read for a request that will be refused.
   void screen() {
     const HttpHead& head = call_->head;
-    api_.access_.check_origin(head);
-    if (const std::string_view origin = head.header("origin"); !origin.empty()) {
+    // Browsers name an origin when they fetch a script. Where it is not allowed, the page must
+    // still load to say so.
+    const bool is_page = route_ != nullptr && route_->handler == answer_page;
+    if (const std::string_view origin = head.header("origin"); !origin.empty() && !is_page) {
+      api_.access_.check_origin(head);
       headers_.emplace_back("Access-Control-Allow-Origin", origin);
       headers_.emplace_back("Access-Control-Expose-Headers", "X-Request-Id, Retry-After");
       headers_.emplace_back("Vary", "Origin");

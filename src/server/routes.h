@@ -45,6 +45,10 @@ RouteHandler answer_tokenize, answer_detokenize, answer_tokenizer_info;
 // admin_routes.cpp
 RouteHandler answer_versions, answer_load, answer_rollback, answer_commit;
 
+// page_routes.cpp
+RouteHandler answer_page;
+
 inline constexpr std::string_view kModelPathPrefix = "/v1/models/";
+inline constexpr std::string_view kPagePathPrefix = "/page/";
 
 }  // namespace tokenmill

@@ -48,11 +48,12 @@ def test_completes_text_without_a_chat_template(tokenmill, smollm, tmp_path):
     assert run(tokenmill, model, "--system", "Hi", "-p", "Hi").returncode == 2
 
 
-def test_chats_on_a_terminal_and_survives_a_message_that_is_too_long(tokenmill, smollm):
+def test_chats_with_its_output_piped_and_survives_a_message_that_is_too_long(tokenmill, smollm):
     keyboard, terminal = pty.openpty()
     lines = [QUESTION, "word " * 200, "And of Italy?", "/clear", QUESTION]
     os.write(keyboard, "\n".join([*lines, "\x04"]).encode())
-    result = run(tokenmill, smollm, "--temperature", "0", "--max-model-len", "128", stdin=terminal)
+    flags = ["--temperature", "0", "--max-model-len", "128", "--no-history"]
+    result = run(tokenmill, smollm, *flags, stdin=terminal)
     os.close(keyboard)
     os.close(terminal)
     assert result.returncode == 0, result.stderr

@@ -6,18 +6,6 @@
 namespace tokenmill {
 namespace {
 
-void add_general_flags(Flags& flags) {
-  const auto read_elsewhere = [](const std::string&) {};
-  flags.group("General");
-  flags.add_custom("config", "YAML file of flags", read_elsewhere).value("FILE");
-  Flag& level = flags.add_custom("log-level", "Least level logged", [](const std::string& text) {
-    set_log_level(
-        static_cast<LogLevel>(Flags::choose(text, {"debug", "info", "warning", "error", "off"})));
-  });
-  level.value("debug|info|warning|error|off").default_text = "info";
-  flags.add_custom("help,h", "Print this help", read_elsewhere).arity = Flag::Arity::none;
-}
-
 void assign_flag(Flag& flag, const Assignment& assignment) {
   for (const std::string& text : assignment.values) {
     // Most often an unset shell variable, which must not leave a server open.
@@ -34,6 +22,18 @@ void assign_flag(Flag& flag, const Assignment& assignment) {
 }
 
 }  // namespace
+
+void add_general_flags(Flags& flags) {
+  const auto read_elsewhere = [](const std::string&) {};
+  flags.group("General");
+  flags.add_custom("config", "YAML file of flags", read_elsewhere).value("FILE");
+  Flag& level = flags.add_custom("log-level", "Least level logged", [](const std::string& text) {
+    set_log_level(
+        static_cast<LogLevel>(Flags::choose(text, {"debug", "info", "warning", "error", "off"})));
+  });
+  level.value("debug|info|warning|error|off").default_text = "info";
+  flags.add_custom("help,h", "Print this help", read_elsewhere).arity = Flag::Arity::none;
+}
 
 std::string negated_switch(const std::string& text, const std::string& origin) {
   try {

@@ -11,8 +11,11 @@ namespace tokenmill {
 
 enum class Intent : uint8_t { run, help };
 
-/// Adds --config, --log-level and --help, then sets each flag from the first source that has it:
-/// the arguments, a variable, the configuration file. With --help, nothing is set.
+/// Adds --config, --log-level and --help.
+void add_general_flags(Flags& flags);
+
+/// Adds the general flags, then sets each flag from the first source that has it: the arguments,
+/// a variable, the configuration file. With --help, nothing is set.
 Intent apply_settings(Flags& flags, const std::vector<std::string>& arguments,
                       const SharedKeys& shared = {});
 

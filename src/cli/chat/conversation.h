@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/runtime.h"
+
+namespace tokenmill {
+
+struct Conversation {
+  struct Turn {
+    std::string question;
+    std::string answer;
+  };
+
+  /// The prompt for a next question. A model without a chat template gets the question alone.
+  std::vector<TokenId> prompt(const Runtime& runtime, const std::string& question) const;
+
+  /// Drops the oldest turns if they leave an answer to `question` too little of the context, and
+  /// returns how many. It drops none for a question that would not fit by itself.
+  size_t make_room(Runtime& runtime, const std::string& question, std::optional<int> max_tokens);
+
+  std::optional<std::string> system;
+  std::vector<Turn> turns;
+};
+
+}  // namespace tokenmill

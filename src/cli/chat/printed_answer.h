@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "cli/chat/signals.h"
+#include "engine/runtime.h"
+
+namespace tokenmill {
+
+struct PrintedAnswer {
+  std::string text;
+  std::string summary;  ///< Its counts and speeds, and why it ended if that was early.
+};
+
+/// Streams the answer to standard output. A chat passes its `signals`, and SIGINT then stops the
+/// answer. In a chat or on a terminal, control characters are shown and not sent.
+PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* signals = nullptr);
+
+}  // namespace tokenmill

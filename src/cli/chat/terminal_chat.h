@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cli/sampling_flags.h"
+#include "engine/runtime.h"
+
+namespace tokenmill {
+
+/// What shapes the answers of `run`. A chat can change it as it goes.
+struct ChatSettings {
+  /// Adds --seed and the sampling flags.
+  void declare_sampling(Flags& flags);
+  SamplingParams sampling(const Runtime& runtime) const;
+
+  std::optional<std::string> system;
+  std::optional<uint64_t> seed;
+  SamplingOverrides overrides;
+  bool keep_history = true;
+};
+
+/// Chats on the terminal until the user leaves.
+void chat_in_terminal(Runtime& runtime, const ChatSettings& settings);
+
+}  // namespace tokenmill

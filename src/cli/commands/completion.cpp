@@ -1,0 +1,42 @@
+#include <fmt/core.h>
+
+#include <optional>
+#include <vector>
+
+#include "cli/command.h"
+#include "cli/command_list.h"
+#include "cli/settings/settings.h"
+#include "cli/settings/shell_completion.h"
+
+namespace tokenmill {
+namespace {
+
+class CompletionCommand final : public Command {
+ public:
+  void declare(Flags& flags) override {
+    flags
+        .add_choice("shell", shell_,
+                    {{"bash", Shell::bash}, {"zsh", Shell::zsh}, {"fish", Shell::fish}},
+                    "The shell to complete in: bash, zsh or fish")
+        .positional()
+        .required();
+  }
+
+  void run() override {
+    std::vector<CommandWords> commands;
+    for_each_command([&](std::string_view name, std::string_view summary, Flags& flags) {
+      add_general_flags(flags);
+      commands.push_back(command_words(name, summary, flags));
+    });
+    fmt::print("{}", completion_script(*shell_, commands));
+  }
+
+ private:
+  std::optional<Shell> shell_;
+};
+
+const Registration<CompletionCommand> kCompletion("completion",
+                                                  "Print a shell's script for Tab completion");
+
+}  // namespace
+}  // namespace tokenmill

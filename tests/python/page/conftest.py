@@ -1,0 +1,57 @@
+from contextlib import ExitStack
+
+import pytest
+from playwright.sync_api import expect
+
+from page.browsing import chromium, proxy_for
+from serving import PATIENCE, serve, tiny_model
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="package")
+def server(tokenmill, smollm):
+    """The real model, with a small context."""
+    flags = "-q int8 --threads 1 --max-model-len 256 --temperature 0 --served-model-name smol alias"
+    with serve(tokenmill, smollm, *flags.split()) as running:
+        yield running
+
+
+@pytest.fixture
+def proxy(server):
+    with proxy_for(server) as running:
+        yield running
+
+
+@pytest.fixture
+def tiny(tmp_path, smollm):
+    """Flags for random weights, with a context that no answer fills during a test."""
+    model = tiny_model(tmp_path / "tiny", smollm, max_position_embeddings=1 << 18)
+    return [model, "--load-format", "dummy", "--threads", "1"]
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens the page. The test fails on a script error, a broken policy or a request elsewhere."""
+    faults = []
+    with ExitStack() as stack:
+
+        def open_page(url, status="Ready", **options):
+            context = stack.enter_context(browser.new_context(**options))
+            context.set_default_timeout(PATIENCE * 1000)
+            page = context.new_page()
+            page.on("pageerror", faults.append)
+            page.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
+            page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent))
+            page.goto(url)
+            expect(page.get_by_role("status")).to_have_text(status)
+            return page
+
+        yield open_page
+    assert not faults

@@ -1,0 +1,56 @@
+"""Remakes docs/page.png from a real chat. In tests/python: python -m page.screenshot"""
+
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+from PIL import Image
+
+from conftest import ROOT
+from page.browsing import chromium, finished_turn, say
+from serving import CHAT, PATIENCE, serve, user
+
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+QUESTION = "Write a Python function that checks whether a number is prime."
+OTHER_TOPICS = ["rivers", "bread", "chess", "comets", "violins", "bees"]
+
+
+def ask_about(server, topic):
+    system = {"role": "system", "content": "You explain things clearly to curious people. " * 5}
+    server.post(CHAT, messages=[system, *user(f"Tell me about {topic}.")], max_tokens=120)
+
+
+def main():
+    flags = [
+        "-q",
+        "int8",
+        "--temperature",
+        0,
+        "--max-num-seqs",
+        4,
+        "--kv-cache-memory-bytes",
+        "256M",
+    ]
+    with (
+        serve(ROOT / "build/release/bin/tokenmill", MODEL, *flags) as server,
+        chromium() as browser,
+    ):
+        page = browser.new_page(viewport={"width": 1200, "height": 760}, device_scale_factor=1.5)
+        page.set_default_timeout(PATIENCE * 1000)
+        page.goto(server.url)
+        page.get_by_text("0 running").wait_for()
+        say(page, QUESTION)
+        finished_turn(page)
+        # Other clients, so that the charts have something to show.
+        with ThreadPoolExecutor(len(OTHER_TOPICS)) as pool:
+            for topic in OTHER_TOPICS:
+                pool.submit(ask_about, server, topic)
+            page.get_by_text("2 waiting").wait_for()
+            page.get_by_text("2 running").wait_for()
+            picture = Image.open(io.BytesIO(page.screenshot()))
+    picture.convert("RGB").quantize(128, dither=Image.Dither.NONE).save(
+        ROOT / "docs/page.png", optimize=True
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,222 @@
+"""The chat of `tokenmill run`, on a pseudo-terminal."""
+
+import json
+import re
+import shlex
+import stat
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from serving import tiny_model
+from terminal import (
+    BACKSPACE,
+    CTRL_C,
+    CTRL_D,
+    CTRL_R,
+    CTRL_U,
+    CTRL_Z,
+    DOWN,
+    LEFT,
+    UP,
+    on_terminal,
+    pasted,
+)
+
+QUESTION = "What is the capital of France?"
+# It refuses each chat with the last message as JSON, which shows exactly what would be sent.
+ECHO = [
+    "--chat-template",
+    "{{ raise_exception('sent ' ~ messages[-1].content|tojson(ensure_ascii=true)) }}",
+]
+
+
+@pytest.fixture
+def history(tmp_path):
+    return tmp_path / "state/tokenmill/history-v1.jsonl"
+
+
+@pytest.fixture
+def tiny(tmp_path, smollm):
+    model = tiny_model(tmp_path / "tiny", smollm, max_position_embeddings=1 << 18)
+    return [model, "--load-format", "dummy"]
+
+
+@pytest.fixture
+def chat(tokenmill, tmp_path):
+    with ExitStack() as stack:
+
+        def start(*arguments):
+            variables = {"XDG_STATE_HOME": str(tmp_path / "state"), "LC_ALL": "C"}
+            command = [tokenmill, "run", *arguments, "--threads", "1"]
+            terminal = stack.enter_context(on_terminal(command, variables))
+            terminal.wait_for_end("\n>")
+            return terminal
+
+        yield start
+
+
+def enter(terminal, keys):
+    """Types the keys and Enter, and returns what is written up to the next prompt."""
+    start = len(terminal.read())
+    terminal.type(keys + "\r")
+    terminal.wait_for(lambda _: re.search(rb"\x1b\[0m\r\n\r\n\r?> $", terminal.output[start:]))
+    return terminal.output[start:].decode()
+
+
+def sent(terminal, keys):
+    return json.loads(re.search(r'sent (".*")', enter(terminal, keys))[1])
+
+
+def prompt_tokens(output):
+    return int(re.search(r"prompt: (\d+) tokens", output)[1])
+
+
+def test_edits_lines_in_utf8_whatever_the_locale(chat, tiny):
+    terminal = chat(*tiny, *ECHO)
+    terminal.type(f"naïve 日本語🙂{BACKSPACE}{LEFT}{BACKSPACE}é")
+    terminal.wait_for_end("> naïve 日é語")
+    assert sent(terminal, "") == "naïve 日é語"
+    assert sent(terminal, f"dropped{CTRL_U}one two\x17three") == "one three"
+
+    terminal.type("half")
+    terminal.wait_for_end("> half")
+    terminal.resize(60)
+    assert sent(terminal, " whole") == "half whole"
+    terminal.type(CTRL_D)
+    assert terminal.wait_for_exit() == 0
+    assert terminal.modes() == terminal.first_modes
+    assert terminal.output.endswith(b"\x1b[?2004l")
+
+
+def test_takes_several_lines_typed_or_pasted(chat, tiny):
+    terminal = chat(*tiny, *ECHO)
+    for keys, message in {
+        "a\\\rb": "a\nb",
+        '"""\ra\\\r\r/clear\r"""': "a\\\n\n/clear",
+        '"""A docstring."""': '"""A docstring."""',
+        f"one\x1b\rtwo{UP}!": "one!\ntwo",
+        "See: " + pasted("if a:\r\n\tb\x1b[A\r/exit\nc") + "?": "See: if a:\n\tb[A\n/exit\nc?",
+        pasted("x" * (2 << 20)) + "short": "short",
+        "/etc/hosts is what?": "/etc/hosts is what?",
+        " /exit": " /exit",
+    }.items():
+        assert sent(terminal, keys) == message
+    assert "A paste may have at most 1048576 characters." in terminal.text()
+
+
+def test_history_is_kept_privately_between_runs(chat, tiny, history):
+    first = chat(*tiny, *ECHO)
+    other = chat(*tiny, *ECHO)
+    sent(first, "één\x1b\rtwee")
+    sent(other, "three")
+    sent(first, " secret")
+    assert [json.loads(line) for line in history.read_text().splitlines()] == ["één\ntwee", "three"]
+    assert [stat.S_IMODE(path.stat().st_mode) for path in (history, history.parent)] == [
+        0o600,
+        0o700,
+    ]
+
+    with history.open("a") as file:
+        file.write('7\n"cut sho')
+    later = chat(*tiny, *ECHO)
+    assert sent(later, UP + UP) == "één\ntwee"
+    assert sent(later, CTRL_R + "hre") == "three"
+    draft = "d" * 1500
+    later.type(pasted(draft) + UP + DOWN)
+    enter(later, "")
+    assert json.loads(history.read_text().splitlines()[-1]) == draft
+    assert stat.S_IMODE(history.stat().st_mode) == 0o600
+
+    before = history.read_text()
+    private = chat(*tiny, *ECHO, "--no-history")
+    assert sent(private, UP + "only now") == sent(private, UP) == "only now"
+    assert history.read_text() == before
+
+
+def test_the_history_is_trimmed_and_a_fault_in_it_stops_no_chat(chat, tiny, history):
+    history.parent.mkdir(parents=True)
+    history.write_text("".join(f'"{number}"\n' for number in range(2500)))
+    assert sent(chat(*tiny, *ECHO), UP) == "2499"
+    assert len(history.read_text().splitlines()) == 1001
+
+    history.unlink()
+    history.mkdir()
+    terminal = chat(*tiny, *ECHO)
+    assert sent(terminal, "Hi") == "Hi"
+    assert terminal.output.count(b"no history is kept") == 1
+
+
+def test_ctrl_c_stops_the_answer_and_not_the_program(chat, tiny):
+    terminal = chat(*tiny, "--temperature", "1", "--seed", "1")
+    start = len(terminal.output)
+    terminal.type("Hi\r")
+    terminal.wait_for(lambda _: len(terminal.output) > start + 100)
+    terminal.type(CTRL_C)
+    terminal.wait_for_end("; stopped]\n\n>")
+
+    terminal.type("unsent")
+    terminal.wait_for_end("> unsent")
+    terminal.type(CTRL_C)
+    terminal.wait_for_end("> unsent\n\n>")
+    terminal.type(CTRL_C)
+    terminal.wait_for_end("Ctrl-D or /exit leaves.\n\n>")
+    assert "max-tokens is 2." in enter(terminal, "/set max\t2")
+    assert "output: 2 tokens" in enter(terminal, "Go on")
+    terminal.type("/exit\r")
+    assert terminal.wait_for_exit() == 0
+
+
+def test_goes_on_editing_after_ctrl_z(tokenmill, tiny):
+    shell = ["bash", "--norc", "--noprofile"]
+    with on_terminal(shell, {"PS1": "shell$ ", "HISTFILE": ""}) as terminal:
+        command = [tokenmill, "run", *tiny, *ECHO, "--threads", "1", "--no-history"]
+        terminal.type(shlex.join(map(str, command)) + "\r")
+        terminal.wait_for_end("\n>")
+        terminal.type("ac")
+        terminal.wait_for_end("> ac")
+        terminal.type(CTRL_Z)
+        terminal.wait_for_end("shell$")
+        terminal.type("fg\r")
+        terminal.wait_for_end("> ac")
+        assert sent(terminal, LEFT + "b") == "abc"
+        terminal.type(CTRL_D)
+        terminal.wait_for_end("shell$")
+
+
+def test_commands_and_a_full_context_with_a_real_model(chat, smollm):
+    terminal = chat(smollm, "-q", "int8", "--temperature", "0", "--max-model-len", "128")
+    assert "no message to answer again" in enter(terminal, "/retry")
+    assert "did you mean '/clear'?" in enter(terminal, "/claer")
+    assert "top-p: must be from" in enter(terminal, "/set top_p 2")
+    assert "/set NAME VALUE" in enter(terminal, "/he\t")
+
+    first = enter(terminal, QUESTION)
+    second = enter(terminal, "And of Italy?")
+    assert "Paris" in first and "Rome" in second
+    assert prompt_tokens(enter(terminal, "/retry")) == prompt_tokens(second)
+    too_long = enter(terminal, pasted("word " * 200))
+    assert "maximum context length is 128 tokens" in too_long and "forgotten" not in too_long
+    enter(terminal, "/undo")
+    assert prompt_tokens(enter(terminal, "And of Italy?")) == prompt_tokens(second)
+
+    full = enter(terminal, "I know many of them already. " * 4 + "What is the capital of Spain?")
+    assert "The context is full: the oldest 2 of 2 turns are forgotten." in full
+    assert "Madrid" in full
+
+    enter(terminal, "/clear")
+    enter(terminal, "/system Be brief.")
+    assert prompt_tokens(enter(terminal, QUESTION)) < prompt_tokens(first)
+
+
+def test_a_models_control_characters_reach_a_pipe_but_no_terminal(tokenmill, smollm):
+    flags = ["-q", "int8", "--threads", "1", "--temperature", "0", "--max-tokens", "12"]
+    verbatim = ["--chat-template", "{{ messages[-1].content }}"]
+    command = [tokenmill, "run", smollm, *flags, *verbatim, "-p", "\x1b[2Jred\x07\x9b" * 8]
+    piped = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert {"\x1b", "\x07", "\x9b"} <= set(piped)
+    with on_terminal(command, stderr=subprocess.DEVNULL) as terminal:
+        assert terminal.wait_for_exit() == 0
+    signs = {0x1B: "␛", 0x07: "␇", 0x9B: "\ufffd", 0x0A: "\r\n"}
+    assert terminal.output.decode() == piped.translate(signs)

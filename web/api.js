@@ -1,0 +1,124 @@
+// Calls to the server that served the page.
+
+import { stored } from "./storage.js";
+
+let key = stored.key.readText();
+
+export const hasKey = () => key !== "";
+
+/** @param {string} value */
+export function setKey(value) {
+  key = value;
+  stored.key.write(value);
+}
+
+/** A failure, with a message that is fit to show. */
+export class ApiError extends Error {
+  /**
+   * @param {string} message
+   * @param {number} [status] 0 if there was no reply.
+   * @param {string} [code]
+   */
+  constructor(message, status = 0, code = "") {
+    super(message);
+    this.status = status;
+    this.code = code;
+  }
+}
+
+/** @param {Response} reply */
+async function refusal(reply) {
+  // A proxy's own errors are not JSON.
+  const error = (await reply.json().catch(() => null))?.error;
+  let message = error?.message ?? `The server answered with status ${reply.status}.`;
+  if (error?.code === "origin_not_allowed") {
+    message = `The server refuses this address. Start it with --allowed-origins ${location.origin}`;
+  }
+  const wait = Number(reply.headers.get("Retry-After"));
+  if (wait > 0) message += ` Try again in ${wait} s.`;
+  return new ApiError(message, reply.status, error?.code ?? "");
+}
+
+/**
+ * A reply that succeeded. With a body, the request is a POST.
+ * @param {string} path Relative to the page.
+ * @param {{body?: object, signal?: AbortSignal}} [options]
+ */
+export async function request(path, { body, signal } = {}) {
+  const headers = new Headers();
+  if (key) headers.set("Authorization", `Bearer ${key}`);
+  if (body) headers.set("Content-Type", "application/json");
+  const reply = await fetch(path, {
+    method: body ? "POST" : "GET",
+    headers,
+    body: body && JSON.stringify(body),
+    cache: "no-store",
+    signal,
+  }).catch(() => {
+    throw new ApiError("The server cannot be reached.");
+  });
+  if (!reply.ok) throw await refusal(reply);
+  return reply;
+}
+
+/**
+ * @typedef {object} StreamEvent
+ * @property {{text?: string, finish_reason?: string | null,
+ *   delta?: {content?: string, reasoning_content?: string, reasoning?: string}}[]} [choices]
+ * @property {{prompt_tokens: number, completion_tokens: number,
+ *   prompt_tokens_details?: {cached_tokens?: number}}} [usage]
+ * @property {{message: string, code?: string}} [error]
+ */
+
+/**
+ * The events of a streamed completion, in the groups that arrived together.
+ * @param {string} path
+ * @param {object} fields
+ * @param {AbortSignal} signal
+ * @returns {AsyncGenerator<StreamEvent[]>}
+ */
+export async function* stream(path, fields, signal) {
+  const stream_options = { include_usage: true, continuous_usage_stats: true };
+  const reply = await request(path, { body: { ...fields, stream: true, stream_options }, signal });
+  const reader = reply.body?.pipeThrough(new TextDecoderStream()).getReader();
+  let unfinished = "";
+  for (;;) {
+    const part = await reader?.read().catch(() => null);
+    if (!part || part.done) throw new ApiError("The connection broke before the answer ended.");
+    const lines = (unfinished + part.value).split("\n");
+    unfinished = lines.pop() ?? "";
+    const data = lines.flatMap((line) => (line.startsWith("data:") ? line.slice(5).trim() : []));
+    /** @type {StreamEvent[]} */
+    const events = data.filter((text) => text !== "[DONE]").map((text) => JSON.parse(text));
+    if (events.length > 0) yield events;
+    const error = events.find((event) => event.error)?.error;
+    if (error) throw new ApiError(error.message, 500, error.code);
+    if (events.length < data.length) return;
+  }
+}
+
+/**
+ * @typedef {object} Model
+ * @property {string} id
+ * @property {number} context In tokens.
+ * @property {boolean} chats Whether it has a chat template.
+ * @property {boolean} switchesThinking
+ */
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<Model[]>}
+ */
+export async function listModels(signal) {
+  /** @type {{data: {id: string, max_model_len: number}[]}} */
+  const { data } = await (await request("v1/models", { signal })).json();
+  const models = data.map(async ({ id, max_model_len }) => {
+    // A gateway may keep this route to itself; most models chat.
+    const template = await request(`tokenizer_info?model=${encodeURIComponent(id)}`, { signal })
+      .then(async (reply) => (await reply.json()).chat_template)
+      .catch(() => "");
+    const switchesThinking = !!template?.includes("enable_thinking");
+    return { id, context: max_model_len, chats: template !== null, switchesThinking };
+  });
+  return Promise.all(models);
+}

@@ -1,0 +1,139 @@
+// Puts the page together, and sees each message through to its answer.
+
+import { ApiError } from "./api.js";
+import { Charts } from "./charts.js";
+import { Composer } from "./composer.js";
+import { Connection } from "./connection.js";
+import { byId, element, setText, shortNumber } from "./dom.js";
+import { checkSettings, offerSettingsOf, showPanel, startSettings } from "./settings.js";
+import { Transcript } from "./transcript.js";
+import { fillTurn, newTurn } from "./turn.js";
+
+/** @typedef {import("./turn.js").Turn} Turn */
+
+startSettings();
+const problem = byId("problem", HTMLElement);
+const connection = new Connection(new Charts());
+const transcript = new Transcript(retry);
+const composer = new Composer({ send, stop });
+
+/** @type {{controller: AbortController, settle: (error?: unknown) => void} | null} */
+let running = null;
+
+function send() {
+  const question = composer.text;
+  if (running || !question.trim() || !checkSettings()) return;
+  composer.text = "";
+  ask(question);
+}
+
+function retry() {
+  if (running || !checkSettings()) return;
+  const replaced = transcript.removeLast();
+  if (replaced) ask(replaced.question, replaced);
+  composer.focus();
+}
+
+function stop() {
+  running?.controller.abort();
+  running?.settle();
+}
+
+/**
+ * @param {string} question
+ * @param {Turn} [replaced] The turn that is being answered again.
+ */
+async function ask(question, replaced) {
+  const earlier = transcript.remembered;
+  const turn = newTurn(question);
+  const view = transcript.add(turn);
+  const controller = new AbortController();
+
+  /** @param {unknown} [error] */
+  const settle = (error) => {
+    if (running?.controller !== controller) return;
+    running = null;
+    composer.busy = false;
+    const began = turn.answer || turn.reasoning || turn.finish;
+    if (error) turn.error = error instanceof Error ? error.message : String(error);
+    else turn.finish ||= "abort";
+    transcript.drawFinished(view);
+    if (began) {
+      setText(byId("announcer", HTMLElement), `${view.spoken} ${turn.error}`);
+    } else {
+      // Everything goes back to how it was before the message.
+      transcript.removeLast();
+      if (replaced) transcript.add(replaced).update();
+      else composer.restore(question);
+      if (error) showProblem(error, turn.error, replaced ? retry : send, earlier.length > 0);
+    }
+    transcript.save();
+  };
+
+  running = { controller, settle };
+  composer.busy = true;
+  problem.replaceChildren();
+  view.update(true);
+  try {
+    const model = await connection.whenReady(controller.signal);
+    for await (const _ of fillTurn(turn, earlier, model, controller.signal)) {
+      if (!controller.signal.aborted) transcript.drawSoon(view);
+    }
+    settle();
+  } catch (error) {
+    settle(error);
+    controller.abort();
+  }
+}
+
+/**
+ * @param {unknown} error
+ * @param {string} message
+ * @param {() => void} again
+ * @param {boolean} hasEarlierTurns
+ */
+function showProblem(error, message, again, hasEarlierTurns) {
+  problem.replaceChildren(message);
+  if (!(error instanceof ApiError)) return;
+  if (error.status === 401) connection.lock();
+  if (error.code === "context_length_exceeded" && hasEarlierTurns && connection.model?.chats) {
+    const onclick = () => {
+      transcript.forgetOlderHalf();
+      problem.replaceChildren();
+      again();
+      composer.focus();
+    };
+    const label = "Forget the older half and try again";
+    problem.append(element("button", { type: "button", onclick }, [label]));
+  }
+}
+
+function showModel() {
+  const { model, state } = connection;
+  let title = "Ask something";
+  let text = "";
+  if (state === "loading") {
+    title = "The model is loading";
+    text = "A message sent now is answered when it is ready.";
+  } else if (model && !model.chats) {
+    title = "Start a text";
+    text = "This model has no chat template, so it continues each text by itself.";
+  } else if (model) {
+    text = `${model.id} has a context of ${shortNumber(model.context)} tokens.`;
+  }
+  setText(byId("welcome-title", HTMLElement), title);
+  setText(byId("welcome-text", HTMLElement), text);
+  if (!model) return;
+  composer.placeholder = model.chats ? "Message" : "Text to continue";
+  offerSettingsOf(model);
+}
+
+connection.addEventListener("change", showModel);
+addEventListener("pagehide", stop);
+byId("new-chat", HTMLButtonElement).onclick = () => {
+  stop();
+  transcript.clear();
+  problem.replaceChildren();
+  showPanel(false);
+  composer.focus();
+};
