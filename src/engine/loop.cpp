@@ -47,6 +47,7 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
   for (int worker = 0; worker < pool.size(); ++worker) {
     samplers_.emplace_back(model.config().vocab_size);
   }
+  if (model.can_queue_logits()) device_sampler_.emplace(model);
   stats_.kv_blocks = limits.kv_blocks;
   thread_ = std::thread([this] { run(); });
 }
@@ -109,37 +110,42 @@ void Engine::Loop::drop_cancelled() {
   if (any) deliver();
 }
 
-const Step& Engine::Loop::plan() {
+const Step& Engine::Loop::plan(bool with_drafts) {
   const Demand demand = scheduler_.admit();
   const int rows = pacer_.rows_for(demand);
   if (speculator_) {
     for (const auto& job : jobs_) {
       if (job->blocks.empty()) speculator_->suspend(*job);
     }
-    speculator_->draft(scheduler_.running(), demand, rows);
+    if (with_drafts) speculator_->draft(scheduler_.running(), demand, rows);
   }
   return scheduler_.plan(rows);
 }
 
 void Engine::Loop::step() {
-  const Step& step = plan();
+  const Step& step = plan(true);
   publish_stats();
+  if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
+  if (may_run_ahead(step)) return run_ahead(&step);
   const auto start = std::chrono::steady_clock::now();
   for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
   try {
     compute(step);
   } catch (const std::exception& error) {
-    log_warning("a step failed, and its {} requests with it: {}", step.sequences.size(),
-                error.what());
-    scheduler_.abandon();
-    for (Sequence* sequence : step.sequences) {
-      Job::of(sequence).finish(FinishReason::error, error.what());
-    }
-    deliver();
-    return;
+    return fail_step(step, error.what());
   }
   const auto end = std::chrono::steady_clock::now();
   conclude(step, std::chrono::duration<double>(end - start).count(), end);
+  deliver();
+}
+
+void Engine::Loop::fail_step(const Step& step, const char* error) {
+  log_warning("a step failed, and its {} requests with it: {}", step.sequences.size(), error);
+  scheduler_.abandon();
+  for (Sequence* sequence : step.sequences) {
+    Job& job = Job::of(sequence);
+    if (!job.finished()) job.finish(FinishReason::error, error);
+  }
   deliver();
 }
 
@@ -162,6 +168,10 @@ void Engine::Loop::conclude(const Step& step, double seconds, Job::Time end) {
 void Engine::Loop::compute(const Step& step) {
   const Batch& batch = step.batch;
   model_.forward(batch);
+  if (device_sampler_) {
+    device_sampler_->start(batch, step.logit_sequences, speculator_ != nullptr);
+    return device_sampler_->finish();
+  }
   const size_t vocab_size = model_.config().vocab_size;
   const int wanted = static_cast<int>(batch.logit_rows.size());
   for (int first = 0; first < wanted; first += kMaxLogitRows) {

@@ -3,9 +3,12 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <thread>
 #include <vector>
 
+#include "engine/device_sampler.h"
 #include "engine/engine.h"
 #include "engine/job.h"
 #include "engine/pacer.h"
@@ -34,11 +37,22 @@ class Engine::Loop {
   bool wait_for_work();
   void drop_cancelled();
   void step();
-  const Step& plan();
+  const Step& plan(bool with_drafts);
   void compute(const Step& step);
+  void fail_step(const Step& step, const char* error);
   void conclude(const Step& step, double seconds, Job::Time end);
   void publish_stats();
   void deliver();
+
+  // In loop_ahead.cpp.
+  bool may_run_ahead(const Step& step) const;
+  void run_ahead(const Step* step);
+  bool start_ahead(const Step& step);
+  void commit_early(const Step& step);
+  bool may_plan_ahead();
+  void collect(const Step* next);
+  void remove_finished(const Step* spared);
+  void lose_device(const Step* next, const char* error);
 
   Model& model_;
   ThreadPool& pool_;
@@ -46,9 +60,15 @@ class Engine::Loop {
   Pacer pacer_;
   std::unique_ptr<Speculator> speculator_;  ///< Null without speculation.
   std::vector<Sampler> samplers_;           ///< One for each worker.
+  std::optional<DeviceSampler> device_sampler_;
   Jobs jobs_;
   uint64_t steps_ = 0;
   DraftCounts drafts_;
+
+  Batch running_batch_;  ///< The device's, while the scheduler plans the next.
+  Job::Time started_;
+  std::vector<Job*> awaited_;  ///< The jobs that its results advance.
+  std::string device_error_;   ///< Once set, the cache cannot be trusted and every step fails.
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

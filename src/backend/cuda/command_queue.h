@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstring>
+#include <map>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "backend/cuda/blas.h"
+#include "backend/cuda/gpu.h"
+#include "backend/cuda/kernels/rows.h"
+#include "backend/cuda/op_timer.h"
+
+namespace tokenmill::cuda {
+
+/// Launches are made for this many rows, so that steps of about one size repeat each other.
+int padded_rows(int rows);
+
+struct Launch {
+  int x;
+  int y;
+  int z;
+  int threads;
+  int shared_bytes = 0;
+};
+
+/// Notes down kernels and products, and starts them together. What it has started before, byte for
+/// byte, it replays as a graph; so whatever varies from step to step must lie in the GPU's memory.
+class CommandQueue {
+ public:
+  CommandQueue(const Gpu& gpu, const BackendOptions& options);
+
+  template <typename Args>
+  void launch(Kernel<Args> kernel, const Launch& shape, const Args& args) {
+    push({kernel.entry, shape, sizeof args}, &args);
+  }
+
+  /// Follows load_blas().
+  void multiply(const BlasProduct& product) { push({nullptr, {}, sizeof product}, &product); }
+  void load_blas();
+
+  /// The arguments of the last command, if it is that kernel and has not started.
+  template <typename Args>
+  std::optional<Args> last(Kernel<Args> kernel) const {
+    if (!last_ || header_at(*last_).kernel != kernel.entry) return std::nullopt;
+    Args args;
+    std::memcpy(&args, &words_[*last_ + kHeaderWords], sizeof args);
+    return args;
+  }
+
+  void drop_last();
+
+  /// Where commands will find `value`, until the next submission. A full table causes one.
+  const int32_t* count(int value);
+
+  /// Only steps in which every row gives logits recur often enough for a graph.
+  void set_decoding(bool decoding) { decoding_ = decoding; }
+
+  /// Names the following commands in a profile.
+  void begin_op(std::string_view name, double bytes = 0, double float_ops = 0);
+
+  void submit();
+
+  /// Submits, and waits.
+  void finish();
+
+ private:
+  struct Header {
+    const void* kernel;  ///< Null for a BlasProduct.
+    Launch shape;
+    int argument_bytes;
+  };
+
+  using Words = std::vector<uint64_t>;
+  using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+  static constexpr size_t kHeaderWords = sizeof(Header) / sizeof(uint64_t);
+
+  Header header_at(size_t word) const;
+  void push(const Header& header, const void* args);
+  void start(const Header& header, void* args, cudaStream_t stream);
+  void start_all(cudaStream_t stream);
+  void replay(cudaStream_t stream);
+  Graph capture(cudaStream_t stream);
+  void clear();
+
+  const Gpu& gpu_;
+  bool uses_graphs_;
+  bool decoding_ = false;
+  std::optional<Blas> blas_;
+  std::optional<OpTimer> timer_;
+  Words words_;  ///< Each command's header, and then its arguments.
+  int commands_ = 0;
+  std::optional<size_t> last_;
+  DeviceArray<int32_t> device_counts_;
+  CountsArgs counts_{};
+  int used_counts_ = 0;
+  std::set<const void*> roomy_kernels_;  ///< Allowed more than the default of shared memory.
+  std::map<Words, Graph> graphs_;  ///< Null for what has run only once.
+};
+
+}  // namespace tokenmill::cuda

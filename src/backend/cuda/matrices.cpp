@@ -1,0 +1,91 @@
+#include "backend/cuda/matrices.h"
+
+#include <algorithm>
+
+#include "backend/cuda/row_packer.h"
+#include "formats/scaled_matrix.h"
+
+namespace tokenmill::cuda {
+namespace {
+
+/// Packs a matrix a slab at a time, so that the host never holds much of it.
+class SlabWriter {
+ public:
+  SlabWriter(const Gpu& gpu, ThreadPool& pool) : gpu_(gpu), pool_(pool) {}
+
+  void write(const MatrixSource& source, const MatrixView& view, const PackedRow& target) {
+    constexpr size_t kSlabBytes = size_t{64} << 20;
+    const size_t row_bytes = view.row_bytes();
+    const size_t row_groups = view.row_groups();
+    const int slab_rows = std::max<int>(1, kSlabBytes / row_bytes / kOutputStep) * kOutputStep;
+    std::vector<RowPacker> packers(pool_.size(), RowPacker(source, view));
+    for (int first = 0; first < view.outputs; first += slab_rows) {
+      const int rows = std::min(slab_rows, view.outputs - first);
+      codes_.assign(rows * row_bytes, 0);
+      groups_.assign(rows * row_groups, 0);
+      scales_.assign(rows, 0);
+      pool_.run(rows / kOutputStep, [&](int task, int worker) {
+        const int end = std::min<int>((task + 1) * kOutputStep, source.tensor.rows - first);
+        for (int row = task * kOutputStep; row < end; ++row) {
+          packers[worker].pack(first + row, {&codes_[row * row_bytes],
+                                             groups_.data() + row * row_groups, &scales_[row]});
+        }
+      });
+      gpu_.write(target.codes + first * row_bytes, codes_.data(), codes_.size());
+      gpu_.write(target.groups + first * row_groups, groups_.data(), 4 * groups_.size());
+      gpu_.write(target.scale + first, scales_.data(), 4 * scales_.size());
+    }
+  }
+
+ private:
+  const Gpu& gpu_;
+  ThreadPool& pool_;
+  std::vector<uint8_t> codes_;
+  std::vector<uint32_t> groups_;
+  std::vector<float> scales_;
+};
+
+}  // namespace
+
+size_t stored_bytes(const MatrixView& view) {
+  return view.outputs * (view.row_bytes() + 4 * view.row_groups() + 4);
+}
+
+Matrices::Matrices(std::span<const MatrixSource> sources, const Gpu& gpu, ThreadPool& pool) {
+  size_t code_bytes = 0;
+  size_t groups = 0;
+  size_t outputs = 0;
+  for (const MatrixSource& source : sources) {
+    const MatrixView view = layout_of(source);
+    code_bytes += view.outputs * view.row_bytes();
+    groups += view.outputs * view.row_groups();
+    outputs += view.outputs;
+  }
+  codes_ = gpu.allocate<uint8_t>(code_bytes);
+  groups_ = gpu.allocate<uint32_t>(groups);
+  scales_ = gpu.allocate<float>(outputs);
+
+  PackedRow next{codes_.get(), groups_.get(), scales_.get()};
+  SlabWriter writer(gpu, pool);
+  for (const MatrixSource& source : sources) {
+    MatrixView view = layout_of(source);
+    view.codes = next.codes;
+    view.groups = next.groups;
+    view.scales = next.scale;
+    writer.write(source, view, next);
+    matrices_.push_back({view, static_cast<int>(source.tensor.rows),
+                         static_cast<int>(source.tensor.columns), place_order(source.tensor, gpu)});
+    next = {next.codes + view.outputs * view.row_bytes(),
+            next.groups + view.outputs * view.row_groups(), next.scale + view.outputs};
+  }
+}
+
+const int32_t* Matrices::place_order(const Tensor& tensor, const Gpu& gpu) {
+  if (!tensor.scaled || tensor.scaled->input_order.empty()) return nullptr;
+  const std::vector<int32_t>& order = tensor.scaled->input_order;
+  DeviceArray<int32_t>& placed = orders_[order];
+  if (!placed) placed = gpu.copy_of(order.data(), order.size());
+  return placed.get();
+}
+
+}  // namespace tokenmill::cuda

@@ -1,0 +1,54 @@
+set(cuda_sources ${PROJECT_SOURCE_DIR}/src/backend/cuda)
+
+# The fibers switch stacks in x86-64 assembly, which a sanitizer cannot follow.
+set(can_emulate OFF)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT TOKENMILL_SANITIZE)
+  set(can_emulate ON)
+endif()
+if(NOT can_emulate AND NOT TOKENMILL_CUDA)
+  return()
+endif()
+
+# What runs on the emulator and on a GPU alike.
+file(GLOB checks CONFIGURE_DEPENDS checks/*.cpp)
+add_library(cuda_checks OBJECT ${checks} gpu_check/benchmark.cpp)
+target_include_directories(cuda_checks PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_compile_options(cuda_checks PRIVATE -O0)
+target_link_libraries(cuda_checks PUBLIC tokenmill_engine GTest::gmock)
+
+if(can_emulate)
+  # Linked as objects, these take the place of whatever tokenmill_backend has.
+  file(GLOB host CONFIGURE_DEPENDS ${cuda_sources}/*.cpp shim/*.cpp)
+  list(FILTER host EXCLUDE REGEX "/(absent|blas_library)\\.cpp$")
+  file(GLOB kernels CONFIGURE_DEPENDS ${cuda_sources}/kernels/*.cu)
+  add_library(emulated_cuda OBJECT ${host} ${kernels})
+  target_include_directories(emulated_cuda PUBLIC shim)
+  target_link_libraries(emulated_cuda PUBLIC tokenmill_backend)
+  # A GPU faults on a misaligned access, so the host must too.
+  set(kernel_options -Wno-unknown-pragmas -fno-strict-aliasing -fsanitize=alignment
+                     -fsanitize-undefined-trap-on-error)
+  set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS "${kernel_options}")
+  set_source_files_properties(shim/emulated_ptx.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS "-O3;-mavx;-mf16c")
+  set_source_files_properties(shim/blas_model.cpp shim/fibers.cpp shim/runtime.cpp PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON)
+
+  add_executable(cuda_test machine_test.cpp)
+  target_compile_options(cuda_test PRIVATE -O0)
+  target_link_libraries(cuda_test PRIVATE emulated_cuda cuda_checks op_suite GTest::gtest_main)
+  add_test(NAME cuda COMMAND cuda_test --gtest_brief=1)
+  add_test(NAME cuda_needs_every_barrier COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:cuda_test>
+    -DKERNELS=${cuda_sources}/kernels -P ${CMAKE_CURRENT_SOURCE_DIR}/remove_barriers.cmake)
+  set_tests_properties(cuda cuda_needs_every_barrier PROPERTIES TIMEOUT 600)
+
+  # The whole program on the emulator, for trying a real model by hand.
+  add_executable(tokenmill-emulated EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)
+  target_link_libraries(tokenmill-emulated PRIVATE emulated_cuda
+    "$<LINK_LIBRARY:WHOLE_ARCHIVE,tokenmill_cli>")
+endif()
+
+if(TOKENMILL_CUDA)
+  add_executable(gpu-check gpu_check/main.cpp)
+  target_link_libraries(gpu-check PRIVATE cuda_checks op_suite)
+endif()

@@ -1,0 +1,22 @@
+#include "backend/cuda/cuda_backend.h"
+#include "backend/op_suite.h"
+
+namespace tokenmill {
+
+// The suite asks for the same bits in any batch, which cuBLASLt does not give; products_test.cpp
+// has the tests of that path.
+const std::vector<Subject>& subjects() {
+  static const std::vector<Subject> kSubjects = {{
+      .name = "cuda",
+      .make =
+          [](KvType type, ThreadPool& pool) {
+            return make_cuda_backend({.kv_type = type, .gpu = {.batch_invariant = true}}, pool);
+          },
+      // An input, a scale and a weight are each rounded to 11 bits, by up to 4.9e-4.
+      .rounding = 1e-3,
+      .mixed_experts = false,
+  }};
+  return kSubjects;
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,138 @@
+#include <gtest/gtest.h>
+
+#include "cuda/checks/tiny_model.h"
+#include "engine/engine.h"
+
+namespace tokenmill {
+namespace {
+
+/// Makes the engine fetch logits and sample on the host, one step after the other.
+class HostSampled : public Model {
+ public:
+  explicit HostSampled(std::unique_ptr<Model> model) : model_(std::move(model)) {}
+
+  const ModelConfig& config() const override { return model_->config(); }
+  size_t weight_bytes() const override { return model_->weight_bytes(); }
+  CacheLayout cache_layout() const override { return model_->cache_layout(); }
+  size_t kv_block_bytes() const override { return model_->kv_block_bytes(); }
+  size_t workspace_bytes(const ModelLimits& /*limits*/) const override { return 0; }
+  void reserve(const ModelLimits& limits) override { model_->reserve(limits); }
+  void forward(const Batch& batch) override { model_->forward(batch); }
+  std::span<float> logits(int first, int count) override { return model_->logits(first, count); }
+
+ private:
+  std::unique_ptr<Model> model_;
+};
+
+struct GpuEngine {
+  GpuEngine(const ModelConfig& config, EngineOptions options, int blocks, bool on_host = false)
+      : model(random_model(config, on_gpu(Quantization::none, {.batch_invariant = true}), pool)) {
+    if (on_host) model = std::make_unique<HostSampled>(std::move(model));
+    options.max_model_len = 64;
+    options.kv_cache_bytes = blocks * model->kv_block_bytes();
+    engine.emplace(*model, pool, options, std::vector<TokenId>());
+  }
+
+  std::vector<GenerationUpdate> answer(const std::vector<Request>& requests) {
+    std::vector<GenerationUpdate> answers;
+    for (const auto& generation : engine->submit_all(requests)) {
+      answers.push_back(collect(*generation));
+    }
+    return answers;
+  }
+
+  ThreadPool pool{1};
+  std::unique_ptr<Model> model;
+  std::optional<Engine> engine;
+};
+
+const EngineOptions kPlain{.max_num_batched_tokens = 24, .speculation = {.enabled = false}};
+
+/// Some share a prompt, and many end at a stop token, which no plan can foresee.
+std::vector<Request> varied_requests(int count, int prompt_size, int max_tokens) {
+  std::vector<Request> requests;
+  for (int i = 0; i < count; ++i) {
+    Request request = test_request(i % 5, prompt_size + i % 7, max_tokens - i % 4);
+    SamplingParams& params = request.sampling;
+    params.seed = i;
+    params.logprobs = 2;
+    params.temperature = i % 4 == 0 ? 0 : 1;
+    if (i % 2 == 1) params.stop_token_ids = {1, 2, 3, 4, 5, 6, 7, 8};
+    if (i % 3 == 1) params.frequency_penalty = 2;
+    if (i % 5 == 2) params.prompt_logprobs = 1;
+    if (i == 7) params.max_tokens = 0;
+    requests.push_back(request);
+  }
+  return requests;
+}
+
+void expect_same_tokens(const std::vector<ScoredToken>& actual,
+                        const std::vector<ScoredToken>& expected) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (size_t i = 0; i < actual.size(); ++i) {
+    ASSERT_EQ(actual[i].token, expected[i].token) << i;
+    EXPECT_NEAR(actual[i].logprob, expected[i].logprob, 1e-5);
+    EXPECT_EQ(actual[i].rank, expected[i].rank);
+  }
+}
+
+void expect_same_answers(const std::vector<GenerationUpdate>& actual,
+                         const std::vector<GenerationUpdate>& expected) {
+  for (size_t i = 0; i < expected.size(); ++i) {
+    SCOPED_TRACE(i);
+    EXPECT_NE(actual[i].finish, FinishReason::error) << actual[i].error;
+    EXPECT_EQ(actual[i].finish, expected[i].finish);
+    expect_same_tokens(actual[i].tokens, expected[i].tokens);
+    expect_same_tokens(actual[i].prompt_scores, expected[i].prompt_scores);
+  }
+}
+
+TEST(CudaEngine, PlanningAheadChangesNoAnswerEvenWithPreemption) {
+  const std::vector<Request> requests = varied_requests(9, 8, 30);
+  for (const auto& [config, blocks] : {std::pair{tiny_llama(), 7}, {tiny_with_windows(), 14},
+                                       {tiny_with_delta_rule(), 12}}) {
+    SCOPED_TRACE(blocks);
+    GpuEngine cramped(config, kPlain, blocks);
+    expect_same_answers(cramped.answer(requests), GpuEngine(config, kPlain, 200, true).answer(requests));
+    EXPECT_GT(cramped.engine->stats().preemptions, 0U);
+    EXPECT_EQ(cramped.engine->stats().kv_blocks_in_use, 0);
+  }
+}
+
+TEST(CudaEngine, BlocksThatWerePlannedAheadAreCachedUnderTheirRealTokens) {
+  Request request = test_request(1, 10, 26);
+  request.sampling.logprobs = 0;
+  GpuEngine gpu(tiny_llama(), kPlain, 20);
+  const GenerationUpdate first = gpu.answer({request}).front();
+  const std::vector<TokenId> output = token_ids(first);
+  request.prompt.insert(request.prompt.end(), output.begin(), output.end() - 1);
+  request.sampling.max_tokens = 1;
+  const GenerationUpdate second = gpu.answer({request}).front();
+  EXPECT_EQ(second.cached_tokens, 32);
+  EXPECT_EQ(second.tokens.at(0).logprob, first.tokens.back().logprob);
+}
+
+TEST(CudaEngine, SpeculationChangesNoAnswerFromManySequencesToFew) {
+  std::vector<Request> requests = varied_requests(70, 1, 7);
+  requests[0].sampling.max_tokens = 40;
+  const EngineOptions drafting{.speculation = {.always_draft = true}};
+  GpuEngine gpu(tiny_llama(), drafting, 200);
+  expect_same_answers(gpu.answer(requests),
+                      GpuEngine(tiny_llama(), {.speculation = {.enabled = false}}, 200, true).answer(requests));
+  EXPECT_GT(gpu.engine->stats().drafts.accepted_tokens, 0U);
+}
+
+TEST(CudaEngine, ACancelledRequestHarmsNoOther) {
+  const Request request = test_request(1, 5, 30);
+  GpuEngine gpu(tiny_llama(), kPlain, 20);
+  const auto alone = gpu.answer({request});
+  const auto generations = gpu.engine->submit_all({request, test_request(2, 5, 59)});
+  generations[1]->wait();
+  generations[1]->cancel();
+  expect_same_answers({collect(*generations[0])}, alone);
+  collect(*generations[1]);
+  EXPECT_EQ(gpu.engine->stats().kv_blocks_in_use, 0);
+}
+
+}  // namespace
+}  // namespace tokenmill

@@ -1,0 +1,82 @@
+#include "backend/op_suite.h"
+#include "cuda/checks/tiny_model.h"
+#include "support/expect_error.h"
+
+namespace tokenmill {
+namespace {
+
+/// A long chunk, decodes, which recur and so are replayed, and a draft's worth.
+const std::vector<int> kSteps = {33, 1, 1, 1, 1, 5, 1};
+
+std::vector<ModelConfig> tiny_models() {
+  return {tiny_llama(), tiny_with_windows(), tiny_with_positions(), tiny_with_experts(),
+          tiny_with_delta_rule()};
+}
+
+double error_of(const ModelConfig& config, const ModelOptions& options) {
+  const bool is_fp8 = options.quantization == Quantization::fp8;
+  const ModelOptions reference{.backend = {.device = Device::reference},
+                               .quantization = is_fp8 ? Quantization::none : options.quantization};
+  const double error = relative_error(SoloRun(config, options).logits(kSteps),
+                                      SoloRun(config, reference).logits(kSteps));
+  const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
+  testing::Test::RecordProperty("error" + std::to_string(test.result()->test_property_count()),
+                                std::to_string(error));
+  return error;
+}
+
+/// A dozen products in a row, each wrong by up to 4e-4.
+constexpr double kModelError = 3e-3;
+
+TEST(CudaModel, EveryKindOfLayerMatchesTheReference) {
+  int index = 0;
+  for (const ModelConfig& config : tiny_models()) {
+    EXPECT_LT(error_of(config, on_gpu()), kModelError) << index++;
+  }
+}
+
+TEST(CudaModel, RoundedWeightsMatchTheReferenceWithTheSameWeights) {
+  for (const Quantization type : {Quantization::int8, Quantization::int4}) {
+    EXPECT_LT(error_of(tiny_llama(), on_gpu(type)), kModelError);
+  }
+}
+
+TEST(CudaModel, EightBitKeysAndValuesStayClose) {
+  ModelOptions options = on_gpu();
+  options.backend.kv_type = KvType::int8;
+  EXPECT_LT(error_of(tiny_llama(), options), 2e-2);
+}
+
+TEST(CudaModel, Fp8StaysCloseToUnroundedWeights) {
+  // Each of those products is wrong by 0.026 in its weights and as much in its inputs.
+  EXPECT_LT(error_of(tiny_llama(), on_gpu(Quantization::fp8)), 0.15);
+}
+
+TEST(CudaModel, WithoutBlasTheSizeOfStepsChangesNoBit) {
+  for (const ModelConfig& config : tiny_models()) {
+    SoloRun run(config, on_gpu(Quantization::none, {.batch_invariant = true}));
+    EXPECT_TRUE(same_bits(run.logits(kSteps), run.logits({43})));
+  }
+}
+
+TEST(CudaModel, GraphsChangeNoBit) {
+  for (const ModelConfig& config : tiny_models()) {
+    EXPECT_TRUE(same_bits(SoloRun(config, on_gpu()).logits(kSteps),
+                          SoloRun(config, on_gpu(Quantization::none, {.graphs = false})).logits(kSteps)));
+  }
+}
+
+TEST(CudaModel, WhatItLacksIsRefusedAtLoad) {
+  ModelConfig wide = tiny_llama();
+  wide.head_dim = 512;
+  EXPECT_ERROR(SoloRun(wide, on_gpu()), "no attention for heads wider than 256");
+  ModelConfig busy = tiny_with_experts();
+  busy.experts = {64, 40, 32};
+  EXPECT_ERROR(SoloRun(busy, on_gpu()), "no routing to more than 32 experts");
+  ModelConfig deep = tiny_with_delta_rule();
+  deep.delta.key_dim = deep.delta.value_dim = 256;
+  EXPECT_ERROR(SoloRun(deep, on_gpu()), "no delta rule");
+}
+
+}  // namespace
+}  // namespace tokenmill

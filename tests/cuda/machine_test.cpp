@@ -1,0 +1,127 @@
+#include <sstream>
+
+#include "backend/op_suite.h"
+#include "backend/profile.h"
+#include "cuda/checks/tiny_model.h"
+#include "cuda/gpu_check/benchmark.h"
+#include "engine/engine.h"
+#include "machine.h"
+#include "support/expect_error.h"
+
+// What only an emulated GPU can show.
+namespace tokenmill {
+namespace {
+
+class CudaMachine : public testing::Test {
+ protected:
+  void SetUp() override { gpu = {}; }
+
+  void TearDown() override {
+    EXPECT_EQ(gpu.allocations, 0U);
+    gpu = {};
+  }
+
+  emulator::Machine& gpu = emulator::machine();
+  ThreadPool pool{1};
+  EngineOptions plain{.max_model_len = 64, .max_num_seqs = 8, .speculation = {.enabled = false}};
+};
+
+TEST_F(CudaMachine, AMissingOrUnfitGpuIsNamed) {
+  EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu(Quantization::none, {.index = 1})), "GPU number 1");
+  gpu.capability = 75;
+  EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu()), "sm_75");
+  gpu.has_driver = false;
+  EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu()), "needs an NVIDIA GPU and a driver");
+}
+
+TEST_F(CudaMachine, Fp8GoesThroughBlasFromSm89On) {
+  const auto logits = [] { return SoloRun(tiny_llama(), on_gpu(Quantization::fp8)).logits({4}); };
+  gpu.capability = 80;
+  const std::vector<float> without = logits();
+  EXPECT_EQ(gpu.blas_products, 0U);
+  gpu.capability = 89;
+  EXPECT_LT(relative_error(logits(), without), 0.15);
+  // Four products a layer and the head's: neighbouring matrices are multiplied as one.
+  EXPECT_EQ(gpu.blas_products, 9U);
+}
+
+TEST_F(CudaMachine, ADecodeStepIsOneGraphAndSendsBackNoLogits) {
+  const std::unique_ptr<Model> model = random_model(tiny_llama(), on_gpu(), pool);
+  Engine engine(*model, pool, plain, {});
+  const auto answer = [&](int sequences) {
+    for (const auto& each : engine.submit_all(std::vector(sequences, test_request(1, 1, 10)))) {
+      EXPECT_EQ(collect(*each).tokens.size(), 10U);
+    }
+  };
+  answer(3);
+  const emulator::Machine before = gpu;
+  const uint64_t steps_before = engine.stats().steps;
+  answer(5);
+  const uint64_t steps = engine.stats().steps - steps_before;
+  EXPECT_GE(gpu.graph_launches - before.graph_launches, 10U);
+  // The others set the number of rows, and draw. The step for the ended jobs may still be running.
+  EXPECT_LE(gpu.kernel_launches - before.kernel_launches, 2 * (steps + 2));
+  EXPECT_EQ(gpu.blas_products, before.blas_products);
+  EXPECT_EQ(gpu.bytes_copied_to_host, 0U);
+  EXPECT_EQ(gpu.allocations, before.allocations);
+}
+
+TEST_F(CudaMachine, EveryFailingCallIsAnErrorAndLeaksNothing) {
+  ModelConfig config = tiny_llama();
+  config.layers = 1;
+  const auto run = [&] { SoloRun(config, on_gpu()).logits({1, 1, 1}); };
+  run();
+  for (size_t call = 0, calls = gpu.calls; call < calls; ++call) {
+    gpu = {.failing_call = call};
+    EXPECT_THROW(run(), Error) << call;
+    ASSERT_EQ(gpu.allocations, 0U) << call;
+  }
+}
+
+TEST_F(CudaMachine, AStepThatCannotStartFailsOnlyItsOwnRequests) {
+  const std::unique_ptr<Model> model = random_model(tiny_llama(), on_gpu(), pool);
+  Engine engine(*model, pool, plain, {});
+  gpu.failing_call = gpu.calls + 100;
+  const GenerationUpdate failed = collect(*engine.submit(test_request(1, 5, 50)));
+  EXPECT_EQ(failed.finish, FinishReason::error);
+  EXPECT_EQ(engine.stats().kv_blocks_in_use, 0);
+  EXPECT_EQ(collect(*engine.submit(test_request(1, 5, 5))).finish, FinishReason::length);
+}
+
+TEST_F(CudaMachine, AfterAKernelFailsNothingIsServedFromTheCache) {
+  const std::unique_ptr<Model> model = random_model(tiny_llama(), on_gpu(), pool);
+  Engine engine(*model, pool, plain, {});
+  gpu.failing_wait = gpu.waits + 8;
+  for (int i = 0; i < 2; ++i) {
+    EXPECT_THAT(collect(*engine.submit(test_request(1, 20, 20))).error,
+                testing::HasSubstr("running kernels"));
+    EXPECT_EQ(engine.stats().kv_blocks_in_use, 0);
+  }
+}
+
+TEST_F(CudaMachine, ThePoolTakesWhatUtilizationLeaves) {
+  gpu.memory_bytes = size_t{1} << 30;
+  const std::unique_ptr<Model> model =
+      random_model(tiny_llama(), on_gpu(Quantization::none, {.memory_utilization = 0.25}), pool);
+  // As the runtime sets it for a GPU.
+  const Engine engine(*model, pool, {.memory_share = 2, .max_num_batched_tokens = 256}, {});
+  size_t unused = 0;
+  size_t total = 0;
+  cudaMemGetInfo(&unused, &total);
+  EXPECT_GE(unused, total / 4 * 3);
+  EXPECT_GT(engine.stats().kv_blocks * model->kv_block_bytes(), size_t{60} << 20);
+  gpu.memory_bytes = 1 << 10;
+  EXPECT_ERROR(random_model(tiny_llama(), on_gpu(), pool), "MiB");
+}
+
+TEST_F(CudaMachine, TheBenchmarkPrintsRatesAndAProfile) {
+  std::ostringstream table;
+  run_gpu_benchmark({.config = tiny_llama(), .streams = {1, 3}, .prompt_tokens = 5, .output_tokens = 4},
+                    pool, table);
+  for (const char* text : {"fp8", "int4", "gate and up", "attention", "sampling"}) {
+    EXPECT_THAT(table.str(), testing::HasSubstr(text));
+  }
+}
+
+}  // namespace
+}  // namespace tokenmill
