@@ -7,15 +7,19 @@ RUN scripts/install-packages build
 COPY CMakeLists.txt CMakePresets.json Makefile ./
 COPY cmake cmake
 COPY src src
+COPY web web
 RUN make build && strip build/release/bin/tokenmill
 # The packages that own the libraries it links, so that no second list has to be kept.
 RUN ldd build/release/bin/tokenmill | awk '/=>/ { print "*/" $1 }' | xargs dpkg-query --search \
     | cut -d: -f1 | sort -u > runtime-packages
 
 FROM debian:12-slim
+# openmpi-bin, for --tensor-parallel-size and --pipeline-parallel-size.
+ARG EXTRA_PACKAGES=""
 COPY --from=build /source/runtime-packages /tmp/
 RUN apt-get update \
-    && xargs apt-get install --yes --no-install-recommends ca-certificates curl < /tmp/runtime-packages \
+    && xargs apt-get install --yes --no-install-recommends ca-certificates curl $EXTRA_PACKAGES \
+       < /tmp/runtime-packages \
     && rm -rf /var/lib/apt/lists/* /tmp/runtime-packages \
     && useradd --uid 10001 --home-dir /data --create-home tokenmill
 COPY --from=build /source/build/release/bin/tokenmill /usr/local/bin/

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/ranks.h"
 #include "cli/settings/names.h"
 #include "cli/speculation_flags.h"
 #include "cli/vllm_flags.h"
@@ -134,6 +135,7 @@ Flag& add_engine_flags(Flags& flags, RuntimeOptions& options) {
       .add("threads", options.threads,
            "Compute threads (default: the physical cores that affinity and cgroups allow)")
       .range(1, kMaxThreadsFlag);
+  add_parallel_flags(flags, options.loading.parallel);
   add_scheduling_flags(flags, options.engine);
   add_speculation_flags(flags, options);
   flags.group(outer);

@@ -84,8 +84,11 @@ Runtime::Runtime(const RuntimeOptions& options)
   GenerationConfig generation = read_generation_config(path);
   sampling_defaults_ = defaults_from(generation);
   if (tokenizer_ && tokenizer_->eos()) generation.eos_tokens.push_back(*tokenizer_->eos());
-  engine_ = std::make_unique<Engine>(*model_, pool_, options.engine,
-                                     std::move(generation.eos_tokens), draft_model_.get());
+  EngineOptions engine = options.engine;
+  // Half of a host's memory is left to others, but a GPU's share is all meant for the pool.
+  if (options.loading.backend.device == Device::cuda) engine.memory_share *= 2;
+  engine_ = std::make_unique<Engine>(*model_, pool_, engine, std::move(generation.eos_tokens),
+                                     draft_model_.get());
   warm_up(*model_);
   if (draft_model_) warm_up(*draft_model_);
 

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "formats/model_config.h"
+#include "model/shard.h"
 
 namespace tokenmill {
 
@@ -17,9 +17,13 @@ struct CachePlan {
 
   AttentionShape shape;
   std::vector<int> windows;   ///< One for each group.
-  std::vector<Place> places;  ///< One for each layer.
+  std::vector<Place> places;  ///< One for each layer of the model.
 };
 
-CachePlan plan_cache(const ModelConfig& config);
+CachePlan plan_cache(const ModelConfig& config, const Shard& shard);
+
+inline CachePlan plan_cache(const ModelConfig& config) {
+  return plan_cache(config, whole_shard(config));
+}
 
 }  // namespace tokenmill

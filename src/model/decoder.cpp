@@ -3,22 +3,32 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/accelerator.h"
+#include "model/batch_parts.h"
 #include "model/cache_plan.h"
 
 namespace tokenmill {
 namespace {
 
-class LocalDecoder : public Model {
+class Transformer final : public Decoder {
  public:
-  LocalDecoder(ModelConfig config, DecoderWeights weights, std::unique_ptr<Backend> backend)
+  Transformer(ModelConfig config, DecoderWeights weights, std::unique_ptr<Backend> backend,
+              std::unique_ptr<TensorGroup> group)
       : config_(std::move(config)),
         weights_(std::move(weights)),
         backend_(std::move(backend)),
-        plan_(plan_cache(config_)) {}
+        group_(std::move(group)),
+        plan_(plan_cache(config_, weights_.shard)) {}
 
   const ModelConfig& config() const override { return config_; }
+  const DecoderWeights& weights() const override { return weights_; }
+  Accelerator* accelerator() const override { return backend_->accelerator(); }
   size_t weight_bytes() const override { return weights_.bytes; }
   size_t kv_block_bytes() const override { return backend_->kv_block_bytes(plan_.shape); }
+
+  size_t free_bytes() const override {
+    return accelerator() != nullptr ? accelerator()->available_bytes() : available_memory_bytes();
+  }
 
   CacheLayout cache_layout() const override {
     return {plan_.windows, backend_->state_blocks(plan_.shape)};
@@ -26,6 +36,7 @@ class LocalDecoder : public Model {
 
   size_t workspace_bytes(const ModelLimits& limits) const override {
     size_t bytes = backend_->scratch_bytes(limits.rows);
+    if (group_) bytes += group_->workspace_bytes(limits.rows);
     for (const BufferShape& shape : buffer_shapes(limits)) {
       bytes += sizeof(float) * shape.rows * shape.width;
     }
@@ -43,15 +54,17 @@ class LocalDecoder : public Model {
     frequencies_ =
         backend_->load_vector(is_long ? config_.long_rope_frequencies : config_.rope_frequencies);
     local_frequencies_ = backend_->load_vector(config_.local_rope_frequencies);
+    if (group_) group_->reserve(limits.rows, batch_with_room(limits, cache_layout()));
   }
 
   void forward(const Batch& batch) override {
     backend_->begin_step(batch);
     int rows = batch.rows();
-    embed(rows);
+    if (weights_.shard.is_first_stage()) embed(batch);
     compute_rotations();
-    for (int index = 0; index < config_.layers; ++index) {
-      const LayerWeights& layer = weights_.layers[index];
+    const Slice layers = weights_.shard.layers;
+    for (int index = layers.first; index < layers.end(); ++index) {
+      const LayerWeights& layer = weights_.layers[index - layers.first];
       // Once the last keys and values are stored, only the rows that give logits still matter.
       const bool last = index + 1 == config_.layers;
       const LinearInput input{"query, key, value", residual_, 0, rows, layer.mixer_norm};
@@ -68,17 +81,29 @@ class LocalDecoder : public Model {
   }
 
   std::span<float> logits(int first, int count) override {
+    return backend_->read(*queue_logits(first, count), count);
+  }
+
+  bool can_queue_logits() const override { return accelerator() != nullptr; }
+
+  std::optional<BufferId> queue_logits(int first, int count) override {
     const std::array outputs = {LinearOutput{weights_.head, logits_}};
     backend_->linear({"head", residual_, first, count, weights_.final_norm}, outputs);
     if (config_.logit_scale != 1 || config_.logit_softcap != 0) {
       backend_->scale(logits_, count, config_.logit_scale, config_.logit_softcap);
     }
-    return backend_->read(logits_, count);
+    return logits_;
   }
+
+  std::span<const float> read_residual(int rows) override {
+    return backend_->read(residual_, rows);
+  }
+
+  void write_residual(std::span<const float> rows) override { backend_->write(residual_, rows); }
 
  private:
   struct BufferShape {
-    BufferId LocalDecoder::* buffer;
+    BufferId Transformer::* buffer;
     int rows;
     int width;  ///< 0 if the model has no use for it.
   };
@@ -91,37 +116,49 @@ class LocalDecoder : public Model {
 
   std::vector<BufferShape> buffer_shapes(const ModelLimits& limits) const {
     const int rows = limits.rows;
-    const int query_width = config_.heads * config_.head_dim;
-    const int kv_width = config_.kv_heads * config_.head_dim;
-    const DeltaShape& delta = config_.delta;
-    const bool has_updates =
-        config_.post_norms || config_.residual_scale != 1 || config_.experts.count > 0;
+    const int logit_rows = std::min(rows, can_queue_logits() ? kMaxDrawRows : kMaxLogitRows);
+    const Shard& shard = weights_.shard;
+    const int query_width = shard.heads.count * config_.head_dim;
+    const int kv_width = shard.kv_heads.count * config_.head_dim;
+    const DeltaShape& delta = plan_.shape.delta;
+    const bool has_updates = !adds_directly() || config_.experts.count > 0;
     return {
-        {&LocalDecoder::residual_, rows, config_.hidden_size},
-        {&LocalDecoder::update_, rows, has_updates ? config_.hidden_size : 0},
-        {&LocalDecoder::rotations_, rows, 2 * rotated_pairs()},
-        {&LocalDecoder::local_rotations_, rows,
+        {&Transformer::residual_, rows, config_.hidden_size},
+        {&Transformer::update_, rows, has_updates ? config_.hidden_size : 0},
+        {&Transformer::rotations_, rows, 2 * rotated_pairs()},
+        {&Transformer::local_rotations_, rows,
          2 * static_cast<int>(config_.local_rope_frequencies.size())},
-        {&LocalDecoder::queries_, rows, query_width},
-        {&LocalDecoder::keys_, rows, kv_width},
-        {&LocalDecoder::values_, rows, kv_width},
-        {&LocalDecoder::gates_, rows, config_.attention_gate ? query_width : 0},
-        {&LocalDecoder::attended_, rows, query_width},
-        {&LocalDecoder::channels_, rows, delta.channels()},
-        {&LocalDecoder::delta_gates_, rows, delta.value_heads * delta.value_dim},
-        {&LocalDecoder::strengths_, rows, delta.value_heads},
-        {&LocalDecoder::decays_, rows, delta.value_heads},
-        {&LocalDecoder::recalled_, rows, delta.value_heads * delta.value_dim},
-        {&LocalDecoder::inner_, rows, config_.intermediate_size},
-        {&LocalDecoder::logits_, std::min(rows, kMaxLogitRows), config_.vocab_size},
+        {&Transformer::queries_, rows, query_width},
+        {&Transformer::keys_, rows, kv_width},
+        {&Transformer::values_, rows, kv_width},
+        {&Transformer::gates_, rows, config_.attention_gate ? query_width : 0},
+        {&Transformer::attended_, rows, query_width},
+        {&Transformer::channels_, rows, delta.channels()},
+        {&Transformer::delta_gates_, rows, delta.value_heads * delta.value_dim},
+        {&Transformer::strengths_, rows, delta.value_heads},
+        {&Transformer::decays_, rows, delta.value_heads},
+        {&Transformer::recalled_, rows, delta.value_heads * delta.value_dim},
+        {&Transformer::inner_, rows, shard.inner.count},
+        {&Transformer::logits_, logit_rows, shard.vocabulary.count},
     };
   }
 
   int rotated_pairs() const { return static_cast<int>(config_.rope_frequencies.size()); }
 
-  void embed(int rows) {
-    backend_->embed(weights_.embeddings, residual_);
-    if (config_.embedding_scale != 1) backend_->scale(residual_, rows, config_.embedding_scale, 0);
+  /// Whether a block's last product can go straight into the residual.
+  bool adds_directly() const {
+    return !config_.post_norms && config_.residual_scale == 1 && !group_;
+  }
+
+  void embed(const Batch& batch) {
+    if (group_) {
+      group_->embed(batch, weights_.embeddings, weights_.shard.vocabulary, residual_);
+    } else {
+      backend_->embed(weights_.embeddings, residual_);
+    }
+    if (config_.embedding_scale != 1) {
+      backend_->scale(residual_, batch.rows(), config_.embedding_scale, 0);
+    }
     if (weights_.positions) backend_->add_positions(*weights_.positions, residual_);
   }
 
@@ -195,19 +232,21 @@ class LocalDecoder : public Model {
 
   void project_to_residual(const LinearInput& input, const Linear& linear,
                            const std::optional<Norm>& post_norm) {
-    const bool direct = !post_norm && config_.residual_scale == 1;
+    const bool direct = adds_directly();
     const std::array outputs = {LinearOutput{linear, direct ? residual_ : update_, direct}};
     backend_->linear(input, outputs);
     if (!direct) add_update(input.rows, post_norm);
   }
 
   void add_update(int rows, const std::optional<Norm>& post_norm) {
+    if (group_) group_->sum(update_, rows);
     backend_->add({"residual", update_, 0, rows, post_norm}, config_.residual_scale, residual_);
   }
 
   ModelConfig config_;
   DecoderWeights weights_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<TensorGroup> group_;  ///< Null if the layers are whole.
   CachePlan plan_;
   KvCacheId cache_{};
   VectorId frequencies_{};
@@ -232,9 +271,11 @@ class LocalDecoder : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> make_decoder(ModelConfig config, DecoderWeights weights,
-                                    std::unique_ptr<Backend> backend) {
-  return std::make_unique<LocalDecoder>(std::move(config), std::move(weights), std::move(backend));
+std::unique_ptr<Decoder> make_decoder(ModelConfig config, DecoderWeights weights,
+                                      std::unique_ptr<Backend> backend,
+                                      std::unique_ptr<TensorGroup> group) {
+  return std::make_unique<Transformer>(std::move(config), std::move(weights), std::move(backend),
+                                       std::move(group));
 }
 
 }  // namespace tokenmill

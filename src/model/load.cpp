@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "formats/random_checkpoint.h"
 #include "model/decoder.h"
+#include "model/parallel/leader.h"
 
 namespace tokenmill {
 namespace {
@@ -24,6 +25,10 @@ uint64_t fingerprint(const Checkpoint& checkpoint) {
                          last_write_time(file).time_since_epoch().count());
   }
   return hash_text(facts);
+}
+
+bool rounds(Quantization asked) {
+  return asked != Quantization::none && asked <= Quantization::fp8;
 }
 
 /// The quant_method that the choice asks for; empty if it asks for none.
@@ -44,7 +49,7 @@ std::string_view expected_method(Quantization asked) {
 
 }  // namespace
 
-Quantization rounding_for(Quantization asked, const ModelConfig& config, Device /*device*/) {
+Quantization rounding_for(Quantization asked, const ModelConfig& config, Device device) {
   const std::string_view method = expected_method(asked);
   if (method.empty()) return asked;
   if (const auto& stored = config.quantization) {
@@ -61,12 +66,13 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config, Device 
         "leave the flag out, or use int8 or int4 to quantize while loading",
         method);
   }
+  if (device == Device::cuda) return asked;
   log_info("--quantization fp8: floating-point weights are rounded to int8, which is as small");
   return Quantization::int8;
 }
 
 std::optional<std::filesystem::path> weight_cache_path(const std::filesystem::path& model,
-                                                       const ModelOptions& options, int /*rank*/) {
+                                                       const ModelOptions& options, int rank) {
   const char* cache_home = std::getenv("XDG_CACHE_HOME");
   const char* home = std::getenv("HOME");
   std::filesystem::path folder;
@@ -79,24 +85,63 @@ std::optional<std::filesystem::path> weight_cache_path(const std::filesystem::pa
   }
   // Naming the checkpoint's own method changes no weight.
   const Quantization rounding =
-      options.quantization > Quantization::fp8 ? Quantization::none : options.quantization;
-  const std::string key = fmt::format("{} {} {}", std::filesystem::weakly_canonical(model).string(),
-                                      static_cast<int>(rounding), options.random_weights);
+      rounds(options.quantization) ? options.quantization : Quantization::none;
+  std::string key = fmt::format("{} {} {}", std::filesystem::weakly_canonical(model).string(),
+                                static_cast<int>(rounding), options.random_weights);
+  if (const ParallelSizes sizes = options.parallel; sizes.ranks() > 1) {
+    key += fmt::format(" {} {} {}", sizes.tensor, sizes.pipeline, rank);
+  }
   return folder / "tokenmill" / fmt::format("{:016x}.packed", hash_text(key));
+}
+
+std::unique_ptr<Checkpoint> open_weights(const std::filesystem::path& path,
+                                         const ModelOptions& options) {
+  return options.random_weights ? random_checkpoint(read_model_config(path))
+                                : open_checkpoint(path);
+}
+
+ShardPlan plan_shards(const std::filesystem::path& path, Quantization quantization,
+                      ParallelSizes sizes) {
+  std::unique_ptr<Checkpoint> checkpoint;
+  try {
+    checkpoint = open_checkpoint(path);
+  } catch (const Error&) {
+    // These have the types that the configuration implies.
+    checkpoint = random_checkpoint(read_model_config(path));
+  }
+  return {*checkpoint, rounds(quantization), sizes};
+}
+
+std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
+                                      const std::filesystem::path& path,
+                                      const ModelOptions& options, ThreadPool& pool,
+                                      Communicator* channel) {
+  const ModelConfig& config = checkpoint.config();
+  const Placement place = channel != nullptr ? channel->placement() : Placement{};
+  const Shard shard =
+      ShardPlan(checkpoint, rounds(options.quantization), options.parallel).shard(place.rank);
+  std::optional<WeightCacheFile> cache;
+  if (const auto cache_path = weight_cache_path(path, options, place.rank)) {
+    cache = {*cache_path, fingerprint(checkpoint), options.create_weight_cache};
+    if (channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
+  }
+  BackendOptions backend_options = options.backend;
+  backend_options.gpu.index += place.host_rank;
+  std::unique_ptr<Backend> backend = make_backend(backend_options, pool);
+  const Quantization rounding = rounding_for(options.quantization, config, options.backend.device);
+  DecoderWeights weights =
+      load_decoder_weights(checkpoint, rounding, cache, *backend, {shard, place.host_size});
+  std::unique_ptr<TensorGroup> group;
+  if (options.parallel.tensor > 1) {
+    group = std::make_unique<TensorGroup>(*channel, options.parallel, *backend, config.hidden_size);
+  }
+  return make_decoder(config, std::move(weights), std::move(backend), std::move(group));
 }
 
 std::unique_ptr<Model> load_model(const std::filesystem::path& path, const ModelOptions& options,
                                   ThreadPool& pool) {
-  const std::unique_ptr<Checkpoint> checkpoint =
-      options.random_weights ? random_checkpoint(read_model_config(path)) : open_checkpoint(path);
-  const Quantization rounding = rounding_for(options.quantization, checkpoint->config());
-  std::optional<WeightCacheFile> cache;
-  if (const auto cache_path = weight_cache_path(path, options)) {
-    cache = {*cache_path, fingerprint(*checkpoint), options.create_weight_cache};
-  }
-  std::unique_ptr<Backend> backend = make_backend(options.backend, pool);
-  DecoderWeights weights = load_decoder_weights(*checkpoint, rounding, cache, *backend);
-  return make_decoder(checkpoint->config(), std::move(weights), std::move(backend));
+  if (options.parallel.ranks() > 1) return load_parallel_model(path, options, pool);
+  return load_decoder(*open_weights(path, options), path, options, pool, nullptr);
 }
 
 }  // namespace tokenmill

@@ -1,9 +1,12 @@
 #include "model/weights.h"
 
+#include "backend/accelerator.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "formats/quantize.h"
+#include "formats/tensor_views.h"
+#include "model/axis.h"
 
 namespace tokenmill {
 namespace {
@@ -11,42 +14,61 @@ namespace {
 /// Loads vectors at once and lists matrices, so that their total is known before any is read.
 class WeightList {
  public:
-  WeightList(const Checkpoint& checkpoint, Quantization quantization, Backend& backend)
-      : checkpoint_(checkpoint), quantization_(quantization), backend_(backend) {}
+  WeightList(const Checkpoint& checkpoint, Quantization rounding, const RankShare& share,
+             Backend& backend)
+      : config(checkpoint.config()),
+        shard(share.shard.value_or(whole_shard(config))),
+        checkpoint_(checkpoint),
+        rounding_(rounding),
+        ranks_on_host_(share.ranks_on_host),
+        backend_(backend) {}
+
+  const ModelConfig& config;
+  const Shard shard;
 
   Norm norm(const std::string& name, int width) {
-    Norm made{vector(name + ".weight", width), checkpoint_.config().norm_epsilon};
-    if (checkpoint_.config().layer_norm) made.bias = vector(name + ".bias", width);
+    Norm made{vector(name + ".weight", width), config.norm_epsilon};
+    if (config.layer_norm) made.bias = vector(name + ".bias", width);
     return made;
   }
 
-  Linear linear(const std::string& name, int outputs, int inputs, bool has_bias) {
-    Linear made{matrix(name, outputs, inputs, quantization_)};
-    if (has_bias) made.bias = vector(name + ".bias", outputs);
+  Linear linear(const std::string& name, const Axis& outputs, const Axis& inputs, bool has_bias) {
+    Linear made{matrix(name, outputs, inputs, rounding_)};
+    // Where ranks divide the inputs, their sum must have the bias once.
+    if (has_bias && inputs.kept[0].first == 0) made.bias = vector(name + ".bias", outputs);
     return made;
   }
 
   /// For a small matrix on which much depends, such as a router.
-  MatrixId unrounded_matrix(const std::string& name, int rows) {
-    return matrix(name, rows, checkpoint_.config().hidden_size, Quantization::none);
+  MatrixId unrounded_matrix(const std::string& name, const Axis& rows) {
+    return matrix(name, rows, config.hidden_size, Quantization::none);
   }
 
   /// Rounding these to four bits costs far more quality than it saves bytes.
   MatrixId vocabulary_matrix(const std::string& name) {
-    const ModelConfig& config = checkpoint_.config();
-    return matrix(name, config.vocab_size, config.hidden_size,
-                  quantization_ == Quantization::int4 ? Quantization::int8 : quantization_);
+    return matrix(name, {config.vocab_size, shard.vocabulary}, config.hidden_size,
+                  rounding_ == Quantization::int4 ? Quantization::int8 : rounding_);
   }
 
-  /// Returns the bytes that the matrices take.
-  size_t load(const std::optional<WeightCacheFile>& cache) {
-    size_t bytes = 0;
-    for (const MatrixSource& source : matrices_) bytes += backend_.matrix_bytes(source);
-    if (const size_t available = available_memory_bytes(); bytes > available) {
+  VectorId vector(const std::string& name, const Axis& axis) {
+    const std::vector<float> all = tensor_values(checkpoint_.tensor(name, 1, axis.size));
+    std::vector<float> values;
+    for (const int64_t index : axis.indices()) values.push_back(all[index]);
+    return backend_.load_vector(values);
+  }
+
+  /// Of the matrices listed so far.
+  size_t bytes() const { return bytes_; }
+
+  void load(const std::optional<WeightCacheFile>& cache) {
+    const Accelerator* device = backend_.accelerator();
+    const size_t available =
+        device != nullptr ? device->available_bytes() : available_memory_bytes() / ranks_on_host_;
+    if (bytes_ > available) {
       fail(
           "the weights need {} MiB of memory and {} MiB is available; free some, or use "
           "--quantization int8 or int4, or a smaller model",
-          bytes >> 20, available >> 20);
+          bytes_ >> 20, available >> 20);
     }
     if (kept_ > 0) {
       log_warning(
@@ -55,27 +77,19 @@ class WeightList {
           kept_, matrices_.size());
     }
     backend_.load_matrices(matrices_, cache);
-    return bytes;
-  }
-
-  VectorId vector(const std::string& name, int width) {
-    const Tensor tensor = checkpoint_.tensor(name, 1, width);
-    std::vector<float> stored(width);
-    dequantize(tensor.type, tensor.row(0), stored.data());
-    std::vector<float> values(width);
-    for (int i = 0; i < width; ++i) values[i] = stored[tensor.stored_index(i)];
-    return backend_.load_vector(values);
   }
 
  private:
-  MatrixId matrix(const std::string& name, int rows, int columns, Quantization quantization) {
-    Tensor tensor = checkpoint_.tensor(name + ".weight", rows, columns);
+  MatrixId matrix(const std::string& module, const Axis& rows, const Axis& columns,
+                  Quantization rounding) {
+    const std::string name = module + ".weight";
+    Tensor tensor = cut(checkpoint_.tensor(name, rows.size, columns.size), rows, columns);
     DType type = tensor.type;
-    if (quantization != Quantization::none) {
-      const bool wide = quantization == Quantization::int8 ||
-                        is_sensitive_matrix(checkpoint_.config(), name + ".weight");
-      const DType wanted = wide ? DType::q8_0 : DType::q4_0;
-      if (is_quantized(type) || columns % info(wanted).block_values != 0) {
+    if (rounding != Quantization::none) {
+      const bool wide = rounding == Quantization::int8 || is_sensitive_matrix(config, name);
+      DType wanted = wide ? DType::q8_0 : DType::q4_0;
+      if (rounding == Quantization::fp8) wanted = DType::fp8;
+      if (is_quantized(type) || columns.size % info(wanted).block_values != 0) {
         // Rounding only what AWQ and its like leave out is a use of its own.
         kept_ += has_separate_scales(type) ? 0 : 1;
       } else {
@@ -83,29 +97,32 @@ class WeightList {
       }
     }
     matrices_.push_back({std::move(tensor), type});
+    bytes_ += backend_.matrix_bytes(matrices_.back());
     return static_cast<MatrixId>(matrices_.size() - 1);
   }
 
   const Checkpoint& checkpoint_;
-  Quantization quantization_;
+  Quantization rounding_;
+  int ranks_on_host_;
   Backend& backend_;
   std::vector<MatrixSource> matrices_;
+  size_t bytes_ = 0;
   int kept_ = 0;
 };
 
-AttentionWeights list_attention(const ModelConfig& config, const std::string& prefix,
-                                WeightList& list) {
+AttentionWeights list_attention(const std::string& prefix, WeightList& list) {
+  const ModelConfig& config = list.config;
   const int hidden = config.hidden_size;
-  const int query_width = config.heads * config.head_dim;
-  const int kv_width = config.kv_heads * config.head_dim;
+  const Axis queries = Axis(config.heads, list.shard.heads) * config.head_dim;
+  const Axis keys = Axis(config.kv_heads, list.shard.kv_heads) * config.head_dim;
   AttentionWeights weights{
-      .query = list.linear(prefix + "q_proj", query_width, hidden, config.qkv_bias),
-      .key = list.linear(prefix + "k_proj", kv_width, hidden, config.qkv_bias),
-      .value = list.linear(prefix + "v_proj", kv_width, hidden, config.qkv_bias),
-      .output = list.linear(prefix + "o_proj", hidden, query_width, config.output_bias),
+      .query = list.linear(prefix + "q_proj", queries, hidden, config.qkv_bias),
+      .key = list.linear(prefix + "k_proj", keys, hidden, config.qkv_bias),
+      .value = list.linear(prefix + "v_proj", keys, hidden, config.qkv_bias),
+      .output = list.linear(prefix + "o_proj", hidden, queries, config.output_bias),
   };
   if (config.attention_gate) {
-    weights.gate = list.linear(prefix + "gate_proj", query_width, hidden, config.qkv_bias);
+    weights.gate = list.linear(prefix + "gate_proj", queries, hidden, config.qkv_bias);
   }
   if (config.qk_norm) {
     weights.query_norm = list.norm(prefix + "q_norm", config.head_dim);
@@ -114,25 +131,37 @@ AttentionWeights list_attention(const ModelConfig& config, const std::string& pr
   return weights;
 }
 
-DeltaWeights list_delta(const ModelConfig& config, const std::string& prefix, WeightList& list) {
-  const DeltaShape& shape = config.delta;
-  const int hidden = config.hidden_size;
-  const int value_width = shape.value_heads * shape.value_dim;
+Axis value_heads_of(const Axis& key_heads, const DeltaShape& shape) {
+  const int ratio = shape.value_heads / shape.key_heads;
+  if (!shape.tiled_heads) return key_heads * ratio;
+  Axis tiles = key_heads;
+  for (int tile = 1; tile < ratio; ++tile) tiles = tiles + key_heads;
+  return tiles;
+}
+
+DeltaWeights list_delta(const std::string& prefix, WeightList& list) {
+  const DeltaShape& shape = list.config.delta;
+  const int hidden = list.config.hidden_size;
+  const Axis key_heads(shape.key_heads, list.shard.delta_heads);
+  const Axis value_heads = value_heads_of(key_heads, shape);
+  const Axis keys = key_heads * shape.key_dim;
+  const Axis values = value_heads * shape.value_dim;
+  const Axis channels = keys + keys + values;
   return {
-      .channels = list.linear(prefix + "in_proj_qkv", shape.channels(), hidden, false),
-      .gates = list.linear(prefix + "in_proj_z", value_width, hidden, false),
-      .strengths = {list.unrounded_matrix(prefix + "in_proj_b", shape.value_heads)},
-      .decays = {list.unrounded_matrix(prefix + "in_proj_a", shape.value_heads)},
-      .decay_rates = list.vector(prefix + "decay_rate", shape.value_heads),
-      .decay_biases = list.vector(prefix + "dt_bias", shape.value_heads),
-      .convolution = list.vector(prefix + "conv1d.weight", shape.channels() * shape.conv_width),
+      .channels = list.linear(prefix + "in_proj_qkv", channels, hidden, false),
+      .gates = list.linear(prefix + "in_proj_z", values, hidden, false),
+      .strengths = {list.unrounded_matrix(prefix + "in_proj_b", value_heads)},
+      .decays = {list.unrounded_matrix(prefix + "in_proj_a", value_heads)},
+      .decay_rates = list.vector(prefix + "decay_rate", value_heads),
+      .decay_biases = list.vector(prefix + "dt_bias", value_heads),
+      .convolution = list.vector(prefix + "conv1d.weight", channels * shape.conv_width),
       .output_norm = list.norm(prefix + "norm", shape.value_dim),
-      .output = list.linear(prefix + "out_proj", hidden, value_width, false),
+      .output = list.linear(prefix + "out_proj", hidden, values, false),
   };
 }
 
-MlpWeights list_mlp(const ModelConfig& config, const std::string& prefix, int inner,
-                    WeightList& list) {
+MlpWeights list_mlp(const std::string& prefix, const Axis& inner, WeightList& list) {
+  const ModelConfig& config = list.config;
   const int hidden = config.hidden_size;
   MlpWeights weights{};
   if (config.gated_mlp) {
@@ -143,27 +172,28 @@ MlpWeights list_mlp(const ModelConfig& config, const std::string& prefix, int in
   return weights;
 }
 
-MixtureWeights list_mixture(const ModelConfig& config, const std::string& prefix,
-                            WeightList& list) {
-  MixtureWeights weights{.router = {list.unrounded_matrix(prefix + "gate", config.experts.count)}};
-  for (int index = 0; index < config.experts.count; ++index) {
-    const MlpWeights expert = list_mlp(config, fmt::format("{}experts.{}.", prefix, index),
-                                       config.experts.intermediate_size, list);
+MixtureWeights list_mixture(const std::string& prefix, WeightList& list) {
+  const ExpertShape& shape = list.config.experts;
+  MixtureWeights weights{.router = {list.unrounded_matrix(prefix + "gate", shape.count)}};
+  for (int index = list.shard.experts.first; index < list.shard.experts.end(); ++index) {
+    const MlpWeights expert =
+        list_mlp(fmt::format("{}experts.{}.", prefix, index), shape.intermediate_size, list);
     weights.experts.push_back({expert.gate.value().weight, expert.up.weight, expert.down.weight});
   }
   return weights;
 }
 
-LayerWeights list_layer(const ModelConfig& config, int index, WeightList& list) {
+LayerWeights list_layer(int index, WeightList& list) {
+  const ModelConfig& config = list.config;
   const std::string layer = fmt::format("model.layers.{}.", index);
   const LayerSpec spec = config.layer(index);
   const auto norm = [&](const char* name) { return list.norm(layer + name, config.hidden_size); };
   LayerWeights weights{};
   weights.mixer_norm = norm("input_layernorm");
   if (spec.mixer == LayerSpec::Mixer::attention) {
-    weights.mixer = list_attention(config, layer + "self_attn.", list);
+    weights.mixer = list_attention(layer + "self_attn.", list);
   } else {
-    weights.mixer = list_delta(config, layer + "linear_attn.", list);
+    weights.mixer = list_delta(layer + "linear_attn.", list);
   }
   if (config.post_norms) {
     weights.mixer_post_norm = norm("post_attention_layernorm");
@@ -173,35 +203,44 @@ LayerWeights list_layer(const ModelConfig& config, int index, WeightList& list) 
     weights.mlp_norm = norm("post_attention_layernorm");
   }
   if (spec.experts) {
-    weights.mlp = list_mixture(config, layer + "mlp.", list);
+    weights.mlp = list_mixture(layer + "mlp.", list);
   } else {
-    weights.mlp = list_mlp(config, layer + "mlp.", config.intermediate_size, list);
+    weights.mlp = list_mlp(layer + "mlp.", {config.intermediate_size, list.shard.inner}, list);
   }
   return weights;
 }
 
 }  // namespace
 
-DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization quantization,
-                                    const std::optional<WeightCacheFile>& cache, Backend& backend) {
+DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
+                                    const std::optional<WeightCacheFile>& cache, Backend& backend,
+                                    const RankShare& share) {
   const ModelConfig& config = checkpoint.config();
   backend.require_ops(config);
-  WeightList list(checkpoint, quantization, backend);
-  DecoderWeights weights{};
-  weights.embeddings = list.vocabulary_matrix("model.embed_tokens");
-  if (config.learned_positions) {
-    weights.positions = list.unrounded_matrix("model.embed_positions", config.max_positions);
+  WeightList list(checkpoint, rounding, share, backend);
+  const Shard& shard = list.shard;
+  DecoderWeights weights{.shard = shard};
+  if (shard.is_first_stage()) {
+    weights.embeddings = list.vocabulary_matrix("model.embed_tokens");
+    if (config.learned_positions) {
+      weights.positions = list.unrounded_matrix("model.embed_positions", config.max_positions);
+    }
   }
-  for (int index = 0; index < config.layers; ++index) {
-    weights.layers.push_back(list_layer(config, index, list));
+  const size_t table_bytes = list.bytes();
+  for (int index = shard.layers.first; index < shard.layers.end(); ++index) {
+    weights.layers.push_back(list_layer(index, list));
   }
-  weights.final_norm = list.norm("model.norm", config.hidden_size);
-  weights.head.weight =
-      config.tied_embeddings ? weights.embeddings : list.vocabulary_matrix("lm_head");
-  weights.bytes = list.load(cache);
+  weights.layer_bytes = list.bytes() - table_bytes;
+  if (shard.is_first_stage()) {
+    weights.final_norm = list.norm("model.norm", config.hidden_size);
+    weights.head.weight =
+        config.tied_embeddings ? weights.embeddings : list.vocabulary_matrix("lm_head");
+  }
+  weights.bytes = list.bytes();
+  list.load(cache);
   for (LayerWeights& layer : weights.layers) {
     if (auto* mixture = std::get_if<MixtureWeights>(&layer.mlp)) {
-      mixture->id = backend.group_experts({config.experts, 0, mixture->experts});
+      mixture->id = backend.group_experts({config.experts, shard.experts.first, mixture->experts});
     }
   }
   return weights;

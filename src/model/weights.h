@@ -8,6 +8,7 @@
 #include "backend/backend.h"
 #include "formats/checkpoint.h"
 #include "model/load.h"
+#include "model/shard.h"
 
 namespace tokenmill {
 
@@ -55,16 +56,26 @@ struct LayerWeights {
 };
 
 struct DecoderWeights {
+  Shard shard;
+  std::vector<LayerWeights> layers;  ///< The shard's.
+  // Only the first stage has these four.
   MatrixId embeddings;
   std::optional<MatrixId> positions;
-  std::vector<LayerWeights> layers;
   Norm final_norm;
   Linear head;
   size_t bytes;
+  size_t layer_bytes;  ///< The part of `bytes` that is in `layers`.
+};
+
+/// What a rank has of the model and of the host.
+struct RankShare {
+  std::optional<Shard> shard;  ///< Default: the whole model.
+  int ranks_on_host = 1;       ///< They divide its memory.
 };
 
 /// Finds and checks every tensor, and then loads them into the back end.
-DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization quantization,
-                                    const std::optional<WeightCacheFile>& cache, Backend& backend);
+DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
+                                    const std::optional<WeightCacheFile>& cache, Backend& backend,
+                                    const RankShare& share = {});
 
 }  // namespace tokenmill

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "cli/plan/estimate.h"
+#include "formats/random_checkpoint.h"
 
 namespace tokenmill {
 namespace {
@@ -17,10 +18,12 @@ ModelConfig llama_8b_shape() {
 }
 
 /// Figures that can be followed by hand: a step reads 1000 bytes and a token costs 100 operations.
-Estimate round_estimate(double memory_bytes) {
+Estimate round_estimate(double memory_bytes, Split split = {}, double link_bytes_per_s = 1e18,
+                        double link_latency_s = 0) {
   return {{.weight_bytes = 1200, .step_bytes = 1000, .kv_bytes_per_token = 1, .layers = {100, 0}},
-          {"round", memory_bytes, 1000, 1000, 1},
-          {.prompt_tokens = 15, .output_tokens = 10}};
+          {"round", memory_bytes, 1000, 1000, 1, link_bytes_per_s, link_latency_s},
+          {.prompt_tokens = 15, .output_tokens = 10},
+          split};
 }
 
 TEST(Plan, CountsLlamasPublishedParameters) {
@@ -47,19 +50,59 @@ TEST(Plan, StreamsTakeWholeBlocks) {
 TEST(Plan, BandwidthBindsFewStreamsAndArithmeticMany) {
   const Estimate estimate = round_estimate(1e6);
   EXPECT_DOUBLE_EQ(estimate.decode(1).tokens_per_s, 1 / 1.02);
-  EXPECT_TRUE(estimate.decode(1).bandwidth_binds);
+  EXPECT_EQ(estimate.decode(1).bound_by, Resource::bandwidth);
   EXPECT_DOUBLE_EQ(estimate.decode(100).tokens_per_s, 10);
-  EXPECT_FALSE(estimate.decode(100).bandwidth_binds);
+  EXPECT_EQ(estimate.decode(100).bound_by, Resource::arithmetic);
   EXPECT_DOUBLE_EQ(estimate.prefill().tokens_per_s, 10);
   EXPECT_DOUBLE_EQ(estimate.serving(100).tokens_per_s, 10 / 2.4);
 }
 
-TEST(Plan, ATargetTakesTheFewestDevicesAndStreams) {
-  const TargetNeeds needs = round_estimate(1e6).needs(10);
+TEST(Plan, ATargetTakesTheFewestReplicasAndStreams) {
+  const TargetNeeds needs = round_estimate(1e6).needs({10});
   EXPECT_DOUBLE_EQ(needs.one_user_bytes_per_s, 10200);
-  EXPECT_EQ(needs.devices, 3);
-  EXPECT_EQ(needs.streams_per_device, 4);  // 3 x 4 / 1.08 reaches 10; 3 x 3 / 1.06 does not.
-  EXPECT_EQ(round_estimate(1000).needs(10).devices, 0);
+  EXPECT_EQ(needs.fleet.replicas, 3);
+  EXPECT_EQ(needs.fleet.streams, 4);  // 3 x 4 / 1.08 reaches 10; 3 x 3 / 1.06 does not.
+  EXPECT_EQ(round_estimate(1000).needs({10}).fleet.replicas, 0);
+}
+
+TEST(Plan, ALatencyLimitTakesMoreReplicas) {
+  const auto fleet = [](const Target& target) { return round_estimate(1e6).needs(target).fleet; };
+  // A step takes 1 + streams / 50 seconds, and a prompt 1.5.
+  const Fleet quick = fleet({.tokens_per_s = 10, .inter_token_s = 1.05});
+  EXPECT_EQ(quick.streams, 2);
+  EXPECT_EQ(quick.replicas, 6);
+  EXPECT_DOUBLE_EQ(quick.first_token_s, 2.54);
+  EXPECT_EQ(fleet({.tokens_per_s = 10, .first_token_s = 2.53}).replicas, 11);
+  EXPECT_EQ(fleet({.tokens_per_s = 10, .inter_token_s = 1}).replicas, 0);
+  EXPECT_EQ(fleet({.tokens_per_s = 10, .efficiency = 0.5}).replicas, 5);
+}
+
+TEST(Plan, TensorRanksDivideAStepAndPayForEverySum) {
+  const Split halves{{.tensor = 2}, 0.5, 0.5, 0.5, 0.5, 10, 4, 0};
+  EXPECT_EQ(round_estimate(600 + 3 * 16, halves).max_streams(), 3);
+  EXPECT_DOUBLE_EQ(round_estimate(1e6, halves).decode(1).tokens_per_s, 1 / 0.51);
+  const SpeedLimit slow = round_estimate(1e6, halves, 100, 0.06).decode(1);
+  EXPECT_DOUBLE_EQ(slow.tokens_per_s, 1 / (0.51 + 10 * (0.06 + 0.04)));
+  EXPECT_EQ(slow.bound_by, Resource::link);
+}
+
+TEST(Plan, APipelineSpeedsUpManyRowsButNotOne) {
+  const Estimate stages = round_estimate(1e6, {{.pipeline = 2}, 0.5, 0.5});
+  EXPECT_DOUBLE_EQ(stages.decode(1).tokens_per_s, 1 / 1.02);
+  // Eight parts of 12.5 rows, which take nine half passes.
+  EXPECT_DOUBLE_EQ(stages.decode(100).tokens_per_s, 100 / (1.25 * 4.5));
+}
+
+TEST(Plan, RanksPastTheKvHeadsSaveNoCache) {
+  const ModelConfig config = llama_8b_shape();
+  const auto split = [&](ParallelSizes sizes) {
+    return split_of(config, ShardPlan(*random_checkpoint(config), false, sizes), sizes);
+  };
+  EXPECT_DOUBLE_EQ(split({.tensor = 8}).weight_memory_share, 1.0 / 8);
+  EXPECT_DOUBLE_EQ(split({.tensor = 8}).cache_memory_share, 1.0 / 8);
+  EXPECT_DOUBLE_EQ(split({.tensor = 16}).cache_memory_share, 1.0 / 8);
+  EXPECT_DOUBLE_EQ(split({.tensor = 2, .pipeline = 2}).cache_memory_share, 1.0 / 4);
+  EXPECT_GT(split({.pipeline = 2}).weight_memory_share, 0.55);  // The first stage has the tables.
 }
 
 // A limit that a real system passes is wrong, and one far above it is useless.

@@ -117,8 +117,8 @@ class Server:
 
 
 @contextmanager
-def serve(program, *arguments, key=None, wait=True, **popen):
-    """A server on a free loopback port, which must exit cleanly. `key` is sent with requests."""
+def serve(program, *arguments, key=None, wait=True, status=0, **popen):
+    """A server on a free loopback port, which must exit with `status`. `key` is sent with requests."""
     with tempfile.NamedTemporaryFile() as log:
         command = [program, "serve", *map(str, arguments), "--port", "0"]
         process = subprocess.Popen(command, stderr=log, **popen)
@@ -131,7 +131,7 @@ def serve(program, *arguments, key=None, wait=True, **popen):
                     server.wait_for_log("ready at")
                 yield server
             process.terminate()
-            assert process.wait(PATIENCE) == 0, server.log()[-4000:]
+            assert process.wait(PATIENCE) == status, server.log()[-4000:]
         finally:
             process.kill()
             process.wait()

@@ -15,12 +15,7 @@ PARAMETERS = {
     "Qwen--Qwen3-8B": 8_190_735_360,
     "Qwen--Qwen3-32B-FP8": 32_762_123_264,
 }
-REFUSED = {
-    "Qwen--Qwen3-30B-A3B": "qwen3_moe",
-    "Qwen--Qwen3.5-27B": "qwen3_5",
-    "deepseek-ai--DeepSeek-V3": "deepseek_v3",
-    "mistralai--Mixtral-8x7B-v0.1": "mixtral",
-}
+REFUSED = {"deepseek-ai--DeepSeek-V3": "deepseek_v3"}
 
 
 def plan(tokenmill, *arguments):
@@ -59,3 +54,33 @@ def test_text_is_labelled_an_estimate(tokenmill, smollm):
     assert text.stdout.startswith("An estimate")
     assert "Does not fit" in text.stdout
     assert "not one stream fits" in text.stdout
+
+
+def test_ranks_links_and_a_fleet(tokenmill, smollm):
+    def planned(flags):
+        return json.loads(
+            plan(tokenmill, smollm, "--hardware", "a100", "--json", *flags.split()).stdout
+        )
+
+    slow = "--link-bandwidth 0.125 --link-latency-us 100"
+    tensor, pipeline = planned(f"-tp 3 {slow}"), planned(f"-pp 3 {slow}")
+    assert tensor["rank_weight_bytes"] == pytest.approx(tensor["weight_bytes"] / 3)
+    decode = [result["one_user"]["decode"] for result in (tensor, pipeline)]
+    assert decode[0]["bound_by"] == "link"
+    assert decode[1]["tokens_per_s"] > 5 * decode[0]["tokens_per_s"]
+
+    loose = planned("-tp 3 --request-rate 5000")["target"]
+    tight = planned("-tp 3 --request-rate 5000 --inter-token-ms 0.5")["target"]
+    assert tight["tokens_per_s"] == 5000 * 128
+    assert tight["inter_token_ms"] <= 0.5
+    assert tight["devices"] == 3 * tight["replicas"] > loose["devices"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [("-tp 10", "use 1 to 9"), ("--inter-token-ms 50", "needs --target or --request-rate")],
+)
+def test_wrong_calls(tokenmill, smollm, flags, message):
+    result = plan(tokenmill, smollm, "--hardware", "h100", *flags.split())
+    assert result.returncode == 2
+    assert message in result.stderr

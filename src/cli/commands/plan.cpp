@@ -1,13 +1,16 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backend/cpu/limits.h"
+#include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/plan/estimate.h"
+#include "cli/ranks.h"
 #include "formats/checkpoint.h"
 #include "hub/resolve.h"
 
@@ -24,7 +27,8 @@ std::string with_prefix(double value, std::string_view unit) {
 }
 
 std::string_view binding_resource(const SpeedLimit& limit) {
-  return limit.bandwidth_binds ? "bandwidth" : "arithmetic";
+  constexpr std::array kNames = {"bandwidth", "arithmetic", "link"};
+  return kNames.at(static_cast<size_t>(limit.bound_by));
 }
 
 void print_plan_row(std::string_view label, std::string_view text) {
@@ -48,12 +52,24 @@ class PlanCommand final : public Command {
                       {"int8", KvType::int8},
                       {"fp8", KvType::int8}},
                      "How keys and values are stored; auto is f16, and fp8 means int8");
+    add_parallel_flags(flags, sizes_);
     flags.group("Workload");
     flags.add_token_count("prompt-tokens", workload_.prompt_tokens, "Of each request").range(1);
     flags.add_token_count("output-tokens", workload_.output_tokens, "Of each request").range(1);
     flags.add("concurrency", concurrency_, "Streams at once (default: the most that fit)").range(1);
-    flags.add("target", target_, "Say what this many output tokens/s would take").range(1e-3, 1e12);
+    declare_target(flags);
     declare_hardware(flags);
+  }
+
+  void declare_target(Flags& flags) {
+    flags.group("Fleet");
+    flags.add("target", tokens_per_s_, "Say what this many output tokens/s would take")
+        .range(1e-3, 1e12);
+    flags.add("request-rate", requests_per_s_, "The same in requests/s").range(1e-3, 1e6);
+    flags.add("first-token-ms", first_token_ms_, "The longest time to a first token").range(1e-3);
+    flags.add("inter-token-ms", inter_token_ms_, "The longest time between tokens").range(1e-3);
+    flags.add("efficiency", efficiency_, "The share of its limits that a replica reaches")
+        .range(1e-3, 1);
   }
 
   void declare_hardware(Flags& flags) {
@@ -66,24 +82,45 @@ class PlanCommand final : public Command {
     flags.add("bandwidth", gigabytes_per_s_, "Memory bandwidth in GB/s").range(1e-3, 1e12);
     flags.add("int8-tops", int8_tops_, "8-bit arithmetic in TOP/s").range(1e-6, 1e12);
     flags.add("tflops", tflops_, "Floating-point arithmetic in TFLOP/s").range(1e-6, 1e12);
+    flags.add("link-bandwidth", link_gigabytes_per_s_, "Between ranks, each way, in GB/s")
+        .range(1e-6, 1e12);
+    flags.add("link-latency-us", link_latency_us_, "Between ranks, in microseconds").range(0, 1e9);
     flags.add("threads", threads_, "Threads that measure this machine").range(1, 1024);
   }
 
   void run() override {
+    target_ = describe_target();
     const std::filesystem::path path = resolve_model(model_, revision_, ModelParts::config);
     config_ = read_model_config(path);
     cost_ = model_cost(path, config_, quantization_, kv_type_);
     if (workload_.prompt_tokens > config_.max_positions - workload_.output_tokens) {
       log_warning("these requests are longer than the model's {} positions", config_.max_positions);
     }
+    const Split split = sizes_.ranks() == 1
+                            ? Split{}
+                            : split_of(config_, plan_shards(path, quantization_, sizes_), sizes_);
     hardware_ = describe_hardware();
-    const Estimate estimate(cost_, hardware_, workload_);
+    const Estimate estimate(cost_, hardware_, workload_, split);
     const int64_t streams = concurrency_.value_or(std::max<int64_t>(estimate.max_streams(), 1));
     if (json_) {
       fmt::print("{}\n", dump_json(as_json(estimate, streams)));
     } else {
       print_text(estimate, streams);
     }
+  }
+
+  std::optional<Target> describe_target() const {
+    if (tokens_per_s_ && requests_per_s_)
+      fail<UsageError>("give --target or --request-rate, not both");
+    if (!tokens_per_s_ && !requests_per_s_) {
+      if (!first_token_ms_ && !inter_token_ms_ && !efficiency_) return std::nullopt;
+      fail<UsageError>("sizing a fleet needs --target or --request-rate");
+    }
+    Target target{tokens_per_s_ ? *tokens_per_s_ : *requests_per_s_ * workload_.output_tokens};
+    if (first_token_ms_) target.first_token_s = *first_token_ms_ / 1000;
+    if (inter_token_ms_) target.inter_token_s = *inter_token_ms_ / 1000;
+    if (efficiency_) target.efficiency = *efficiency_;
+    return target;
   }
 
   Hardware describe_hardware() const {
@@ -101,6 +138,8 @@ class PlanCommand final : public Command {
     if (gigabytes_per_s_) hardware.bytes_per_s = *gigabytes_per_s_ * 1e9;
     if (int8_tops_) hardware.int8_ops_per_s = *int8_tops_ * 1e12;
     if (tflops_) hardware.float_ops_per_s = *tflops_ * 1e12;
+    if (link_gigabytes_per_s_) hardware.link_bytes_per_s = *link_gigabytes_per_s_ * 1e9;
+    if (link_latency_us_) hardware.link_latency_s = *link_latency_us_ / 1e6;
     return hardware;
   }
 
@@ -108,24 +147,37 @@ class PlanCommand final : public Command {
     fmt::print("An estimate: upper limits from bandwidth and arithmetic, not measured speeds.\n\n");
     print_plan_row("Model", fmt::format("{}, {:.3g} billion parameters", config_.architecture,
                                         cost_.parameters / 1e9));
+    if (cost_.active_parameters < cost_.parameters) {
+      print_plan_row("", fmt::format("{:.3g} billion active", cost_.active_parameters / 1e9));
+    }
     print_plan_row("Hardware", hardware_.name);
     print_plan_row("",
                    fmt::format("{}, {}, {} in int8, {}", with_prefix(hardware_.memory_bytes, "B"),
                                with_prefix(hardware_.bytes_per_s, "B/s"),
                                with_prefix(hardware_.int8_ops_per_s, "OP/s"),
                                with_prefix(hardware_.float_ops_per_s, "FLOP/s")));
+    if (sizes_.ranks() > 1) {
+      print_plan_row("Ranks", fmt::format("{} of these: {} tensor x {} pipeline", sizes_.ranks(),
+                                          sizes_.tensor, sizes_.pipeline));
+      print_plan_row("Links",
+                     fmt::format("{}, {:.3g} us", with_prefix(hardware_.link_bytes_per_s, "B/s"),
+                                 hardware_.link_latency_s * 1e6));
+    }
     print_plan_row("Requests", fmt::format("{} tokens in, {} out", workload_.prompt_tokens,
                                            workload_.output_tokens));
     fmt::print("\nMemory\n");
     print_plan_row("Weights", with_prefix(cost_.weight_bytes, "B"));
+    if (sizes_.ranks() > 1) {
+      print_plan_row("On the fullest rank", with_prefix(estimate.memory_bytes(0), "B"));
+    }
     print_plan_row("KV cache", fmt::format("{} per token, {} per stream",
                                            with_prefix(cost_.kv_bytes_per_token, "B"),
                                            with_prefix(estimate.kv_bytes_per_stream(), "B")));
     print_plan_row("Streams that fit", std::to_string(estimate.max_streams()));
     if (streams > estimate.max_streams()) {
-      print_plan_row("Does not fit",
-                     fmt::format("concurrency {} needs {}", streams,
-                                 with_prefix(memory_needed(estimate, streams), "B")));
+      print_plan_row("Does not fit", fmt::format("concurrency {} needs {}{}", streams,
+                                                 with_prefix(estimate.memory_bytes(streams), "B"),
+                                                 sizes_.ranks() > 1 ? " on a rank" : ""));
     }
     fmt::print("\nSpeed limits for one user\n");
     print_speed_limit("Prefill", estimate.prefill());
@@ -133,24 +185,31 @@ class PlanCommand final : public Command {
     fmt::print("\nSpeed limits for all users together, at concurrency {}\n", streams);
     print_speed_limit("Decode", estimate.decode(streams));
     print_speed_limit("Output, counting prefill", estimate.serving(streams));
-    if (target_) print_target(*target_, estimate.needs(*target_));
+    if (target_) print_target(estimate);
   }
 
-  static void print_target(double target, const TargetNeeds& needs) {
-    fmt::print("\nWhat {} tokens/s would take at least\n", target);
-    print_plan_row("For one user", fmt::format("{} and {}: {:.3g} times this hardware's speed",
-                                               with_prefix(needs.one_user_bytes_per_s, "B/s"),
-                                               with_prefix(needs.one_user_ops_per_s, "OP/s"),
-                                               needs.one_user_factor));
+  void print_target(const Estimate& estimate) const {
+    const TargetNeeds needs = estimate.needs(*target_);
+    fmt::print("\nWhat {} tokens/s would take at least\n", target_->tokens_per_s);
+    if (tokens_per_s_) {
+      print_plan_row("For one user", fmt::format("{} and {}: {:.3g} times this hardware's speed",
+                                                 with_prefix(needs.one_user_bytes_per_s, "B/s"),
+                                                 with_prefix(needs.one_user_ops_per_s, "OP/s"),
+                                                 needs.one_user_factor));
+    }
+    if (estimate.max_streams() == 0) {
+      return print_plan_row("Summed over users", "more memory or ranks: not one stream fits");
+    }
+    const Fleet& fleet = needs.fleet;
+    const std::string replica =
+        sizes_.ranks() > 1 ? fmt::format("{} ranks", sizes_.ranks()) : "this hardware";
     print_plan_row("Summed over users",
-                   needs.devices == 0
-                       ? "more memory: not one stream fits"
-                       : fmt::format("{} x this hardware, at concurrency {}{}", needs.devices,
-                                     needs.streams_per_device, needs.devices > 1 ? " each" : ""));
-  }
-
-  double memory_needed(const Estimate& estimate, int64_t streams) const {
-    return cost_.weight_bytes + static_cast<double>(streams) * estimate.kv_bytes_per_stream();
+                   fleet.replicas == 0
+                       ? "faster replicas: even one stream is too slow"
+                       : fmt::format("{} x {}, at concurrency {}{}", fleet.replicas, replica,
+                                     fleet.streams, fleet.replicas > 1 ? " each" : ""));
+    print_plan_row("Latency", fmt::format("{:.1f} ms to the first token, then {:.1f} ms each",
+                                          fleet.first_token_s * 1000, fleet.inter_token_s * 1000));
   }
 
   Json as_json(const Estimate& estimate, int64_t streams) const {
@@ -159,17 +218,23 @@ class PlanCommand final : public Command {
     };
     Json plan = {{"estimate", true},
                  {"architecture", config_.architecture},
+                 {"active_parameters", std::llround(cost_.active_parameters)},
                  {"parameters", std::llround(cost_.parameters)},
                  {"hardware",
                   {{"name", hardware_.name},
                    {"memory_bytes", hardware_.memory_bytes},
                    {"bytes_per_s", hardware_.bytes_per_s},
                    {"int8_ops_per_s", hardware_.int8_ops_per_s},
-                   {"float_ops_per_s", hardware_.float_ops_per_s}}},
+                   {"float_ops_per_s", hardware_.float_ops_per_s},
+                   {"link_bytes_per_s", hardware_.link_bytes_per_s},
+                   {"link_latency_s", hardware_.link_latency_s}}},
+                 {"tensor_parallel_size", sizes_.tensor},
+                 {"pipeline_parallel_size", sizes_.pipeline},
                  {"prompt_tokens", workload_.prompt_tokens},
                  {"output_tokens", workload_.output_tokens},
                  {"concurrency", streams},
                  {"weight_bytes", std::llround(cost_.weight_bytes)},
+                 {"rank_weight_bytes", std::llround(estimate.memory_bytes(0))},
                  {"kv_bytes_per_token", std::llround(cost_.kv_bytes_per_token)},
                  {"max_streams", estimate.max_streams()},
                  {"fits", streams <= estimate.max_streams()},
@@ -180,12 +245,15 @@ class PlanCommand final : public Command {
                    {"output", speed(estimate.serving(streams))}}}};
     if (target_) {
       const TargetNeeds needs = estimate.needs(*target_);
-      plan["target"] = {{"tokens_per_s", *target_},
+      plan["target"] = {{"tokens_per_s", target_->tokens_per_s},
                         {"one_user_bytes_per_s", needs.one_user_bytes_per_s},
                         {"one_user_ops_per_s", needs.one_user_ops_per_s},
                         {"one_user_factor", needs.one_user_factor},
-                        {"devices", needs.devices},
-                        {"streams_per_device", needs.streams_per_device}};
+                        {"replicas", needs.fleet.replicas},
+                        {"devices", needs.fleet.replicas * sizes_.ranks()},
+                        {"streams_per_device", needs.fleet.streams},
+                        {"first_token_ms", needs.fleet.first_token_s * 1000},
+                        {"inter_token_ms", needs.fleet.inter_token_s * 1000}};
     }
     return plan;
   }
@@ -196,18 +264,26 @@ class PlanCommand final : public Command {
   KvType kv_type_ = KvType::f16;
   Workload workload_;
   std::optional<int64_t> concurrency_;
-  std::optional<double> target_;
+  ParallelSizes sizes_;
+  std::optional<double> tokens_per_s_;
+  std::optional<double> requests_per_s_;
+  std::optional<double> first_token_ms_;
+  std::optional<double> inter_token_ms_;
+  std::optional<double> efficiency_;
   const Hardware* preset_ = nullptr;
   std::optional<size_t> memory_;
   std::optional<double> gigabytes_per_s_;
   std::optional<double> int8_tops_;
   std::optional<double> tflops_;
+  std::optional<double> link_gigabytes_per_s_;
+  std::optional<double> link_latency_us_;
   std::optional<int> threads_;
   bool json_ = false;
 
   ModelConfig config_;
   ModelCost cost_;
   Hardware hardware_;
+  std::optional<Target> target_;
 };
 
 const Registration<PlanCommand> kPlan("plan", "Estimate a model's memory and speed limits");

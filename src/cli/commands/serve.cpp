@@ -2,6 +2,7 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "cli/ranks.h"
 #include "cli/sampling_flags.h"
 #include "server/fields.h"
 #include "server/server.h"
@@ -23,6 +24,7 @@ class ServeCommand final : public Command {
   }
 
   void run() override {
+    join_ranks(first_.runtime);
     if (first_.names.empty()) first_.names = {first_.runtime.model};
     options_.models = {first_};
     for (const auto& [name, model] : extra_models_) {

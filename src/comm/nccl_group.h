@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "comm/communicator.h"
+
+namespace tokenmill {
+
+/// NCCL between the GPUs of ranks [first_rank, first_rank + ranks), each of which constructs one
+/// with its device current. This has never run on a GPU.
+class NcclGroup {
+ public:
+  NcclGroup(Communicator& channel, int first_rank, int ranks);
+  ~NcclGroup();
+
+  /// Enqueues a copy of every rank's `count` values to `all`, in order of rank. NCCL's reductions
+  /// would add them in an order that depends on the count.
+  void gather(const float* own, size_t count, float* all, void* stream);
+
+ private:
+  struct Library;
+
+  void check(int code) const;
+
+  std::unique_ptr<Library> nccl_;
+  void* group_ = nullptr;
+};
+
+}  // namespace tokenmill

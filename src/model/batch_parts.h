@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/batch.h"
+#include "model/model.h"
+#include "model/shard.h"
+
+namespace tokenmill {
+
+/// An empty batch that holds any step within the limits without allocating.
+Batch batch_with_room(const ModelLimits& limits, const CacheLayout& layout);
+
+/// Makes `part` a step of its own from some of the rows. Running a batch's parts in order gives
+/// what running the batch does, since no row depends on a later one.
+void cut_batch(const Batch& batch, const CacheLayout& layout, Slice rows, Batch& part);
+
+/// The most values that encode_batch() gives for a batch of this one's capacity.
+size_t encoded_capacity(const Batch& batch);
+
+/// For another rank of the same build. Both replace what their target held.
+void encode_batch(const Batch& batch, std::vector<int32_t>& encoded);
+void decode_batch(std::span<const int32_t> encoded, Batch& batch);
+
+}  // namespace tokenmill

@@ -1,0 +1,94 @@
+#include "model/parallel/follower.h"
+
+#include <optional>
+#include <string_view>
+
+#include "model/batch_parts.h"
+#include "model/parallel/rank.h"
+
+namespace tokenmill {
+namespace {
+
+class Follower {
+ public:
+  Follower(Communicator& channel, int threads) : channel_(channel), pool_(threads) {}
+
+  /// A failure is reported, not thrown: rank 0 may go on with its other models.
+  void load(const LocateModel& locate) {
+    const auto order = receive_value<LoadOrder>(channel_, 0);
+    LoadReport report;
+    try {
+      report = rank_.emplace(locate(order.path.data()), order.options, pool_, channel_).report();
+    } catch (const std::exception& error) {
+      std::string_view(error.what()).copy(report.error.data(), report.error.size() - 1);
+    }
+    send_value(channel_, 0, report);
+  }
+
+  /// False once the model is unloaded.
+  bool obey() {
+    const auto order = receive_value<Order>(channel_, 0);
+    switch (order.kind) {
+      case Order::Kind::measure_free:
+        send_value(channel_, 0, rank_->free_bytes());
+        break;
+      case Order::Kind::measure_workspace:
+        send_value(channel_, 0, rank_->workspace_bytes(order.limits));
+        break;
+      case Order::Kind::reserve:
+        reserve(order.limits, order.count);
+        break;
+      case Order::Kind::forward:
+        forward(order.count);
+        break;
+      case Order::Kind::logits:
+        send_logits(order.first, order.count);
+        break;
+      case Order::Kind::close:
+        return false;
+    }
+    return true;
+  }
+
+ private:
+  void reserve(const ModelLimits& limits, int state_blocks) {
+    const CacheLayout layout{rank_->decoder().cache_layout().windows, state_blocks};
+    rank_->reserve(limits, layout);
+    batch_ = batch_with_room(limits, layout);
+    encoded_.reserve(encoded_capacity(batch_));
+  }
+
+  void forward(int values) {
+    encoded_.resize(values);
+    channel_.receive(0, as_writable_bytes(std::span(encoded_)));
+    channel_.wait();
+    decode_batch(encoded_, batch_);
+    rank_->forward(batch_);
+  }
+
+  /// A message for each row, so that rank 0 can receive it where it belongs.
+  void send_logits(int first, int count) {
+    const std::span<const float> logits = rank_->decoder().logits(first, count);
+    const size_t width = rank_->decoder().weights().shard.vocabulary.count;
+    for (int row = 0; row < count; ++row) {
+      channel_.send(0, as_bytes(logits.subspan(row * width, width)));
+    }
+    channel_.wait();
+  }
+
+  Communicator& channel_;
+  ThreadPool pool_;
+  std::optional<Rank> rank_;
+  Batch batch_;
+  std::vector<int32_t> encoded_;
+};
+
+}  // namespace
+
+void follow_model(Communicator& channel, int threads, const LocateModel& locate) {
+  Follower follower(channel, threads);
+  follower.load(locate);
+  while (follower.obey()) continue;
+}
+
+}  // namespace tokenmill

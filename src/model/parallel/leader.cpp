@@ -1,0 +1,197 @@
+#include "model/parallel/leader.h"
+
+#include <algorithm>
+#include <exception>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "model/batch_parts.h"
+#include "model/parallel/rank.h"
+
+namespace tokenmill {
+namespace {
+
+class ParallelModel final : public Model {
+ public:
+  explicit ParallelModel(const ModelOptions& options)
+      : channel_(options.cluster->open()), sizes_(options.parallel) {}
+  ParallelModel(const ParallelModel&) = delete;
+  ParallelModel& operator=(const ParallelModel&) = delete;
+
+  ~ParallelModel() override {
+    try {
+      give({.kind = Order::Kind::close}, sizes_.ranks());
+    } catch (const Error& error) {
+      channel_->abort(error.what());
+    }
+  }
+
+  void load(const LoadOrder& order, const ModelOptions& options, ThreadPool& pool) {
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) send_value(*channel_, rank, order);
+    std::exception_ptr failure;
+    try {
+      reports_.push_back(own_.emplace(order.path.data(), options, pool, *channel_).report());
+    } catch (const std::exception&) {
+      failure = std::current_exception();
+    }
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) {
+      reports_.push_back(receive_value<LoadReport>(*channel_, rank));
+    }
+    if (failure) std::rethrow_exception(failure);
+    check_reports();
+    announce();
+  }
+
+  const ModelConfig& config() const override { return own_->decoder().config(); }
+  size_t weight_bytes() const override { return total(&LoadReport::weight_bytes); }
+  size_t kv_block_bytes() const override { return greatest(&LoadReport::kv_block_bytes); }
+
+  /// A rank whose state is smaller uses only the first of its blocks.
+  CacheLayout cache_layout() const override {
+    return {own_->decoder().cache_layout().windows, greatest(&LoadReport::state_blocks)};
+  }
+
+  size_t free_bytes() const override {
+    return std::ranges::min(ask({.kind = Order::Kind::measure_free}, own_->free_bytes()));
+  }
+
+  size_t workspace_bytes(const ModelLimits& limits) const override {
+    const size_t own = own_->workspace_bytes(limits) + sizeof(float) * joined_values(limits);
+    return std::ranges::max(ask({Order::Kind::measure_workspace, limits}, own));
+  }
+
+  void reserve(const ModelLimits& limits) override {
+    together([&] {
+      const CacheLayout layout = cache_layout();
+      give({.kind = Order::Kind::reserve, .limits = limits, .count = layout.state_blocks},
+           sizes_.ranks());
+      own_->reserve(limits, layout);
+      encoded_.reserve(encoded_capacity(batch_with_room(limits, layout)));
+      joined_.resize(joined_values(limits));
+    });
+  }
+
+  void forward(const Batch& batch) override {
+    together([&] {
+      encode_batch(batch, encoded_);
+      give({.kind = Order::Kind::forward, .count = static_cast<int>(encoded_.size())},
+           sizes_.ranks(), as_bytes(std::span(encoded_)));
+      own_->forward(batch);
+    });
+  }
+
+  std::span<float> logits(int first, int count) override {
+    if (sizes_.tensor == 1) return own_->decoder().logits(first, count);
+    together([&] {
+      give({.kind = Order::Kind::logits, .first = first, .count = count}, sizes_.tensor);
+      const std::span<const float> own = own_->decoder().logits(first, count);
+      for (int row = 0; row < count; ++row) {
+        const std::span<float> start = joined_slice(row, 0);
+        std::ranges::copy(own.subspan(row * start.size(), start.size()), start.begin());
+        for (int rank = 1; rank < sizes_.tensor; ++rank) {
+          channel_->receive(rank, as_writable_bytes(joined_slice(row, rank)));
+        }
+      }
+      channel_->wait();
+    });
+    return std::span(joined_).first(static_cast<size_t>(count) * config().vocab_size);
+  }
+
+ private:
+  /// To the ranks from 1 up to `end`.
+  void give(const Order& order, int end, std::span<const std::byte> body = {}) const {
+    for (int rank = 1; rank < end; ++rank) {
+      channel_->send(rank, std::as_bytes(std::span(&order, 1)));
+      channel_->send(rank, body);
+    }
+    channel_->wait();
+  }
+
+  /// Every rank's answer.
+  std::vector<size_t> ask(const Order& order, size_t own) const {
+    give(order, sizes_.ranks());
+    std::vector<size_t> answers = {own};
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) {
+      answers.push_back(receive_value<size_t>(*channel_, rank));
+    }
+    return answers;
+  }
+
+  /// Work that cannot be given up half-way, because the other ranks would wait for the rest.
+  template <typename Work>
+  void together(const Work& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      channel_->abort(error.what());
+      throw;
+    }
+  }
+
+  size_t total(size_t LoadReport::* figure) const {
+    size_t sum = 0;
+    for (const LoadReport& report : reports_) sum += report.*figure;
+    return sum;
+  }
+
+  template <typename Number>
+  Number greatest(Number LoadReport::* figure) const {
+    return *std::ranges::max_element(reports_, {}, figure).*figure;
+  }
+
+  void check_reports() const {
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) {
+      const LoadReport& report = reports_[rank];
+      if (report.error[0] != 0) fail("rank {}: {}", rank, report.error.data());
+      if (report.checkpoint_bytes != reports_[0].checkpoint_bytes) {
+        fail("the model's files have {} bytes on rank 0 and {} on rank {}; copy them again",
+             reports_[0].checkpoint_bytes, report.checkpoint_bytes, rank);
+      }
+    }
+  }
+
+  void announce() const {
+    for (int rank = 0; rank < sizes_.ranks(); ++rank) {
+      const LoadReport& report = reports_[rank];
+      const auto mebibytes = [](size_t bytes) { return static_cast<double>(bytes) / (1 << 20); };
+      log_info("rank {} holds {:.1f} MiB of weights, {:.1f} MiB of them in layers: {}", rank,
+               mebibytes(report.weight_bytes), mebibytes(report.layer_bytes),
+               describe(report.shard));
+    }
+  }
+
+  size_t joined_values(const ModelLimits& limits) const {
+    const size_t rows = sizes_.tensor > 1 ? std::min(limits.rows, kMaxLogitRows) : 0;
+    return rows * config().vocab_size;
+  }
+
+  std::span<float> joined_slice(size_t row, int rank) {
+    const Slice tokens = reports_[rank].shard.vocabulary;
+    return std::span(joined_).subspan(row * config().vocab_size + tokens.first, tokens.count);
+  }
+
+  std::unique_ptr<Communicator> channel_;
+  ParallelSizes sizes_;
+  std::optional<Rank> own_;
+  std::vector<LoadReport> reports_;
+  std::vector<int32_t> encoded_;
+  std::vector<float> joined_;  ///< Whole rows of logits.
+};
+
+}  // namespace
+
+std::unique_ptr<Model> load_parallel_model(const std::filesystem::path& path,
+                                           const ModelOptions& options, ThreadPool& pool) {
+  if (options.cluster == nullptr) {
+    fail<UsageError>("a model can be split over several ranks only by the tokenmill program");
+  }
+  LoadOrder order{options};
+  order.options.cluster = nullptr;
+  order.options.backend.profile = nullptr;
+  absolute(path).string().copy(order.path.data(), order.path.size() - 1);
+  auto model = std::make_unique<ParallelModel>(options);
+  model->load(order, options, pool);
+  return model;
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "model/load.h"
+
+namespace tokenmill {
+
+/// For rank 0: has every rank of the options' cluster load its shard, and returns them as one
+/// model. Its weight_bytes() are all ranks' together; its other sizes are those of the rank that
+/// is tightest for memory.
+std::unique_ptr<Model> load_parallel_model(const std::filesystem::path& path,
+                                           const ModelOptions& options, ThreadPool& pool);
+
+}  // namespace tokenmill

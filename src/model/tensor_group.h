@@ -1,0 +1,41 @@
+#pragma once
+
+#include <optional>
+
+#include "backend/backend.h"
+#include "comm/nccl_group.h"
+#include "comm/ordered_sum.h"
+#include "model/shard.h"
+
+namespace tokenmill {
+
+/// The ranks that hold slices of the same layers. Each has the whole residual, and computes a part
+/// of what every block adds to it. All of them must make the same calls.
+class TensorGroup {
+ public:
+  /// `channel` and `backend` must outlive it.
+  TensorGroup(Communicator& channel, ParallelSizes sizes, Backend& backend, int width);
+
+  size_t workspace_bytes(int rows) const;
+  /// `batch` is an empty one with room for any step.
+  void reserve(int rows, Batch batch);
+
+  /// Backend::embed() where this rank's `table` has only some of the tokens.
+  void embed(const Batch& batch, MatrixId table, Slice tokens, BufferId output);
+
+  /// The first rows become the sum of all ranks', in order of rank.
+  void sum(BufferId part, int rows);
+
+ private:
+  Communicator& channel_;
+  Backend& backend_;
+  int first_rank_;
+  int ranks_;
+  int width_;
+  Batch own_tokens_;
+  std::optional<OrderedSum> host_sum_;
+  std::optional<NcclGroup> nccl_;
+  BufferId gathered_{};
+};
+
+}  // namespace tokenmill
