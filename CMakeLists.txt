@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tokenmill VERSION 0.1.0 LANGUAGES CXX)
 
 option(TOKENMILL_TESTS "Build the tests" ON)
+option(TOKENMILL_PYTHON "Build the Python module, which needs nanobind" OFF)
 option(TOKENMILL_FUZZ "Build the fuzz targets, which need Clang" OFF)
 option(TOKENMILL_WERROR "Treat compiler warnings as errors" OFF)
 set(TOKENMILL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= spells them")
@@ -10,11 +11,16 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # Dependencies run one way: a folder may use only those before it.
-foreach(folder base formats hub text scheduler backend comm quantize model engine server library cli)
+foreach(folder base formats hub text scheduler backend comm quantize model engine server cli library)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()
 endforeach()
+
+if(TOKENMILL_PYTHON)
+  add_subdirectory(python)
+endif()
+include(cmake/install.cmake)
 
 if(TOKENMILL_TESTS)
   enable_testing()

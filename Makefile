@@ -4,9 +4,11 @@ MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 ARGS ?= --quantization int8
 JOBS ?= $(shell nproc)
 WERROR ?= OFF
+PREFIX ?= /usr/local
 
 VENV := .venv
 CLIENTS_VENV := build/clients-venv
+RAY_VENV := build/ray-venv
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
 SCRIPTS := .ci/run $(wildcard scripts/*)
 
@@ -16,6 +18,7 @@ endif
 export JOBS
 
 .PHONY: build run test test-clients soak sanitize tsan lint format clean configure venv
+.PHONY: library install deb wheel test-packages test-ray
 .NOTPARALLEL:
 
 build: configure
@@ -24,8 +27,23 @@ build: configure
 run: build
 	build/release/bin/tokenmill serve $(MODEL) $(ARGS)
 
+library: build
+	cmake --build build/release -j $(JOBS) --target tokenmill_shared
+
+install: library
+	cmake --install build/release --prefix $(PREFIX)
+
+deb: library
+	@scripts/install-packages package
+	cpack --config build/release/CPackConfig.cmake -B build/packages
+
+wheel:
+	@scripts/install-packages build package
+	scripts/build-wheel
+
 test: configure venv
-	cmake -B build/release -DTOKENMILL_TESTS=ON -DTOKENMILL_WERROR=$(WERROR)
+	cmake -B build/release -DTOKENMILL_TESTS=ON -DTOKENMILL_WERROR=$(WERROR) \
+	  -DTOKENMILL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 	cmake --build build/release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
 	$(VENV)/bin/pytest
@@ -34,6 +52,15 @@ test-clients: build
 	@scripts/install-packages test
 	scripts/make-venv $(CLIENTS_VENV) tests/clients/requirements.txt
 	$(CLIENTS_VENV)/bin/pytest tests/clients
+
+test-packages: deb wheel
+	scripts/test-packages
+
+test-ray: wheel
+	scripts/make-venv $(RAY_VENV) tests/ray_data/requirements.txt
+	$(RAY_VENV)/bin/uv pip install --quiet --python $(RAY_VENV)/bin/python --reinstall \
+	  --no-index --find-links build/packages tokenmill
+	$(RAY_VENV)/bin/pytest tests/ray_data
 
 MINUTES ?= 10
 soak: build venv

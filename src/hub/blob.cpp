@@ -1,17 +1,13 @@
 #include "hub/blob.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <openssl/evp.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <system_error>
 #include <thread>
 
+#include "base/append_file.h"
 #include "base/files.h"
 #include "base/log.h"
 #include "hub/progress.h"
@@ -21,57 +17,15 @@ namespace {
 
 constexpr int kMaxFruitlessAttempts = 4;
 
-/// A file that is created if need be and written at its end.
-class AppendFile {
- public:
-  explicit AppendFile(std::filesystem::path path)
-      : path_(std::move(path)),
-        descriptor_(open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
-    check(descriptor_ >= 0);
+/// False if the last holder removed the file. Where the file system has no locks, verification
+/// still keeps the cache sound.
+bool take_turn(const AppendFile& lock, std::string_view purpose) {
+  if (!lock.try_lock()) {
+    log_info("waiting for another process that is downloading {}", purpose);
+    lock.wait_for_lock();
   }
-  AppendFile(const AppendFile&) = delete;
-  AppendFile& operator=(const AppendFile&) = delete;
-  ~AppendFile() { close(descriptor_); }
-
-  const std::filesystem::path& path() const { return path_; }
-  uint64_t size() const { return status().st_size; }
-  void clear() const { check(ftruncate(descriptor_, 0) == 0); }
-  void sync() const { check(fsync(descriptor_) == 0); }
-
-  void append(std::string_view bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-      check(count >= 0 || errno == EINTR);
-      if (count > 0) bytes.remove_prefix(count);
-    }
-  }
-
-  /// Waits for an exclusive lock, held until destruction. False if the last holder removed the
-  /// file. Where the file system has no locks, verification still keeps the cache sound.
-  bool lock(std::string_view purpose) const {
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-      log_info("waiting for another process that is downloading {}", purpose);
-      while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
-      }
-    }
-    return status().st_nlink > 0;
-  }
-
- private:
-  struct stat status() const {
-    struct stat result{};
-    check(fstat(descriptor_, &result) == 0);
-    return result;
-  }
-
-  void check(bool succeeded) const {
-    if (succeeded) return;
-    fail("cannot write {}: {}", path_.string(), std::generic_category().message(errno));
-  }
-
-  std::filesystem::path path_;
-  int descriptor_;
-};
+  return !lock.removed();
+}
 
 std::string hex_digest(const EVP_MD* method, std::string_view prefix, const MappedFile& file) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context(EVP_MD_CTX_new(),
@@ -117,14 +71,14 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
   if (file.size && offset >= *file.size) return;
   DownloadProgress progress(file.name, file.size, offset, client.settings().show_progress);
   const auto start_again = [&] {
-    partial.clear();
+    partial.truncate(0);
     fail<TransientError>("the server did not resume at byte {}", offset);
   };
   std::optional<uint64_t> done;
   const auto take = [&](const HubResponse& response, std::string_view piece) {
     if (!done) {
       if (response.status != 206) {
-        partial.clear();
+        partial.truncate(0);
       } else if (!response.header("content-range").starts_with(fmt::format("bytes {}-", offset))) {
         start_again();
       }
@@ -133,7 +87,7 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
     }
     *done += piece.size();
     if (*done > file.size.value_or(*done)) {
-      partial.clear();
+      partial.truncate(0);
       fail("the server sent more than the {} bytes it announced for {}", *file.size, file.name);
     }
     partial.append(piece);
@@ -174,7 +128,7 @@ void download_blob(HubClient& client, const RemoteFile& file, const std::filesys
   std::filesystem::create_directories(blob.parent_path());
   std::filesystem::create_directories(lock.parent_path());
   std::optional<AppendFile> turn;
-  while (!turn.emplace(lock).lock(file.name)) {
+  while (!take_turn(turn.emplace(lock), file.name)) {
   }
   if (std::filesystem::exists(blob)) return;
 
@@ -188,7 +142,7 @@ void download_blob(HubClient& client, const RemoteFile& file, const std::filesys
       std::filesystem::rename(partial.path(), blob);
       return;
     }
-    partial.clear();
+    partial.truncate(0);
   }
   std::filesystem::remove(partial.path());
   fail("{} does not match the checksum that the hub gave for it, and was discarded", file.name);

@@ -62,6 +62,16 @@ std::string read_token(const std::filesystem::path& home) {
   return token;
 }
 
+/// The libcurl in a wheel knows only where Debian keeps its certificates.
+std::string ca_bundle_off_debian() {
+  std::error_code ignored;
+  if (std::filesystem::exists("/etc/ssl/certs/ca-certificates.crt", ignored)) return "";
+  for (const char* path : {"/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::filesystem::exists(path, ignored)) return path;
+  }
+  return "";
+}
+
 }  // namespace
 
 HubSettings HubSettings::from_environment() {
@@ -75,8 +85,8 @@ HubSettings HubSettings::from_environment() {
       path_variable({"HF_HOME"}, path_variable({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
   settings.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");
   settings.token = read_token(home);
-  settings.ca_bundle =
-      first_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}).value_or("");
+  settings.ca_bundle = first_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"})
+                           .value_or(ca_bundle_off_debian());
   settings.offline = is_switched_on({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.show_progress = !is_switched_on({"HF_HUB_DISABLE_PROGRESS_BARS"});
   read_timeout("HF_HUB_ETAG_TIMEOUT", settings.metadata_timeout);

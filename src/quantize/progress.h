@@ -1,25 +1,32 @@
 #pragma once
 
-#include <chrono>
 #include <string>
+
+#include "base/log.h"
+#include "base/progress_meter.h"
 
 namespace tokenmill::quantize {
 
-/// Logs a stage's start, and then every few seconds how far it is.
+/// Logs a stage's start, and shows how far it is.
 class StageProgress {
  public:
-  StageProgress(std::string name, int steps);
+  StageProgress(const std::string& name, int steps) : meter_(name), steps_(steps) {
+    log_info("{}", name);
+  }
 
-  void advance(int steps = 1);
+  void advance(int steps = 1) {
+    done_ += steps;
+    if (done_ < steps_) {
+      meter_.update(static_cast<double>(done_) / steps_);
+    } else {
+      meter_.clear();
+    }
+  }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
-  std::string name_;
+  ProgressMeter meter_;
   int steps_;
   int done_ = 0;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point last_shown_ = start_;
 };
 
 }  // namespace tokenmill::quantize

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
-#include "cli/progress_meter.h"
+#include "base/progress_meter.h"
 #include "server/cascade_rule.h"
 #include "server/clock.h"
 #include "server/prompts.h"

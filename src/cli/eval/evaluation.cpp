@@ -6,10 +6,10 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "base/progress_meter.h"
 #include "base/solo_batch.h"
 #include "cli/eval/scoring.h"
 #include "cli/eval/token_reader.h"
-#include "cli/progress_meter.h"
 #include "engine/sizing.h"
 #include "formats/checkpoint.h"
 #include "hub/resolve.h"

@@ -1,0 +1,148 @@
+// tokenmill's C++ API. It needs C++17; docs/libraries.md is its manual.
+//
+//     tokenmill::Llm llm("HuggingFaceTB/SmolLM2-360M-Instruct", {"--quantization", "int8"});
+//     std::cout << llm.chat({{"user", "Hello"}}).get().text;
+//
+// Later releases add members to the structs, only at their ends.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#pragma GCC visibility push(default)
+
+namespace tokenmill {
+inline namespace v1 {
+
+/// The library's version, such as "0.1.0".
+const char* version() noexcept;
+
+/// A failure, with a message that is fit to show to a user.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The caller asked for something wrong: an unknown flag, a prompt over the context, a bad schema.
+class InvalidArgument : public Error {
+ public:
+  using Error::Error;
+};
+
+struct Message {
+  std::string role;
+  std::string content;
+};
+
+/// The members mean what they do in the HTTP API. Those left empty take the model's defaults.
+struct SamplingParams {
+  std::optional<int> max_tokens{};  ///< Default: 16 for generate(), the context for chat().
+  std::optional<double> temperature{};
+  std::optional<double> top_p{};
+  std::optional<int> top_k{};
+  std::optional<double> min_p{};
+  std::optional<double> presence_penalty{};
+  std::optional<double> frequency_penalty{};
+  std::optional<double> repetition_penalty{};
+  std::optional<std::uint64_t> seed{};
+  std::vector<std::string> stop{};
+  std::string json_schema{};  ///< If not empty, the answer is JSON that fits this schema.
+};
+
+struct Output {
+  std::string text;
+  std::string reasoning;      ///< What a reasoning model thought before a chat's `text`.
+  std::string finish_reason;  ///< "stop", "length", or "abort" after cancel().
+  int prompt_tokens = 0;
+  int output_tokens = 0;
+};
+
+/// The JSON that answers Llm::post(). The request runs whether or not it is read, until this is
+/// destroyed. Thread-safe.
+class Reply {
+ public:
+  Reply(Reply&&) noexcept;
+  Reply& operator=(Reply&&) noexcept;
+  ~Reply();
+
+  /// Waits for the reply, or for its next chunk if the request has `"stream": true`. Empty after
+  /// the last. Throws if the request was refused or failed.
+  std::optional<std::string> next();
+
+  /// Waits until next() would not block. False if `timeout` passed first.
+  bool wait_for(std::chrono::milliseconds timeout);
+
+  /// Stops the work within a step, and drops what was not read.
+  void cancel();
+
+ private:
+  friend class Llm;
+  struct Impl;
+  explicit Reply(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+/// Text that is being generated, whether or not it is read, until this is destroyed. One thread at
+/// a time may read it, and any may cancel it.
+class Answer {
+ public:
+  Answer(Answer&&) noexcept;
+  Answer& operator=(Answer&&) noexcept;
+  ~Answer();
+
+  /// Waits for the next piece of the text, in whole UTF-8 characters. Empty after the last. Throws
+  /// if the request was refused or failed.
+  std::optional<std::string> next();
+
+  /// Waits for the end and returns the whole output, with what next() has given. Throws as it does.
+  Output get();
+
+  /// Stops the work within a step, and drops what was not read.
+  void cancel();
+
+ private:
+  friend class Llm;
+  struct Impl;
+  explicit Answer(Reply reply);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+/// A loaded model. Thread-safe. Its methods return at once, and all requests that are running share
+/// its steps, so start many before reading any. Copies share the model, which is freed with the
+/// last copy, Answer and Reply. It does not work across fork().
+class Llm {
+ public:
+  /// `model` is a Hugging Face id, a model folder or a GGUF file. `flags` are the command line's
+  /// model, engine and generation flags, such as {"--threads", "4"}.
+  explicit Llm(const std::string& model, const std::vector<std::string>& flags = {});
+  Llm(const Llm&) = default;
+  Llm& operator=(const Llm&) = default;
+
+  /// Continues `prompt`, in which special tokens are parsed.
+  [[nodiscard]] Answer generate(const std::string& prompt, const SamplingParams& params = {}) const;
+
+  /// The assistant's next turn.
+  [[nodiscard]] Answer chat(const std::vector<Message>& messages,
+                            const SamplingParams& params = {}) const;
+
+  /// The whole HTTP API without a socket: tools, log-probabilities, tokenizing. `route` is
+  /// "/v1/chat/completions", "/v1/completions", "/tokenize" or "/detokenize".
+  [[nodiscard]] Reply post(const std::string& route, std::string json) const;
+
+ private:
+  struct Impl;
+
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace v1
+}  // namespace tokenmill
+
+#pragma GCC visibility pop

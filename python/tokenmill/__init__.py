@@ -1,0 +1,26 @@
+"""Fast, exact inference for language models, with an interface shaped like vLLM's.
+
+from tokenmill import LLM, SamplingParams
+
+llm = LLM("HuggingFaceTB/SmolLM2-360M-Instruct", quantization="int8")
+[result] = llm.generate("The capital of France is", SamplingParams(temperature=0))
+print(result.outputs[0].text)
+"""
+
+from . import _native
+from ._llm import LLM, TextPrompt, TokensPrompt
+from ._outputs import CompletionOutput, Logprob, RequestOutput
+from ._params import SamplingParams, StructuredOutputsParams
+
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "Logprob",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+    "TextPrompt",
+    "TokensPrompt",
+    "__version__",
+]
+__version__: str = _native.version()

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace tokenmill {
+
+/// A file that is created if need be and written at its end. Failures name it.
+class AppendFile {
+ public:
+  explicit AppendFile(std::filesystem::path path);
+  AppendFile(const AppendFile&) = delete;
+  AppendFile& operator=(const AppendFile&) = delete;
+  ~AppendFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  uint64_t size() const;
+  std::string read(uint64_t offset, size_t size) const;
+
+  void append(std::string_view bytes) const;
+  void truncate(uint64_t size) const;
+  void sync() const;
+
+  /// Takes an exclusive lock, held until destruction, or returns false if another has it. Where
+  /// the file system has no locks, everybody gets one.
+  bool try_lock() const;
+  void wait_for_lock() const;
+
+  /// Whether the file has lost its name, as when the lock's last holder removed it.
+  bool removed() const;
+
+ private:
+  void check(bool succeeded, std::string_view action = "write") const;
+
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+}  // namespace tokenmill

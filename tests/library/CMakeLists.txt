@@ -1,0 +1,1 @@
+tokenmill_test(library tokenmill::tokenmill tokenmill_base)

@@ -1,0 +1,267 @@
+"""`tokenmill batch`: OpenAI's batch files, bad lines, and resuming."""
+
+import json
+import os
+import pty
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+from openai.types.chat import ChatCompletion
+
+from serving import CHAT, COMPLETIONS, ENDLESS, PATIENCE, serve, tiny_model, user, wait_until
+
+DUMMY = ["--load-format", "dummy", "--threads", "1"]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory, smollm):
+    return tiny_model(tmp_path_factory.mktemp("tiny"), smollm, max_position_embeddings=1 << 18)
+
+
+def line(name, url=COMPLETIONS, **body):
+    return json.dumps({"custom_id": name, "method": "POST", "url": url, "body": body})
+
+
+def unseeded(count, max_tokens=4):
+    return [line(f"r{i}", prompt=f"{i * 7 % 11} is", max_tokens=max_tokens) for i in range(count)]
+
+
+def answers(results):
+    return [(each["custom_id"], each["response"]["body"]["choices"]) for each in results]
+
+
+class Job:
+    def __init__(self, program, model, folder):
+        self.start = [program, "batch"]
+        self.model = model
+        self.input = folder / "in.jsonl"
+        self.output = folder / "out.jsonl"
+        self.journal = folder / "out.jsonl.journal"
+
+    def command(self, *flags):
+        dummy = [] if "--quantization" in flags else DUMMY
+        return [*self.start, self.model, "-i", self.input, "-o", self.output, *dummy, *flags]
+
+    def write(self, lines):
+        self.input.write_text("".join(f"{each}\n" for each in lines))
+
+    def call(self, *flags, status=0, **options):
+        """The log."""
+        done = subprocess.run(
+            self.command(*flags), capture_output=True, timeout=PATIENCE, **options
+        )
+        assert (done.returncode, done.stdout) == (status, b""), done.stderr
+        return done.stderr.decode()
+
+    def run(self, lines=None, *flags, **options):
+        if lines is not None:
+            self.write(lines)
+        self.log = self.call(*flags, **options)
+        assert not self.journal.exists()
+        return [json.loads(each) for each in self.output.read_bytes().splitlines()]
+
+    def recorded(self):
+        return self.journal.read_bytes().count(b"\n") - 1 if self.journal.exists() else 0
+
+    @contextmanager
+    def running(self, records, *flags):
+        """A run that has this many answers, and is then killed."""
+        with subprocess.Popen(self.command(*flags), stderr=subprocess.DEVNULL) as process:
+            try:
+                wait_until(lambda: self.recorded() >= records or process.poll() is not None)
+                assert process.poll() is None
+                yield
+            finally:
+                process.kill()
+
+    def interrupt(self, lines, *flags):
+        """Leaves a journal that answers `lines`."""
+        self.write([*lines, line("endless", **ENDLESS)])
+        with self.running(len(lines), *flags):
+            pass
+        self.write(lines)
+
+
+@pytest.fixture
+def job(tokenmill, tiny, tmp_path):
+    return Job(tokenmill, tiny, tmp_path)
+
+
+def test_answers_are_the_servers_and_in_order(job, tokenmill, smollm):
+    flags = ["--quantization", "int8", "--threads", "1"]
+    requests = [
+        (CHAT, {"messages": user("What is the capital of France?"), "temperature": 0}),
+        (COMPLETIONS, {"prompt": ["1, 2,", "A"], "seed": 5, "n": 2, "logprobs": 1}),
+        (CHAT, {"messages": user("Count to five."), "seed": 1, "stop": ["3"]}),
+    ]
+    job.model = smollm
+    lines = [
+        line(f"r{i}", url, model="gpt-4o-mini", max_tokens=10, stream=True, **body)
+        for i, (url, body) in enumerate(requests)
+    ]
+    results = job.run(lines, *flags)
+    with serve(tokenmill, smollm, *flags) as server:
+        replies = [server.post(url, max_tokens=10, **body) for url, body in requests]
+    assert answers(results) == [(f"r{i}", reply["choices"]) for i, reply in enumerate(replies)]
+    assert len({each["id"] for each in results}) == 3
+    assert {(each["error"], each["response"]["status_code"]) for each in results} == {(None, 200)}
+    first = ChatCompletion.model_validate(results[0]["response"]["body"])
+    assert "Paris" in first.choices[0].message.content
+    assert first.model == str(smollm)
+
+
+def test_a_bad_line_gets_its_own_error(job):
+    good = json.loads(line("x", prompt="a", max_tokens=1))
+    cases = [
+        ('{"custom_id": "cut", "bo', None, "invalid_json_line"),
+        ("[1]", None, "invalid_json_line"),
+        ("[" * 100_000, None, "invalid_json_line"),
+        (line("huge", prompt="a" * (16 << 20)), None, "line_too_long"),
+        (json.dumps(good | {"custom_id": None}), None, "invalid_request"),
+        (json.dumps(good | {"method": "GET"}), "x", "invalid_request"),
+        (json.dumps(good | {"url": "/v1/embeddings"}), "x", "invalid_url"),
+        (json.dumps(good | {"body": "text"}), "x", "invalid_request"),
+        (json.dumps(good), "x", None),
+        (json.dumps(good), "x", "duplicate_custom_id"),
+        (line("hot", prompt="a", temperature="hot"), "hot", "invalid_request_error"),
+        (line("long", prompt="a", max_tokens=1 << 20), "long", "context_length_exceeded"),
+        (line(7, prompt="a", max_tokens=1), 7, None),
+        (line('a\n"é', prompt="a", max_tokens=1), 'a\n"é', None),
+    ]
+    results = job.run([text for text, _, _ in cases])
+    assert [(each["custom_id"], (each["error"] or {}).get("code")) for each in results] == [
+        (name, code) for _, name, code in cases
+    ]
+    assert all(each["error"]["line"] == at for at, each in enumerate(results, 1) if each["error"])
+    assert results[10]["response"]["status_code"] == 400
+    assert results[10]["response"]["body"]["error"]["param"] == "temperature"
+    assert "3 succeeded, 11 failed" in job.log
+
+
+def test_a_bom_crlf_blank_lines_and_a_pipe_change_nothing(job):
+    lines = unseeded(3)
+    expected = answers(job.run(lines))
+    text = ("\ufeff" + "\r\n \t\r\n\r\n".join(lines)).encode()
+    job.input.write_bytes(text)
+    assert answers(job.run()) == expected
+    assert answers(job.run(None, "-i", "-", input=text)) == expected
+
+
+def test_unseeded_requests_follow_their_ids_and_the_jobs_seed(job):
+    lines = [line(name, prompt="a", max_tokens=8) for name in "ab"]
+    first = answers(job.run(lines))
+    assert first[0][1] != first[1][1]
+    assert answers(job.run(lines[::-1])) == first[::-1]
+    assert answers(job.run(lines, "--seed", "1")) != first
+
+
+def test_model_names_count_only_if_the_job_has_some(job):
+    lines = [line(name, model=name, prompt="a", max_tokens=1) for name in ("ours", "other")]
+    ours, other = job.run(lines, "--served-model-name", "ours")
+    assert ours["response"]["body"]["model"] == "ours"
+    assert other["error"]["code"] == "model_not_found"
+
+
+def test_killed_runs_resume_to_the_same_answers(job):
+    lines = unseeded(60, max_tokens=12)
+    expected = answers(job.run(lines))
+    job.output.write_text("the last job's")
+    # One at a time, and the endless request sorts last: no run can end before it is killed.
+    job.write([*lines, line("endless", **ENDLESS)])
+    for records in (5, 20, 35):
+        with job.running(records, "--max-num-seqs", "1"):
+            pass
+        job.journal.write_bytes(job.journal.read_bytes()[:-9])
+    assert job.output.read_text() == "the last job's"
+    kept = job.recorded()
+    assert answers(job.run(lines)) == expected
+    assert f"resuming: {kept} of 60" in job.log
+    assert sorted(path.name for path in job.output.parent.iterdir()) == ["in.jsonl", "out.jsonl"]
+
+
+def test_only_changed_lines_are_answered_again(job):
+    lines = unseeded(4)
+    changed = [
+        lines[3],
+        line("r1", prompt="Other", max_tokens=4),
+        line("new", prompt="b"),
+        lines[0],
+    ]
+    expected = answers(job.run(changed))
+    job.interrupt(lines)
+    assert answers(job.run(changed)) == expected
+    assert "resuming: 2 of 4" in job.log
+
+
+def test_another_model_or_setting_is_refused_and_loses_nothing(job, smollm, tiny, tmp_path):
+    job.interrupt(unseeded(2))
+    before = job.journal.read_bytes()
+    assert "another --temperature" in job.call("--temperature", "0.7", status=2)
+    job.model = tiny_model(tmp_path / "other", smollm, intermediate_size=64)
+    assert "another model" in job.call(status=2)
+    assert job.journal.read_bytes() == before
+    assert len(job.run(None, "--restart")) == 2
+    assert "resuming" not in job.log
+
+
+def test_a_moved_model_resumes(job, smollm, tmp_path):
+    job.interrupt(unseeded(2), "--temperature", "0.7")
+    job.model = tiny_model(tmp_path / "copy", smollm, max_position_embeddings=1 << 18)
+    assert len(job.run(None, "--temperature", "0.7", "--max-num-seqs", "3")) == 2
+    assert "resuming: 2 of 2" in job.log
+
+
+def test_a_second_run_at_once_is_refused(job):
+    job.write([*unseeded(1), line("endless", **ENDLESS)])
+    with job.running(1):
+        assert "another run" in job.call("--restart", status=1)
+        assert job.recorded() == 1
+
+
+def test_lines_are_ordered_for_the_prefix_cache(job):
+    documents = [f"Document {name}. " + f"{name} is a letter. " * 40 for name in "ABCDEF"]
+    lines = [
+        line(f"{question}-{i}", prompt=f"{document}{question}", max_tokens=1)
+        for question in range(4)
+        for i, document in enumerate(documents)
+    ]
+    # Room for two documents: in the file's order, each would be gone before its next question.
+    flags = ["--kv-cache-memory-bytes", "128K", "--max-model-len", "256", "--max-num-seqs", "1"]
+    usages = [each["response"]["body"]["usage"] for each in job.run(lines, *flags)]
+    assert all(usage["prompt_tokens_details"]["cached_tokens"] >= 192 for usage in usages[6:])
+
+
+def test_order_and_duplicates_hold_across_windows(job):
+    first, last = unseeded(2)
+    results = job.run([first, *["{}"] * 50_000, last, first])
+    assert len(results) == 50_003
+    assert [each["custom_id"] for each in results if not each["error"]] == ["r0", "r1"]
+    assert results[-1]["error"]["code"] == "duplicate_custom_id"
+
+
+def test_files_that_cannot_work_are_named_and_left_alone(job):
+    assert "in.jsonl" in job.call(status=1)
+    assert job.run([]) == []
+    job.input.write_text(unseeded(1)[0], encoding="utf-16")
+    assert "UTF-16" in job.call(status=1)
+    job.write(["custom_id,prompt"])
+    assert "no line succeeded" in job.call(status=1)
+    assert "would replace the input" in job.call("-o", job.input, status=2)
+    assert "must be a file" in job.call("-o", job.input.parent, status=2)
+    assert not job.journal.exists()
+    job.journal.write_text("Dear diary")
+    assert "not a batch journal" in job.call("--restart", status=1)
+    assert job.journal.read_text() == "Dear diary"
+
+
+def test_a_terminal_shows_progress(job):
+    job.write(unseeded(3))
+    ours, theirs = pty.openpty()
+    subprocess.run(job.command(), stderr=theirs, check=True, timeout=PATIENCE)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, suppress(OSError):
+        while piece := terminal.read(4096):
+            shown += piece
+    assert b"\r\x1b[K0 of 3 lines" in shown

@@ -1,0 +1,258 @@
+"""The Python package and the CMake package, installed from the build under test."""
+
+import importlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from conftest import ROOT
+from serving import CHAT, COMPLETIONS, PATIENCE, serve, tiny_model, user
+
+FRANCE = "What is the capital of France?"
+ENDLESS = {"max_tokens": None, "ignore_eos": True, "temperature": 0}
+
+
+def install(tokenmill, component, prefix):
+    build = tokenmill.parents[1]
+    command = ["cmake", "--install", build, "--component", component, "--prefix", prefix]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return prefix
+
+
+@pytest.fixture(scope="module")
+def site(tokenmill, tmp_path_factory):
+    folder = install(tokenmill, "python", tmp_path_factory.mktemp("site"))
+    assert (folder / "tokenmill").exists(), (
+        "configure with -DTOKENMILL_PYTHON=ON, as make test does"
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tm(site):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(site)
+        return importlib.import_module("tokenmill")
+
+
+@pytest.fixture(scope="module")
+def llm(tm, smollm):
+    return tm.LLM(smollm, quantization="int8", threads=1, max_model_len=512)
+
+
+@pytest.fixture(scope="module")
+def server(tokenmill, smollm):
+    with serve(tokenmill, smollm, "--quantization", "int8", "--threads", "1") as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory, smollm):
+    return tiny_model(tmp_path_factory.mktemp("tiny"), smollm, max_position_embeddings=1 << 18)
+
+
+@pytest.fixture(scope="module")
+def single(tm, tiny):
+    """It runs one sequence at a time, so a request that was not cancelled blocks the next."""
+    return tm.LLM(tiny, load_format="dummy", threads=1, max_num_seqs=1)
+
+
+def python(site, *arguments):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env=os.environ | {"PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+
+
+def test_generate_equals_the_server(tm, llm, server):
+    fields = {"max_tokens": 6, "n": 2, "seed": 3, "top_k": 20, "temperature": 0.9}
+    tokens = llm.tokenize("Once upon a")
+    prompts = ["Once upon a", {"prompt_token_ids": np.array(tokens)}, {"prompt": "1, 2,"}]
+    results = llm.generate(prompts, tm.SamplingParams(**fields))
+    for result, text in zip(results, ["Once upon a", "Once upon a", "1, 2,"], strict=True):
+        reply = server.post(COMPLETIONS, prompt=text, **fields)
+        assert [each.text for each in result.outputs] == [each["text"] for each in reply["choices"]]
+        assert result.prompt_token_ids == server.tokenize(prompt=text)
+        assert all(llm.detokenize(each.token_ids) == each.text for each in result.outputs)
+    assert [result.prompt for result in results] == ["Once upon a", None, "1, 2,"]
+    assert len({result.request_id for result in results}) == 3
+
+
+def test_chat_equals_the_server_and_its_stream(tm, llm, server):
+    params = tm.SamplingParams(temperature=0, max_tokens=12, stop=".", logprobs=2)
+    [result] = llm.chat(user(FRANCE), params)
+    [output] = result.outputs
+    reply = server.post(CHAT, messages=user(FRANCE), temperature=0, max_tokens=12, stop=".")
+    assert output.text == reply["choices"][0]["message"]["content"]
+    assert len(result.prompt_token_ids) == reply["usage"]["prompt_tokens"]
+    assert "Paris" in output.text
+    assert (output.finish_reason, output.stop_reason) == ("stop", ".")
+    assert result.prompt.endswith(f"{FRANCE}<|im_end|>\n<|im_start|>assistant\n")
+    assert llm.chat([user("Hi"), user(FRANCE)], params)[1].outputs == [output]
+
+    pieces = list(llm.stream_chat(user(FRANCE), params))
+    assert [piece.finished for piece in pieces] == [False] * (len(pieces) - 1) + [True]
+    deltas = [piece.outputs[0] for piece in pieces]
+    assert "".join(delta.text for delta in deltas) == output.text
+    assert [token for delta in deltas for token in delta.token_ids] == output.token_ids
+    assert [each for delta in deltas for each in delta.logprobs] == output.logprobs
+
+
+def test_logprobs_have_vllms_shape(tm, llm, server):
+    prompt = "The zebra is"
+    params = tm.SamplingParams(temperature=0, max_tokens=2, logprobs=2, prompt_logprobs=0)
+    [result] = llm.generate(prompt, params)
+    [output] = result.outputs
+    choice = server.complete(prompt, max_tokens=2, logprobs=2, echo=True)
+    assert prompt + output.text == choice["text"]
+    tokens = result.prompt_token_ids + output.token_ids
+    positions = result.prompt_logprobs + output.logprobs
+    ours = [each and each[token].logprob for token, each in zip(tokens, positions, strict=True)]
+    assert ours == choice["logprobs"]["token_logprobs"]
+    assert output.cumulative_logprob == sum(ours[-2:])
+    assert all(len(each) == 1 for each in result.prompt_logprobs[1:])
+    top = choice["logprobs"]["top_logprobs"][-1]
+    assert [(each.rank, each.decoded_token) for each in output.logprobs[-1].values()] == list(
+        enumerate(top, 1)
+    )
+
+
+def test_structured_outputs(tm, llm):
+    schema = {
+        "type": "object",
+        "properties": {"city": {"enum": ["Paris", "Rome"]}},
+        "required": ["city"],
+        "additionalProperties": False,
+    }
+    params = [
+        tm.SamplingParams(temperature=0, max_tokens=40, structured_outputs=form)
+        for form in (
+            tm.StructuredOutputsParams(json=schema),
+            tm.StructuredOutputsParams(choice=["yes", "no"]),
+        )
+    ]
+    first, second = llm.chat([user(FRANCE)] * 2, params)
+    assert json.loads(first.outputs[0].text) in [{"city": "Paris"}, {"city": "Rome"}]
+    assert second.outputs[0].text in ("yes", "no")
+
+
+def test_outputs_end_with_the_context(tm, tiny):
+    llm = tm.LLM(tiny, load_format="dummy", threads=1, max_model_len=32)
+    for limit in (None, 1000):
+        [result] = llm.generate("a b", tm.SamplingParams(max_tokens=limit, ignore_eos=True))
+        assert len(result.prompt_token_ids) + len(result.outputs[0].token_ids) == 32
+    with pytest.raises(ValueError, match="maximum context length is 32"):
+        llm.generate(["a", "a " * 40])
+
+
+def test_a_models_seed_repeats_unseeded_requests(tm, tiny):
+    def texts():
+        llm = tm.LLM(tiny, load_format="dummy", threads=1, seed=1, enable_prefix_caching=False)
+        return [result.outputs[0].text for result in llm.generate(["a", "a"])]
+
+    first, second = texts()
+    assert first != second
+    assert texts() == [first, second]
+
+
+def test_many_prompts_and_threads_keep_their_answers(tm, single):
+    params = tm.SamplingParams(max_tokens=1, seed=1)
+    prompts = [f"{i}" for i in range(200)]
+    together = [result.outputs for result in single.generate(prompts, params)]
+    with ThreadPoolExecutor(8) as pool:
+        alone = pool.map(lambda prompt: single.generate(prompt, params)[0].outputs, prompts)
+        assert list(alone) == together
+    assert single.generate([]) == []
+
+
+def test_wrong_calls_say_why(tm, single, tiny, tmp_path):
+    with pytest.raises(ValueError, match="did you mean '--max-model-len'"):
+        tm.LLM(tiny, max_model_length=5)
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF")
+    with pytest.raises(RuntimeError, match=r"cut\.gguf"):
+        tm.LLM(tmp_path / "cut.gguf")
+    with pytest.raises(ValueError, match="'top_p'"):
+        single.generate(["a", "b"], [tm.SamplingParams(top_p=2), tm.SamplingParams(**ENDLESS)])
+    with pytest.raises(ValueError, match="2 prompts but 1"):
+        single.generate(["a", "b"], [tm.SamplingParams()])
+    with pytest.raises(TypeError, match="prompt must be"):
+        single.generate([1, 2])
+    with pytest.raises(ValueError, match="role"):
+        single.chat([{"content": "Hi"}])
+    assert single.generate("a")[0].finished
+
+
+def test_ctrl_c_cancels_and_the_gil_is_free_meanwhile(tm, single):
+    # The timer's thread runs only if the endless call releases the GIL.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as kept:
+            threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+            single.generate(["a", "b"], tm.SamplingParams(**ENDLESS), use_tqdm=False)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert single.generate("c")[0].finished
+    assert kept.traceback, "which still refers to the requests"
+
+
+def test_closing_a_stream_cancels_it(tm, single):
+    for piece in single.stream("a", tm.SamplingParams(**ENDLESS)):
+        assert len(piece.outputs[0].token_ids) == 1
+        break
+    assert single.generate("c")[0].finished
+
+
+def test_forks_and_daemon_threads_do_not_hang_or_crash(site, tiny):
+    script = f"""
+import os, sys, threading
+from tokenmill import LLM, SamplingParams
+llm = LLM({str(tiny)!r}, load_format="dummy", threads=2, log_level="off")
+if os.fork() == 0:
+    try:
+        llm.generate("a")
+    except RuntimeError as error:
+        print(error)
+    del llm
+    sys.exit()
+assert os.wait()[1] == 0
+stream = llm.stream("a", SamplingParams(**{ENDLESS}))
+next(stream)
+threading.Thread(target=lambda: list(stream), daemon=True).start()
+llm.generate("b")
+"""
+    done = python(site, "-W", "ignore", "-c", script)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "before fork()" in done.stdout
+
+
+def test_the_package_brings_the_command(tm, site):
+    assert python(site, "-m", "tokenmill", "--version").stdout == f"tokenmill {tm.__version__}\n"
+    assert python(site, "-m", "tokenmill", "nothing").returncode == 2
+    assert (site / "tokenmill/py.typed").exists()
+
+
+def test_a_cmake_project_generates_text(tokenmill, smollm, tmp_path):
+    prefix = install(tokenmill, "library", tmp_path / "prefix")
+    build = tmp_path / "build"
+    options = [
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Wpedantic -Werror",
+    ]
+    subprocess.run(["cmake", "-S", ROOT / "examples/cpp", "-B", build, *options], check=True)
+    subprocess.run(["cmake", "--build", build], check=True)
+    one_thread = os.environ | {"TOKENMILL_THREADS": "1"}
+    assert b"Paris" in subprocess.check_output([build / "ask", smollm, FRANCE], env=one_thread)
+
+    library = next(prefix.rglob("libtokenmill.so"))
+    exported = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
+    assert all("tokenmill::v1::" in symbol for symbol in exported.splitlines())
