@@ -78,7 +78,8 @@ void DrawList::add_edits(const SamplingParams& params, const DrawContext& contex
     }
   }
   if (params.repetition_penalty != 1) {
-    for (const TokenId token : context.tokens) edit_of(token).repetition = params.repetition_penalty;
+    for (const TokenId token : context.tokens)
+      edit_of(token).repetition = params.repetition_penalty;
   }
   for (const auto& [token, bias] : params.logit_bias) edit_of(token).bias += bias;
   if (std::cmp_less(output.size(), params.min_tokens)) {
@@ -99,8 +100,9 @@ void read_score(const Drawn& drawn, ScoredToken& scored) {
 void read_favourites(const Drawn& drawn, Favourites& favourites) {
   std::array<TokenLogprob, kMaxListedTokens> room;
   favourites = {};
-  std::ranges::transform(sort_list(drawn.favourites, room), favourites.begin(),
-                         [](const TokenLogprob& entry) { return Guess{entry.token, entry.logprob}; });
+  std::ranges::transform(
+      sort_list(drawn.favourites, room), favourites.begin(),
+      [](const TokenLogprob& entry) { return Guess{entry.token, entry.logprob}; });
 }
 
 DeviceSampler::Target DeviceSampler::describe(Job& job, int position, bool with_favourites) {

@@ -66,7 +66,8 @@ class GgufCheckpoint final : public FileCheckpoint {
     for (const GgufFile::TensorEntry& entry : file_.tensors()) {
       if (is_spare(entry.name)) continue;
       // Skipping a weight would silently compute another model.
-      if (!known.contains(std::string(entry.name)) && !known.contains(without_expert_number(entry.name))) {
+      if (!known.contains(std::string(entry.name)) &&
+          !known.contains(without_expert_number(entry.name))) {
         fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
              quoted_name(entry.name), config_.architecture);
       }

@@ -116,8 +116,9 @@ TEST_F(CudaMachine, ThePoolTakesWhatUtilizationLeaves) {
 
 TEST_F(CudaMachine, TheBenchmarkPrintsRatesAndAProfile) {
   std::ostringstream table;
-  run_gpu_benchmark({.config = tiny_llama(), .streams = {1, 3}, .prompt_tokens = 5, .output_tokens = 4},
-                    pool, table);
+  run_gpu_benchmark(
+      {.config = tiny_llama(), .streams = {1, 3}, .prompt_tokens = 5, .output_tokens = 4}, pool,
+      table);
   for (const char* text : {"fp8", "int4", "gate and up", "attention", "sampling"}) {
     EXPECT_THAT(table.str(), testing::HasSubstr(text));
   }

@@ -62,7 +62,9 @@ def test_two_hosts_agree_with_one_process(mpirun, tokenmill, smollm, flag, diver
 
 
 def test_a_cut_link_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, tmp_path):
-    model = tiny_model(tmp_path / "model", smollm, num_hidden_layers=2, max_position_embeddings=2**18)
+    model = tiny_model(
+        tmp_path / "model", smollm, num_hidden_layers=2, max_position_embeddings=2**18
+    )
     flags = ["--load-format", "dummy", "--threads", "1", "-pp", "2"]
     request = ["-sN", "--noproxy", "*", "--json", json.dumps(ENDLESS | {"stream": True})]
     curl = ["ip", "netns", "exec", LEADER, "curl", *request, "127.0.0.1:8000/v1/completions"]

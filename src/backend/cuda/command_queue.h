@@ -96,7 +96,7 @@ class CommandQueue {
   CountsArgs counts_{};
   int used_counts_ = 0;
   std::set<const void*> roomy_kernels_;  ///< Allowed more than the default of shared memory.
-  std::map<Words, Graph> graphs_;  ///< Null for what has run only once.
+  std::map<Words, Graph> graphs_;        ///< Null for what has run only once.
 };
 
 }  // namespace tokenmill::cuda

@@ -77,7 +77,8 @@ class CudaBackend : public Backend, public Accelerator {
   }
 
   VectorId load_vector(std::span<const float> values) override {
-    vectors_.push_back({gpu_.copy_of(values.data(), values.size()), static_cast<int>(values.size())});
+    vectors_.push_back(
+        {gpu_.copy_of(values.data(), values.size()), static_cast<int>(values.size())});
     return static_cast<VectorId>(vectors_.size() - 1);
   }
 
@@ -210,11 +211,11 @@ class CudaBackend : public Backend, public Accelerator {
                           norm ? norm->epsilon : 0};
     };
     const int runs = ceil_div(view.heads + view.kv_heads, kRotateThreads / kWarp);
-    queue_.launch(rotate_kernel(), {padded_rows(rows()), runs, 1, kRotateThreads},
-                  {view, heads(attention.queries, attention.query_norm),
-                   heads(attention.keys, attention.key_norm), address(attention.values),
-                   address(attention.rotations), queue_.count(rows()), width(attention.rotations),
-                   pairs});
+    queue_.launch(
+        rotate_kernel(), {padded_rows(rows()), runs, 1, kRotateThreads},
+        {view, heads(attention.queries, attention.query_norm),
+         heads(attention.keys, attention.key_norm), address(attention.values),
+         address(attention.rotations), queue_.count(rows()), width(attention.rotations), pairs});
   }
 
   void attend(const Attention& attention, bool /*logit_rows_only*/, BufferId output) override {

@@ -82,10 +82,15 @@ ExpertLayers::Pass ExpertLayers::route(const Layer& layer, const NormedRows& inp
 Term ExpertLayers::multiply(const Role& role, const Pass& pass, int choices_per_input,
                             float* sums) {
   const MatrixView& view = role.first.view;
-  queue_.launch(product_kernel(view.format, pass.large),
-                product_launch(view, pass.large, pass.tiles, 1),
-                {view, staged_.get(), sums, tile_count_.get(), view.inputs / kInputStep, 0,
-                 {role.views.get(), tiles_.get(), sorted_.get(), scales_.get(), choices_per_input}});
+  queue_.launch(
+      product_kernel(view.format, pass.large), product_launch(view, pass.large, pass.tiles, 1),
+      {view,
+       staged_.get(),
+       sums,
+       tile_count_.get(),
+       view.inputs / kInputStep,
+       0,
+       {role.views.get(), tiles_.get(), sorted_.get(), scales_.get(), choices_per_input}});
   return {.sums = sums, .row_stride = view.outputs, .splits = 1};
 }
 
@@ -97,15 +102,17 @@ void ExpertLayers::mix(const NormedRows& input, int rows, Product router, Expert
   const int padded = padded_rows(rows);
   if (layer.held > 0) {
     const Matrix& gate = layer.gate.first;
-    queue_stage(queue_,
-                {input, nullptr, staged_.get(), scales_.get(), queue_.count(rows), gate.view.inputs},
-                padded);
+    queue_stage(
+        queue_,
+        {input, nullptr, staged_.get(), scales_.get(), queue_.count(rows), gate.view.inputs},
+        padded);
     const size_t gate_floats = static_cast<size_t>(padded) * chosen * gate.view.outputs;
-    const FinishedOutput inner{.term = multiply(layer.gate, pass, chosen, sums_.get()),
-                               .factor = multiply(layer.up, pass, chosen, sums_.get() + gate_floats),
-                               .values = activated_.get(),
-                               .width = gate.outputs,
-                               .nonlinearity = Nonlinearity::silu};
+    const FinishedOutput inner{
+        .term = multiply(layer.gate, pass, chosen, sums_.get()),
+        .factor = multiply(layer.up, pass, chosen, sums_.get() + gate_floats),
+        .values = activated_.get(),
+        .width = gate.outputs,
+        .nonlinearity = Nonlinearity::silu};
     const StageArgs stage{{.values = activated_.get(), .width = gate.outputs},
                           nullptr,
                           staged_.get(),

@@ -19,8 +19,10 @@ void warn_unless_success(cudaError_t status) {
 Gpu::Gpu(const GpuOptions& options) : options_(options) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    fail("--device cuda needs an NVIDIA GPU and a driver for CUDA {} or later ({}); use --device cpu",
-         CUDART_VERSION / 1000, cudaGetErrorString(status));
+    fail(
+        "--device cuda needs an NVIDIA GPU and a driver for CUDA {} or later ({}); use --device "
+        "cpu",
+        CUDART_VERSION / 1000, cudaGetErrorString(status));
   }
   if (options.index >= count) {
     fail("this process needs GPU number {}, but only {} can be seen; check CUDA_VISIBLE_DEVICES",
@@ -65,8 +67,10 @@ void* Gpu::allocate_bytes(size_t bytes) const {
   void* memory = nullptr;
   const cudaError_t status = cudaMalloc(&memory, std::max<size_t>(bytes, 1));
   if (status == cudaErrorMemoryAllocation) {
-    fail("the GPU has no room for {} MiB more; lower --gpu-memory-utilization, or use a smaller model",
-         bytes >> 20);
+    fail(
+        "the GPU has no room for {} MiB more; lower --gpu-memory-utilization, or use a smaller "
+        "model",
+        bytes >> 20);
   }
   check(status, "allocating memory");
   return memory;

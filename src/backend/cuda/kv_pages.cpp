@@ -122,7 +122,8 @@ void KvPages::attend(const DeviceBatch& batch, AttendArgs args) {
     queue_.launch(kernel, shape, args);
   };
   const Kernel<AttendArgs> kernel = attend_kernel(dim, is_int8_);
-  run(kernel, wholes_, {.z = 1, .threads = kMaxAttentionWarps * kWarp, .shared_bytes = shared_bytes});
+  run(kernel, wholes_,
+      {.z = 1, .threads = kMaxAttentionWarps * kWarp, .shared_bytes = shared_bytes});
   run(kernel, chunks_, {.z = 1, .threads = kWarp, .shared_bytes = shared_bytes});
   run(merge_kernel(), merges_,
       {.z = most_merged_slots_, .threads = round_up(shape_.head_dim, kWarp)});

@@ -173,7 +173,8 @@ Term Products::multiply(Slice& slice, const MatrixView& matrix, bool through_bla
     const bool large = slice.padded > 2 * product_tile(false).rows;
     const int steps = split_steps(matrix);
     const int splits = ceil_div(matrix.inputs / kInputStep, steps);
-    Launch shape = product_launch(matrix, large, ceil_div(slice.padded, product_tile(large).rows), 1);
+    Launch shape =
+        product_launch(matrix, large, ceil_div(slice.padded, product_tile(large).rows), 1);
     if (shape.x * shape.y < 2 * kBusyBlocks / (large ? 4 : 1) &&
         (splits - 1) * split_floats * sizeof(float) <= spare_bytes) {
       term.splits = shape.z = splits;

@@ -66,8 +66,8 @@ void RecurrentStates::advance(const DeviceBatch& batch, int layer, DeltaArgs arg
   args.tiled_heads = shape_.tiled_heads ? 1 : 0;
   const int sequences = padded_rows(static_cast<int>(batch.host->sequences.size()));
   constexpr int kThreads = 4 * kWarp;
-  queue_.launch(convolve_kernel(), {sequences, ceil_div(input_count(shape_), kThreads), 1, kThreads},
-                args);
+  queue_.launch(convolve_kernel(),
+                {sequences, ceil_div(input_count(shape_), kThreads), 1, kThreads}, args);
   queue_.launch(recurrence_kernel(),
                 {sequences, shape_.value_heads, 1, round_up(shape_.value_dim, kWarp),
                  recurrence_shared_bytes(shape_.key_dim, shape_.value_dim)},

@@ -89,11 +89,12 @@ void expect_same_answers(const std::vector<GenerationUpdate>& actual,
 
 TEST(CudaEngine, PlanningAheadChangesNoAnswerEvenWithPreemption) {
   const std::vector<Request> requests = varied_requests(9, 8, 30);
-  for (const auto& [config, blocks] : {std::pair{tiny_llama(), 7}, {tiny_with_windows(), 14},
-                                       {tiny_with_delta_rule(), 12}}) {
+  for (const auto& [config, blocks] :
+       {std::pair{tiny_llama(), 7}, {tiny_with_windows(), 14}, {tiny_with_delta_rule(), 12}}) {
     SCOPED_TRACE(blocks);
     GpuEngine cramped(config, kPlain, blocks);
-    expect_same_answers(cramped.answer(requests), GpuEngine(config, kPlain, 200, true).answer(requests));
+    expect_same_answers(cramped.answer(requests),
+                        GpuEngine(config, kPlain, 200, true).answer(requests));
     EXPECT_GT(cramped.engine->stats().preemptions, 0U);
     EXPECT_EQ(cramped.engine->stats().kv_blocks_in_use, 0);
   }
@@ -117,8 +118,9 @@ TEST(CudaEngine, SpeculationChangesNoAnswerFromManySequencesToFew) {
   requests[0].sampling.max_tokens = 40;
   const EngineOptions drafting{.speculation = {.always_draft = true}};
   GpuEngine gpu(tiny_llama(), drafting, 200);
-  expect_same_answers(gpu.answer(requests),
-                      GpuEngine(tiny_llama(), {.speculation = {.enabled = false}}, 200, true).answer(requests));
+  expect_same_answers(
+      gpu.answer(requests),
+      GpuEngine(tiny_llama(), {.speculation = {.enabled = false}}, 200, true).answer(requests));
   EXPECT_GT(gpu.engine->stats().drafts.accepted_tokens, 0U);
 }
 

@@ -61,8 +61,9 @@ TEST(CudaModel, WithoutBlasTheSizeOfStepsChangesNoBit) {
 
 TEST(CudaModel, GraphsChangeNoBit) {
   for (const ModelConfig& config : tiny_models()) {
-    EXPECT_TRUE(same_bits(SoloRun(config, on_gpu()).logits(kSteps),
-                          SoloRun(config, on_gpu(Quantization::none, {.graphs = false})).logits(kSteps)));
+    EXPECT_TRUE(
+        same_bits(SoloRun(config, on_gpu()).logits(kSteps),
+                  SoloRun(config, on_gpu(Quantization::none, {.graphs = false})).logits(kSteps)));
   }
 }
 

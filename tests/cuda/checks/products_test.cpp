@@ -12,7 +12,8 @@ constexpr double kHalfError = 1e-3;
 /// Three bits of mantissa are wrong by about 0.026 of a value.
 constexpr double kFp8Error = 0.035;
 
-const Subject kWithBlas{"blas", [](KvType, ThreadPool& pool) { return make_cuda_backend({}, pool); }};
+const Subject kWithBlas{"blas",
+                        [](KvType, ThreadPool& pool) { return make_cuda_backend({}, pool); }};
 const Subject& own_kernels() {
   return subjects().front();
 }
@@ -30,7 +31,8 @@ std::vector<std::vector<float>> run_chain(const Subject* subject,
   std::vector<Linear> linears;
   for (const MatrixSource& source : sources) {
     const auto height = static_cast<int>(source.tensor.rows);
-    linears.push_back({static_cast<MatrixId>(linears.size()), ops.load_vector(normal_values(height, 1))});
+    linears.push_back(
+        {static_cast<MatrixId>(linears.size()), ops.load_vector(normal_values(height, 1))});
     outputs.push_back(backend.buffer_of(normal_values(size_t{1} * rows * height, 2), height));
   }
   const Norm norm{ops.load_vector(normal_values(width, 3)), 1e-5F};
@@ -54,7 +56,8 @@ class Chain {
     matrices_.reserve(shapes.size());
     for (const auto& [outputs, inputs] : shapes) {
       const size_t index = matrices_.size();
-      TestMatrix& matrix = matrices_.emplace_back(types[index % types.size()], outputs, inputs, index);
+      TestMatrix& matrix =
+          matrices_.emplace_back(types[index % types.size()], outputs, inputs, index);
       matrix.set_group_inputs(group_inputs != 0 ? group_inputs : inputs);
       sources_.push_back(matrix.source());
     }
@@ -86,7 +89,8 @@ TEST(CudaProducts, FloatsThroughBlasMatchTheReference) {
 }
 
 TEST(CudaProducts, Fp8ThroughBlasMatchesTheReference) {
-  for (const int rows : {1, 9, 70}) Chain({DType::fp8}, 320).expect_close(kWithBlas, rows, kFp8Error);
+  for (const int rows : {1, 9, 70})
+    Chain({DType::fp8}, 320).expect_close(kWithBlas, rows, kFp8Error);
 }
 
 TEST(CudaProducts, Fp8InOwnKernelsLeavesTheInputsAt16Bits) {
@@ -96,7 +100,8 @@ TEST(CudaProducts, Fp8InOwnKernelsLeavesTheInputsAt16Bits) {
 }
 
 TEST(CudaProducts, OneInputMayMeetSeveralFormats) {
-  Chain({DType::fp8, DType::bf16, DType::q4_0, DType::q8_0}, 320).expect_close(kWithBlas, 9, kFp8Error);
+  Chain({DType::fp8, DType::bf16, DType::q4_0, DType::q8_0}, 320)
+      .expect_close(kWithBlas, 9, kFp8Error);
 }
 
 TEST(CudaProducts, SplittingLongRowsChangesNoBit) {
@@ -148,7 +153,8 @@ TEST(CudaProducts, Bf16WeightsAreHeldExactly) {
 
 TEST(CudaProducts, RoundingToFp8GivesTheNearestCode) {
   const auto value_of = [](int code) {
-    return std::ldexp(static_cast<float>(code < 8 ? code : 8 + code % 8), std::max(code / 8, 1) - 10);
+    return std::ldexp(static_cast<float>(code < 8 ? code : 8 + code % 8),
+                      std::max(code / 8, 1) - 10);
   };
   for (uint32_t code = 0; code < 126; ++code) {
     const float middle = (value_of(code) + value_of(code + 1)) / 2;

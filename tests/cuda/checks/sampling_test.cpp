@@ -25,8 +25,8 @@ Question random_question(unsigned seed) {
   Question question{.logits = normal_values(kVocab, seed), .seed = seed};
   const bool coarse = sometimes();
   for (float& logit : question.logits) logit = coarse ? std::round(logit * 3) : logit * 3;
-  const auto best = static_cast<TokenId>(std::ranges::max_element(question.logits) -
-                                         question.logits.begin());
+  const auto best =
+      static_cast<TokenId>(std::ranges::max_element(question.logits) - question.logits.begin());
   question.tokens = {1, 2, best, 3, 4, 7, best, 7, 8};
   SamplingParams& params = question.params;
   params.temperature = std::array{0.0F, 0.3F, 1.0F, 2.5F}[random() % 4];

@@ -27,11 +27,11 @@ class Session {
  public:
   Session(const GpuBenchmark& benchmark, const Setting& setting, ThreadPool& pool)
       : benchmark_(benchmark),
-        model_(random_model(benchmark.config,
-                            {.backend = {Device::cuda, setting.kv_type,
-                                         setting.is_profiled ? &profile_ : nullptr},
-                             .quantization = setting.weights},
-                            pool)),
+        model_(random_model(
+            benchmark.config,
+            {.backend = {Device::cuda, setting.kv_type, setting.is_profiled ? &profile_ : nullptr},
+             .quantization = setting.weights},
+            pool)),
         engine_(*model_, pool,
                 {.max_model_len = benchmark.prompt_tokens + benchmark.output_tokens,
                  .memory_share = 2,

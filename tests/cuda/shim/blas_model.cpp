@@ -75,14 +75,15 @@ cublasStatus_t validate(const EmulatedOperation& operation, const EmulatedLayout
       supported = supported && (each->rows | each->leading) * each->value_bytes() % 16 == 0;
     }
   } else {
-    supported = supported && operation.fast_accumulation == 0 &&
-                (d.type == a.type || d.type == CUDA_R_32F);
+    supported =
+        supported && operation.fast_accumulation == 0 && (d.type == a.type || d.type == CUDA_R_32F);
   }
   return supported ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
 float load(const void* values, cudaDataType type, size_t index) {
-  if (type == CUDA_R_16F) return tokenmill::half_to_float(static_cast<const uint16_t*>(values)[index]);
+  if (type == CUDA_R_16F)
+    return tokenmill::half_to_float(static_cast<const uint16_t*>(values)[index]);
   const int code = static_cast<const uint8_t*>(values)[index];
   const int exponent = code >> 3 & 15;
   const float digits = static_cast<float>((code & 7) + (exponent == 0 ? 0 : 8));
@@ -133,7 +134,8 @@ void multiply(const Operand& a, bool transposed, const Operand& b, void* d,
 
 /// The heuristic assumes 256 bytes of alignment unless it is told otherwise.
 bool is_usable(const void* memory, size_t bytes) {
-  return reinterpret_cast<uintptr_t>(memory) % 256 == 0 && emulator::is_device_memory(memory, bytes);
+  return reinterpret_cast<uintptr_t>(memory) % 256 == 0 &&
+         emulator::is_device_memory(memory, bytes);
 }
 
 bool is_usable(const void* memory, const EmulatedLayout& layout) {
@@ -192,11 +194,13 @@ cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t layout) {
   return discard(layout);
 }
 
-cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
-    cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t a,
-    cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
-    cublasLtMatmulPreference_t preference, int /*wanted*/, cublasLtMatmulHeuristicResult_t* results,
-    int* found) {
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t /*handle*/,
+                                              cublasLtMatmulDesc_t operation,
+                                              cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                                              cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                                              cublasLtMatmulPreference_t preference, int /*wanted*/,
+                                              cublasLtMatmulHeuristicResult_t* results,
+                                              int* found) {
   const cublasStatus_t status = validate(*operation, *a, *b, *c, *d);
   *found = status == CUBLAS_STATUS_SUCCESS ? 1 : 0;
   *results = {{d->columns <= 8 ? 2U : 1U, preference->workspace_bytes}, status};
@@ -207,8 +211,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
                               const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
                               const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
                               const void* c, cublasLtMatrixLayout_t c_layout, void* d,
-                              cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t* algorithm,
-                              void* workspace, size_t workspace_bytes, cudaStream_t stream) {
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
   const cublasStatus_t status = validate(*operation, *a_layout, *b_layout, *c_layout, *d_layout);
   if (status != CUBLAS_STATUS_SUCCESS) return status;
   if (!is_usable(a, *a_layout) || !is_usable(b, *b_layout) || !is_usable(c, *c_layout) ||
@@ -222,11 +227,12 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t /*handle*/, cublasLtMatmulDesc_t 
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   ++emulator::machine().blas_products;
-  emulator::enqueue(stream, [left = Operand{a, *a_layout}, right = Operand{b, *b_layout}, d,
-                             layout = *d_layout, transposed = operation->transposes_a == CUBLAS_OP_T,
-                             factor = *static_cast<const float*>(alpha), parts = algorithm->parts] {
-    multiply(left, transposed, right, d, layout, factor, parts);
-  });
+  emulator::enqueue(
+      stream, [left = Operand{a, *a_layout}, right = Operand{b, *b_layout}, d, layout = *d_layout,
+               transposed = operation->transposes_a == CUBLAS_OP_T,
+               factor = *static_cast<const float*>(alpha), parts = algorithm->parts] {
+        multiply(left, transposed, right, d, layout, factor, parts);
+      });
   return CUBLAS_STATUS_SUCCESS;
 }
 

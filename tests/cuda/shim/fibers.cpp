@@ -144,7 +144,8 @@ void run_block(unsigned threads) {
   std::iota(warps.begin(), end, 0);
   do {
     std::shuffle(warps.begin(), end, block.random);
-    std::for_each(warps.begin(), end, [](unsigned warp) { run_warp(&block.fibers[warp * kLanes]); });
+    std::for_each(warps.begin(), end,
+                  [](unsigned warp) { run_warp(&block.fibers[warp * kLanes]); });
     for (unsigned first = kLanes; first < threads; first += kLanes) {
       if (!wait_alike(block.fibers[0], block.fibers[first])) fault("a warp missed a barrier");
     }
@@ -172,7 +173,8 @@ void run_grid(const EmulatedKernel& kernel, const void* args, dim3 grid, dim3 bl
   if (block_size.x % kLanes != 0) fault("a block has a partial warp");
   block.kernel = &kernel;
   block.args = args;
-  place = {dim3(0, 0, 0), dim3(), block_size, grid, block.shared_end - (shared_bytes + 15) / 16 * 16};
+  place = {dim3(0, 0, 0), dim3(), block_size, grid,
+           block.shared_end - (shared_bytes + 15) / 16 * 16};
   std::vector<unsigned> order(size_t{1} * grid.x * grid.y * grid.z);
   std::iota(order.begin(), order.end(), 0);
   std::shuffle(order.begin(), order.end(), block.random);
@@ -198,11 +200,13 @@ void meet(Perform perform, void* operands) {
 void start_copy(void* target, const void* source, size_t bytes, bool wanted) {
   const auto* first = static_cast<const char*>(target);
   if (first < place.shared || first + bytes > block.shared_end) fault("a copy left shared memory");
-  if (((reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source)) & (bytes - 1)) != 0) {
+  if (((reinterpret_cast<uintptr_t>(target) | reinterpret_cast<uintptr_t>(source)) & (bytes - 1)) !=
+      0) {
     fault("a copy is not aligned");
   }
   std::memset(target, 0xff, bytes);
-  block.running->copies.push_back({target, wanted ? source : nullptr, bytes, block.running->groups});
+  block.running->copies.push_back(
+      {target, wanted ? source : nullptr, bytes, block.running->groups});
 }
 
 void commit_copies() {

@@ -70,7 +70,8 @@ void drain(cudaStream_t stream) {
 }
 
 bool is_capturing() {
-  return std::ranges::any_of(streams, [](cudaStream_t stream) { return stream->capture != nullptr; });
+  return std::ranges::any_of(streams,
+                             [](cudaStream_t stream) { return stream->capture != nullptr; });
 }
 
 template <typename Body>
@@ -90,8 +91,9 @@ cudaError_t allocate(void** memory, const Allocation& wanted) {
     if (!wanted.is_host && device_bytes + wanted.bytes > machine().memory_bytes) {
       return cudaErrorMemoryAllocation;
     }
-    auto* mapping = static_cast<char*>(mmap(nullptr, wanted.mapped() + kPage, PROT_READ | PROT_WRITE,
-                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    auto* mapping =
+        static_cast<char*>(mmap(nullptr, wanted.mapped() + kPage, PROT_READ | PROT_WRITE,
+                                MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     if (mapping == MAP_FAILED || mprotect(mapping + wanted.mapped(), kPage, PROT_NONE) != 0) {
       return cudaErrorMemoryAllocation;
     }
@@ -113,7 +115,8 @@ cudaError_t release(void* memory, bool is_host) {
   const auto found = allocations.find(first);
   if (found == allocations.end() || found->second.is_host != is_host) fault("a wrong release");
   const Allocation old = allocations.extract(found).mapped();
-  if (std::any_of(first + old.bytes, first + old.aligned(), [](char c) { return c != kSlackByte; })) {
+  if (std::any_of(first + old.bytes, first + old.aligned(),
+                  [](char c) { return c != kSlackByte; })) {
     fault("something wrote past the end of an allocation");
   }
   munmap(first + old.aligned() - old.mapped(), old.mapped() + kPage);
@@ -170,8 +173,8 @@ inline namespace emulated_cuda {
 using namespace tokenmill::emulator;
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr const char* kNames[] = {"no error",          "invalid value", "out of memory",
-                                    "bad configuration", "no driver",     "not ready",
+  constexpr const char* kNames[] = {"no error",          "invalid value",   "out of memory",
+                                    "bad configuration", "no driver",       "not ready",
                                     "launch failure",    "not in a capture"};
   return kNames[error];
 }
@@ -251,7 +254,8 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return blocking_call([&] {
     event->waiting_in = stream;
-    enqueue(stream, [event] { *event = {event->is_timed, nullptr, std::chrono::steady_clock::now()}; });
+    enqueue(stream,
+            [event] { *event = {event->is_timed, nullptr, std::chrono::steady_clock::now()}; });
     return cudaSuccess;
   });
 }

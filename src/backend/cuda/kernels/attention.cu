@@ -266,8 +266,8 @@ class BlockAttention {
                            make_pair(late[0], late[1]), make_pair(late[2], late[3])};
       const int token = step * kStepTokens + index * kPageTokens + lane_index() % 4 * 2;
       const uint2 mask = kInt8 ? uint2{~0U, ~0U} : uint2{written(token), written(token + 8)};
-      const auto* values = reinterpret_cast<const uint4*>(page(step, index)) +
-                           kHalfPageLoads * kWarp + lane_index();
+      const auto* values =
+          reinterpret_cast<const uint4*>(page(step, index)) + kHalfPageLoads * kWarp + lane_index();
 #pragma unroll
       for (int load = 0; load < kHalfPageLoads; ++load) {
         const uint4 words = values[load * kWarp];

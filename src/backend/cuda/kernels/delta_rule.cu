@@ -46,7 +46,8 @@ __global__ void convolve(__grid_constant__ Params<DeltaArgs> args) {
     }
     *result = sum * sigmoid(sum);
   }
-  for (int position = greatest(0, state.fold_to + 1 - args.conv_width); position < end; ++position) {
+  for (int position = greatest(0, state.fold_to + 1 - args.conv_width); position < end;
+       ++position) {
     in_ring(state.target, position) = input(position);
   }
 }

@@ -24,8 +24,8 @@ __device__ __forceinline__ int key_index(int token, int dim, int padded_dim, boo
 
 /// A fragment of values is 16 tokens of 8 dimensions.
 __device__ __forceinline__ int value_index(int token, int dim, int padded_dim, bool is_int8) {
-  return kPageTokens * padded_dim + element_index(dim / 8, dim % 8 * 4 + token % 8 / 2,
-                                                  token / 8 * 2 + token % 2, is_int8);
+  return kPageTokens * padded_dim +
+         element_index(dim / 8, dim % 8 * 4 + token % 8 / 2, token / 8 * 2 + token % 2, is_int8);
 }
 
 __device__ __forceinline__ const int32_t* table_of(const CacheView& cache, const RowInfo& row) {

@@ -112,7 +112,8 @@ class BlockProduct {
 
   __device__ __forceinline__ int target_row(int row) const {
     const ExpertProducts& experts = args_.experts;
-    return experts.matrices == nullptr ? first_row_ + row : experts.sorted_choices[first_row_ + row];
+    return experts.matrices == nullptr ? first_row_ + row
+                                       : experts.sorted_choices[first_row_ + row];
   }
 
   __device__ __forceinline__ int input_row(int target) const {

@@ -40,8 +40,8 @@ struct ExpertProducts {
   int64_t choices_per_input;
 };
 
-/// sums[split][row][output], without the outputs' and the inputs' scales. The grid is tiles of rows,
-/// tiles of outputs, and either all splits or 1: then a block adds the splits' sums in order.
+/// sums[split][row][output], without the outputs' and the inputs' scales. The grid is tiles of
+/// rows, tiles of outputs, and either all splits or 1: then a block adds the splits' sums in order.
 struct ProductArgs {
   MatrixView matrix;
   const uint16_t* inputs;  ///< fp16 rows, padded as the matrix is.

@@ -45,7 +45,8 @@ __global__ void choose_experts(__grid_constant__ Params<ChooseArgs> args) {
 __global__ void sort_choices(__grid_constant__ Params<SortChoicesArgs> args) {
   auto* counts = reinterpret_cast<int*>(shared_memory());
   int* next = counts + args.held;
-  for (int expert = thread_index(); expert < args.held; expert += thread_count()) counts[expert] = 0;
+  for (int expert = thread_index(); expert < args.held; expert += thread_count())
+    counts[expert] = 0;
   __syncthreads();
   for (int i = thread_index(); i < *args.count; i += thread_count()) {
     if (args.choices[i].expert >= 0) atomicAdd(&counts[args.choices[i].expert], 1);

@@ -72,7 +72,8 @@ __device__ __forceinline__ void stage_row(const StageArgs& args) {
     for (int i = 0; i < 4; ++i) {
       const int place = 4 * quad + i;
       values[i] = 0;
-      if (place < width) values[i] = row[args.order == nullptr ? place : args.order[place]] * inverse;
+      if (place < width)
+        values[i] = row[args.order == nullptr ? place : args.order[place]] * inverse;
     }
     if (args.is_fp8 != 0) {
       own_row(static_cast<uint32_t*>(args.staged), quads)[quad] =
@@ -160,7 +161,8 @@ __device__ __forceinline__ float weight_at(const MatrixView& matrix, size_t outp
   } else {
     level = first_of((codes[input] & 0x80U) << 8 | (codes[input] & 0x7fU) << 7);
   }
-  const uint32_t group = matrix.groups[output * matrix.row_groups() + (input >> matrix.group_shift)];
+  const uint32_t group =
+      matrix.groups[output * matrix.row_groups() + (input >> matrix.group_shift)];
   return (level * first_of(group) + first_of(group >> 16)) * matrix.scales[output];
 }
 

@@ -44,15 +44,15 @@ class Delays {
   uint64_t key_;
 };
 
-/// Answers questions about a row, which all of a block's threads ask together. A NaN is passed over.
+/// Answers questions about a row, which all of a block's threads ask together. A NaN is passed
+/// over.
 class LogitRow {
  public:
   __device__ __forceinline__ LogitRow(const float* logits, int size)
       : logits_(logits), size_(size) {
     Ranked best = ranked(-INFINITY, 0);
-    for_each_from(-FLT_MAX, [&](int token, float logit) {
-      best = greatest(best, ranked(logit, token));
-    });
+    for_each_from(-FLT_MAX,
+                  [&](int token, float logit) { best = greatest(best, ranked(logit, token)); });
     best_ = index_of(reduce_block(best, Greatest()));
     max_ = fmaxf((*this)[best_], -FLT_MAX);
   }
@@ -187,7 +187,8 @@ __device__ __forceinline__ const float* edited_row(const SampleArgs& args, const
   if (draw.edits == 0 && draw.mask < 0) return logits;
   float* edited = args.edited + blockIdx.x * args.vocab_size;
   for (int token = thread_index(); token < args.vocab_size; token += thread_count()) {
-    const bool allowed = draw.mask < 0 || (args.masks[draw.mask + token / 32] >> token % 32 & 1) != 0;
+    const bool allowed =
+        draw.mask < 0 || (args.masks[draw.mask + token / 32] >> token % 32 & 1) != 0;
     edited[token] = allowed ? logits[token] : NAN;
   }
   __syncthreads();
