@@ -3,6 +3,7 @@
 #include "cli/engine_flags.h"
 #include "cli/load/options.h"
 #include "cli/model_bench.h"
+#include "cli/ranks.h"
 
 namespace tokenmill {
 namespace {
@@ -53,6 +54,7 @@ class BenchCommand final : public Command {
     if (!flags_->given("speculation") && !flags_->given("speculative-config")) {
       runtime_.engine.speculation.enabled = false;
     }
+    join_ranks(runtime_);
     bench_model(runtime_, measure_);
   }
 

@@ -4,6 +4,7 @@
 #include "base/machine.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "cli/ranks.h"
 #include "hub/resolve.h"
 
 namespace tokenmill {
@@ -16,6 +17,7 @@ class BuildCommand final : public Command {
   void run() override {
     ModelOptions& loading = options_.loading;
     if (loading.backend.device != Device::cpu) fail<UsageError>("only --device cpu packs weights");
+    join_ranks(options_);
     const std::filesystem::path model =
         resolve_model(options_.model, options_.revision,
                       loading.random_weights ? ModelParts::config : ModelParts::everything);

@@ -5,6 +5,7 @@
 #include "cli/cascade/sweep.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "cli/ranks.h"
 #include "engine/runtime.h"
 #include "server/cascade_rule.h"
 
@@ -28,6 +29,7 @@ class CascadeCommand final : public Command {
   }
 
   void run() override {
+    join_ranks(small_);
     const std::vector<LoadPrompt> prompts = sampled_prompts();
     small_.engine.memory_share /= 2;
     Runtime small(small_);

@@ -4,6 +4,7 @@
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/eval/evaluation.h"
+#include "cli/ranks.h"
 
 namespace tokenmill {
 namespace {
@@ -25,6 +26,7 @@ class EvalCommand final : public Command {
   }
 
   void run() override {
+    join_ranks(runtime_);
     const Evaluation evaluation = evaluate_model(runtime_, options_);
     if (json_) {
       print_json(evaluation);
