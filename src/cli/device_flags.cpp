@@ -24,7 +24,10 @@ void add_device_flags(Flags& flags, BackendOptions& options) {
       .range(0.01, 1);
   flags.add("batch-invariant", options.gpu.batch_invariant,
             "With --device cuda: do without cuBLASLt, so that load changes no answer");
-  flags.add("cuda-graphs", options.gpu.graphs, "With --device cuda: replay decode steps as graphs");
+  flags
+      .add_custom("enforce-eager", "With --device cuda: launch every kernel, and replay no graphs",
+                  [&options](const std::string& text) { options.gpu.graphs = !parse_switch(text); })
+      .arity = Flag::Arity::none;
 }
 
 }  // namespace tokenmill
