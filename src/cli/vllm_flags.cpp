@@ -58,8 +58,8 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "disable-fastapi-docs enable-request-id-headers enable-prompt-tokens-details root-path= "
      "max-logprobs=20"},
 
-    {Verdict::refused, "a model runs in one process, so it can only be 1",
-     "tensor-parallel-size,tp=1 pipeline-parallel-size,pp=1 data-parallel-size,dp=1"},
+    {Verdict::refused, "it can only be 1; start several servers behind a router instead",
+     "data-parallel-size,dp=1"},
     {Verdict::refused, "LoRA adapters are not supported; merge the adapter into the weights",
      "enable-lora lora-modules... max-loras= max-lora-rank= max-cpu-loras= lora-dtype= "
      "fully-sharded-loras"},
