@@ -5,6 +5,8 @@ ARGS ?= --quantization int8
 JOBS ?= $(shell nproc)
 WERROR ?= OFF
 PREFIX ?= /usr/local
+# ON or OFF. The build folder remembers it.
+CUDA :=
 
 VENV := .venv
 CLIENTS_VENV := build/clients-venv
@@ -18,7 +20,7 @@ endif
 export JOBS
 
 .PHONY: build run test test-clients soak sanitize tsan lint format clean configure venv
-.PHONY: library install deb wheel test-packages test-ray
+.PHONY: library install deb wheel test-packages test-ray gpu-check test-cuda
 .NOTPARALLEL:
 
 build: configure
@@ -62,6 +64,14 @@ test-ray: wheel
 	  --no-index --find-links build/packages tokenmill
 	$(RAY_VENV)/bin/pytest tests/ray_data
 
+gpu-check: configure
+	@scripts/install-packages test
+	cmake -B build/release -DTOKENMILL_TESTS=ON -DTOKENMILL_WERROR=$(WERROR) -DTOKENMILL_CUDA=ON
+	cmake --build build/release -j $(JOBS) --target gpu-check
+
+test-cuda: gpu-check build
+	ctest --preset release -R '^without_a_gpu'
+
 MINUTES ?= 10
 soak: build venv
 	$(VENV)/bin/python tests/soak/soak.py --minutes $(MINUTES)
@@ -74,7 +84,7 @@ sanitize tsan:
 
 lint: venv
 	@scripts/install-packages build lint
-	@clang-format-19 --dry-run --Werror $(call sources,'*.cpp' '*.h')
+	@clang-format-19 --dry-run --Werror $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 	shellcheck $(SCRIPTS)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
@@ -83,7 +93,7 @@ lint: venv
 
 format: venv
 	@scripts/install-packages lint
-	@clang-format-19 -i $(call sources,'*.cpp' '*.h')
+	@clang-format-19 -i $(call sources,'*.cpp' '*.h' '*.cu' '*.cuh')
 	$(VENV)/bin/ruff format
 
 clean:
@@ -94,6 +104,7 @@ configure:
 	@scripts/install-packages build
 	@test -f build/release/build.ninja || \
 	  cmake --preset release -DCMAKE_UNITY_BUILD=ON -DTOKENMILL_TESTS=OFF
+	$(if $(CUDA),cmake -B build/release -DTOKENMILL_CUDA=$(CUDA))
 
 venv:
 	@scripts/install-packages test

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/log.h"
+#include "cli/device_flags.h"
 #include "cli/ranks.h"
 #include "cli/settings/names.h"
 #include "cli/speculation_flags.h"
@@ -45,13 +46,7 @@ void add_loading_flags(Flags& flags, ModelOptions& options) {
       flags.add_choice("load-format", options.random_weights, {{"auto", false}, {"dummy", true}},
                        "dummy makes random weights from the model's configuration"),
       {"safetensors", "gguf", "hf"}, [](const std::string&) { return std::string("auto"); });
-  also_accept(flags.add_choice(
-                  "device", options.backend.device,
-                  {{"auto", Device::cpu}, {"cpu", Device::cpu}, {"reference", Device::reference}},
-                  "reference is a slow, plain fp32 implementation"),
-              {"cuda", "gpu"}, [](const std::string&) -> std::string {
-                fail<UsageError>("this build runs on the CPU only; use auto or cpu");
-              });
+  add_device_flags(flags, options.backend);
   also_accept(
       flags.add_choice("kv-cache-dtype", options.backend.kv_type,
                        {{"auto", KvType::f16}, {"f16", KvType::f16}, {"int8", KvType::int8}},

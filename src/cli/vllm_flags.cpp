@@ -22,13 +22,12 @@ struct VllmFlagGroup {
 constexpr VllmFlagGroup kVllmFlagGroups[] = {
     {Verdict::ignored, "weights keep their stored precision; see --quantization", "dtype=auto"},
     {Verdict::ignored, "it concerns GPU memory; see --kv-cache-memory-bytes",
-     "gpu-memory-utilization= swap-space= cpu-offload-gb= num-gpu-blocks-override= "
-     "enable-sleep-mode"},
+     "swap-space= cpu-offload-gb= num-gpu-blocks-override= enable-sleep-mode"},
     {Verdict::ignored, "drafters are set with --speculative-config, and change no answer",
      "speculative-model= num-speculative-tokens= ngram-prompt-lookup-max= "
      "ngram-prompt-lookup-min="},
     {Verdict::ignored, "it tunes a part of vLLM that has no counterpart",
-     "enforce-eager compilation-config= max-seq-len-to-capture= cuda-graph-sizes... "
+     "compilation-config= max-seq-len-to-capture= cuda-graph-sizes... "
      "cudagraph-capture-sizes... max-cudagraph-capture-size= attention-backend= "
      "disable-custom-all-reduce disable-cascade-attn distributed-executor-backend= "
      "max-parallel-loading-workers= ray-workers-use-nsight async-scheduling num-scheduler-steps= "

@@ -224,18 +224,18 @@ TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {
   EXPECT_EQ(notices({"-tp", "1", "--pipeline-parallel-size=1", "--no-speculation", "--dtype",
                      "auto", "--enable-chunked-prefill", "--no-enable-lora", "--device", "cpu"}),
             "");
-  EXPECT_THAT(notices({"--gpu-memory-utilization", "0.9"}), HasSubstr("is ignored"));
+  EXPECT_THAT(notices({"--swap-space", "4"}), HasSubstr("is ignored"));
+  EXPECT_FALSE(parse({"--enforce-eager"}).runtime.loading.backend.gpu.graphs);
   EXPECT_THAT(notices({"--num-speculative-tokens", "3"}), HasSubstr("is ignored"));
   EXPECT_THAT(notices({"--dtype", "half"}), HasSubstr("stored precision"));
   EXPECT_THAT(notices({"--kv-cache-dtype", "fp8_e4m3"}), HasSubstr("stored as int8"));
-  EXPECT_EQ(notices({"--enforce-eager", "--log-level", "error"}), "");
+  EXPECT_EQ(notices({"--trust-remote-code", "--log-level", "error"}), "");
   EXPECT_EQ(parse({"--kv-cache-dtype", "fp8"}).runtime.loading.backend.kv_type, KvType::int8);
   EXPECT_EQ(parse({"-q", "awq_marlin"}).runtime.loading.quantization, Quantization::awq);
   EXPECT_EQ(parse({"-q", "gptq"}).runtime.loading.quantization, Quantization::gptq);
   EXPECT_EQ(parse({"-q", "gguf"}).runtime.loading.quantization, Quantization::none);
 
   EXPECT_ERROR(parse({"-tp", "2"}), "can only be 1");
-  EXPECT_ERROR(parse({"--device", "cuda"}), "CPU only");
   EXPECT_ERROR(parse({"--quantization", "bitsandbytes"}), "bitsandbytes is not supported");
   EXPECT_ERROR(parse({"--lora-modules", "a=b", "c=d"}), "LoRA");
   EXPECT_ERROR(parse_file("ssl_keyfile: key.pem"), "TLS");

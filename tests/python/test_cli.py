@@ -55,7 +55,6 @@ def test_the_manual_names_every_flag(tokenmill):
         (["serve", "m", "--prot", "1"], "did you mean '--port'?"),
         (["serve", "m", "--tensor_parallel_size", "2"], "can only be 1"),
         (["serve", "m", "--ssl-keyfile", "key.pem"], "TLS"),
-        (["run", "m", "--device", "cuda"], "CPU only"),
     ],
 )
 def test_a_wrong_call_exits_with_2(tokenmill, arguments, message):
