@@ -235,7 +235,8 @@ TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {
   EXPECT_EQ(parse({"-q", "gptq"}).runtime.loading.quantization, Quantization::gptq);
   EXPECT_EQ(parse({"-q", "gguf"}).runtime.loading.quantization, Quantization::none);
 
-  EXPECT_ERROR(parse({"-tp", "2"}), "can only be 1");
+  EXPECT_EQ(parse({"-tp", "2"}).runtime.loading.parallel.tensor, 2);
+  EXPECT_ERROR(parse({"-dp", "2"}), "can only be 1");
   EXPECT_ERROR(parse({"--quantization", "bitsandbytes"}), "bitsandbytes is not supported");
   EXPECT_ERROR(parse({"--lora-modules", "a=b", "c=d"}), "LoRA");
   EXPECT_ERROR(parse_file("ssl_keyfile: key.pem"), "TLS");

@@ -53,7 +53,7 @@ def test_the_manual_names_every_flag(tokenmill):
         (["server"], "did you mean 'serve'?"),
         (["serve"], "MODEL is required"),
         (["serve", "m", "--prot", "1"], "did you mean '--port'?"),
-        (["serve", "m", "--tensor_parallel_size", "2"], "can only be 1"),
+        (["serve", "m", "--data_parallel_size", "2"], "can only be 1"),
         (["serve", "m", "--ssl-keyfile", "key.pem"], "TLS"),
     ],
 )

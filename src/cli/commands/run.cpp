@@ -10,6 +10,7 @@
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "cli/ranks.h"
 #include "cli/standard_input.h"
 #include "engine/runtime.h"
 
@@ -30,6 +31,7 @@ class RunCommand final : public Command {
   }
 
   void run() override {
+    join_ranks(options_);
     if (!prompt_ && isatty(STDIN_FILENO) == 0) prompt_ = read_standard_input(kMaxPromptBytes);
     if (prompt_ && prompt_->empty()) fail<UsageError>("the prompt is empty");
     Runtime runtime(options_);
