@@ -56,6 +56,7 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   identity["model"] = digest_of_files(model_files(model, runtime.loading.random_weights)).hex();
   identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
   identity["--kv-cache-dtype"] = static_cast<int>(runtime.loading.backend.kv_type);
+  identity["--tensor-parallel-size"] = runtime.loading.parallel.tensor;
   identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);
   identity["--chat-template"] = Digest::of(runtime.chat_template.value_or("")).hex();
   identity["--served-model-name"] = settings.model.names;

@@ -1,5 +1,6 @@
 #include "cli/batch/job.h"
 #include "cli/command.h"
+#include "cli/ranks.h"
 
 namespace tokenmill {
 namespace {
@@ -21,7 +22,10 @@ class BatchCommand final : public Command {
     options_.settings.declare(flags);
   }
 
-  void run() override { batch::run_job(options_); }
+  void run() override {
+    join_ranks(options_.settings.model.runtime);
+    batch::run_job(options_);
+  }
 
  private:
   batch::JobOptions options_;
