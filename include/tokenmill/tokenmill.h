@@ -14,33 +14,33 @@
 #include <string>
 #include <vector>
 
-#pragma GCC visibility push(default)
+#define TOKENMILL_API __attribute__((visibility("default")))
 
 namespace tokenmill {
 inline namespace v1 {
 
 /// The library's version, such as "0.1.0".
-const char* version() noexcept;
+TOKENMILL_API const char* version() noexcept;
 
 /// A failure, with a message that is fit to show to a user.
-class Error : public std::runtime_error {
+class TOKENMILL_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
 /// The caller asked for something wrong: an unknown flag, a prompt over the context, a bad schema.
-class InvalidArgument : public Error {
+class TOKENMILL_API InvalidArgument : public Error {
  public:
   using Error::Error;
 };
 
-struct Message {
+struct TOKENMILL_API Message {
   std::string role;
   std::string content;
 };
 
 /// The members mean what they do in the HTTP API. Those left empty take the model's defaults.
-struct SamplingParams {
+struct TOKENMILL_API SamplingParams {
   std::optional<int> max_tokens{};  ///< Default: 16 for generate(), the context for chat().
   std::optional<double> temperature{};
   std::optional<double> top_p{};
@@ -54,7 +54,7 @@ struct SamplingParams {
   std::string json_schema{};  ///< If not empty, the answer is JSON that fits this schema.
 };
 
-struct Output {
+struct TOKENMILL_API Output {
   std::string text;
   std::string reasoning;      ///< What a reasoning model thought before a chat's `text`.
   std::string finish_reason;  ///< "stop", "length", or "abort" after cancel().
@@ -64,7 +64,7 @@ struct Output {
 
 /// The JSON that answers Llm::post(). The request runs whether or not it is read, until this is
 /// destroyed. Thread-safe.
-class Reply {
+class TOKENMILL_API Reply {
  public:
   Reply(Reply&&) noexcept;
   Reply& operator=(Reply&&) noexcept;
@@ -90,7 +90,7 @@ class Reply {
 
 /// Text that is being generated, whether or not it is read, until this is destroyed. One thread at
 /// a time may read it, and any may cancel it.
-class Answer {
+class TOKENMILL_API Answer {
  public:
   Answer(Answer&&) noexcept;
   Answer& operator=(Answer&&) noexcept;
@@ -117,7 +117,7 @@ class Answer {
 /// A loaded model. Thread-safe. Its methods return at once, and all requests that are running share
 /// its steps, so start many before reading any. Copies share the model, which is freed with the
 /// last copy, Answer and Reply. It does not work across fork().
-class Llm {
+class TOKENMILL_API Llm {
  public:
   /// `model` is a Hugging Face id, a model folder or a GGUF file. `flags` are the command line's
   /// model, engine and generation flags, such as {"--threads", "4"}.
@@ -144,5 +144,3 @@ class Llm {
 
 }  // namespace v1
 }  // namespace tokenmill
-
-#pragma GCC visibility pop
