@@ -24,8 +24,9 @@ uint64_t fresh_seed() {
 /// The scheduler would cut longer drafts, after they had been paid for.
 EngineOptions fitted_to(const Model& model, EngineOptions options) {
   int& longest_draft = options.speculation.max_draft_tokens;
-  if (model.cache_layout().state_blocks > 0)
+  if (model.cache_layout().state_blocks > 0) {
     longest_draft = std::min(longest_draft, kMaxUnfoldedRows);
+  }
   return options;
 }
 

@@ -95,7 +95,7 @@ size_t requested_blocks(const Footprint& model, size_t bytes, size_t room) {
 /// What one sequence can hold and leave in the cache.
 size_t blocks_filled(const CacheLayout& layout, int context) {
   return layout.windows.size() * blocks_for(context) +
-         size_t{2 + kMostCheckpoints} * layout.state_blocks;
+         size_t{2 + kUsualCheckpoints} * layout.state_blocks;
 }
 
 size_t default_blocks(const Footprint& model, const ModelLimits& limits,

@@ -85,9 +85,9 @@ void BlockPool::forget(BlockId block) {
   free_chain(block);
 }
 
-void BlockPool::refresh(BlockId block) {
+void BlockPool::refresh(BlockId block, Prospect prospect) {
   hold(block);
-  release(block, Prospect::good);
+  release(block, prospect);
 }
 
 void BlockPool::extend_path(Sequence& sequence) {

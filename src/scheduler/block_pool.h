@@ -38,7 +38,7 @@ class BlockPool {
   void forget(BlockId block);
 
   /// Counts a cached block as just used.
-  void refresh(BlockId block);
+  void refresh(BlockId block, Prospect prospect);
 
   /// Adds the node of the sequence's next block to its path, and makes it if it is new.
   void extend_path(Sequence& sequence);

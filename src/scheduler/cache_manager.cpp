@@ -177,8 +177,9 @@ void CacheManager::add_rows(Sequence& sequence, int first, int end, Batch& batch
     const size_t length = blocks_for(end);
     const size_t start = batch.blocks.size();
     batch.blocks.resize(start + length);
-    for (size_t i = 0; i < length; ++i)
+    for (size_t i = 0; i < length; ++i) {
       batch.blocks[start + i] = sequence.blocks[i * stride + group];
+    }
   }
   if (layout_.state_blocks > 0) entry.state = plan_state(sequence, end, batch);
   batch.sequences.push_back(entry);
@@ -256,9 +257,15 @@ void CacheManager::keep_checkpoint(Sequence& sequence) {
   state.checkpoint = std::exchange(state.own, kNoBlock);
   state.checkpoint_at = position;
   if (position < landmarks.prompt) return;
-  if (const int previous = std::exchange(landmarks.rolling, position); previous > 0) {
-    const BlockId replaced = checkpoint_at(sequence, previous);
-    if (replaced != kNoBlock && !pool_.is_held(replaced)) pool_.forget(replaced);
+
+  const int previous = landmarks.rolling;
+  landmarks.roll_to(position);
+  const BlockId passed = previous > 0 ? checkpoint_at(sequence, previous) : kNoBlock;
+  if (passed == kNoBlock || pool_.is_held(passed)) return;
+  if (previous == landmarks.anchor) {
+    pool_.refresh(passed, Prospect::long_shot);
+  } else {
+    pool_.forget(passed);
   }
 }
 
@@ -317,7 +324,7 @@ void CacheManager::release_all(Sequence& sequence) {
 void CacheManager::refresh_landmarks(Sequence& sequence, int index) {
   const auto refresh = [&](int slot) {
     const BlockId block = pool_.index().block(sequence.path[index], slot);
-    if (block != kNoBlock) pool_.refresh(block);
+    if (block != kNoBlock) pool_.refresh(block, Prospect::good);
   };
   if (sequence.landmarks.includes((index + 1) * kBlockTokens)) refresh(state_slot());
   for (int group = 0; group < groups(); ++group) {

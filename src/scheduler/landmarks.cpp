@@ -32,12 +32,20 @@ int Landmarks::next_checkpoint(int folded, int known) const {
   consider(boundary_before(prompt - kRewrittenTail), kLeastCheckpointGain);
   // Nobody knows yet where a shared opening ends. With these, the first request to part from this
   // one computes a bounded multiple of what differs.
-  for (const int distance : {128, 1024, 8192}) {
+  for (const int distance : {128, 512, 2048, 8192}) {
     const int position = boundary_before(prompt - distance);
     if (position > fork) consider(position, distance / 2);
   }
   if (boundary_before(known) >= prompt) consider(boundary_before(known), kLeastCheckpointGain);
   return next;
+}
+
+// The next turn may part from an answer anywhere: clients cut it short, templates trim it, and its
+// text may be tokenized in another way. It then loses about a tenth of what it shares, at most.
+void Landmarks::roll_to(int position) {
+  const int longest_gap = std::max(128, anchor / 10);
+  if (position - anchor > longest_gap) anchor = std::max(anchor, rolling);
+  rolling = position;
 }
 
 bool Landmarks::includes(int position) const {

@@ -7,9 +7,9 @@ namespace tokenmill {
 /// The fewest positions that a checkpoint must save over the one before it.
 inline constexpr int kLeastCheckpointGain = 32;
 
-/// The most checkpoints that a sequence leaves between its admission and its end: at a fork, four
-/// in its prompt, and its last.
-inline constexpr int kMostCheckpoints = 6;
+/// The checkpoints that a default pool allows for each sequence: at a fork, a few in its prompt,
+/// and its last.
+inline constexpr int kUsualCheckpoints = 6;
 
 inline constexpr int kNoCheckpoint = std::numeric_limits<int>::max();
 
@@ -20,14 +20,17 @@ struct Landmarks {
   int prompt = 0;   ///< Its length.
   int resumed = 0;  ///< Where the cache let it start.
   int fork = 0;     ///< Where it parts from another sequence, as at the end of a system prompt.
-  int anchor = 0;   ///< Its last checkpoint in the prompt, or `resumed` if that is later.
-  int rolling = 0;  ///< Its checkpoint in the output, which each later one replaces.
+  int anchor = 0;   ///< Its last checkpoint that stays, or `resumed` if that is later.
+  int rolling = 0;  ///< Its latest checkpoint in the output, which the next mostly replaces.
 
   /// Keeps the furthest fork ahead of `computed`, until the sequence has passed one.
   void note_fork(int position, int computed);
 
   /// The first position after `folded` that deserves a checkpoint, or kNoCheckpoint.
   int next_checkpoint(int folded, int known) const;
+
+  /// Moves `rolling` on to `position`. The checkpoint that it leaves stays if it becomes `anchor`.
+  void roll_to(int position);
 
   /// Whether a checkpoint at `position` is more than a long shot.
   bool includes(int position) const;

@@ -30,14 +30,16 @@ class EngineLayouts : public testing::TestWithParam<CacheLayout> {
   }
 
   /// Returns each prompt with its output, which must be the greedy one.
-  std::vector<std::vector<TokenId>> run(Engine& engine, const std::vector<Request>& requests) {
+  std::vector<std::vector<TokenId>> run(Engine& engine, const std::vector<Request>& requests,
+                                        const FakeModel* target = nullptr) {
+    if (target == nullptr) target = &model;
     std::vector<std::vector<TokenId>> texts;
     for (const auto& generation : engine.submit_all(requests)) {
       std::vector<TokenId>& text = texts.emplace_back(requests[texts.size()].prompt);
       const GenerationUpdate result = collect(*generation);
       EXPECT_EQ(result.finish, FinishReason::length) << result.error;
       for (const TokenId token : token_ids(result)) {
-        const std::vector<float> logits = model.expected_logits(text);
+        const std::vector<float> logits = target->expected_logits(text);
         EXPECT_EQ(token, std::ranges::max_element(logits) - logits.begin());
         text.push_back(token);
       }
@@ -76,6 +78,23 @@ TEST_P(EngineLayouts, RejectedDraftsInATightPoolChangeNoOutput) {
     EXPECT_LT(stats.drafts.acceptance(), 1);
     EXPECT_EQ(stats.kv_blocks_in_use, 0);
   }
+}
+
+TEST_P(EngineLayouts, TheDraftModelMayHaveAnotherLayout) {
+  FakeModel plain;
+  const auto expect_drafts = [](const Engine& engine) {
+    EXPECT_GT(engine.stats().drafts.draft_tokens, 0);
+    EXPECT_EQ(engine.stats().kv_blocks_in_use, 0);
+  };
+  const std::vector<Request> requests = {test_request(1, 300, 60), test_request(1, 200, 60)};
+  {
+    Engine engine(model, pool, options_for(2, 4), {}, &plain);
+    run(engine, requests);
+    expect_drafts(engine);
+  }
+  Engine engine(plain, pool, options_for(8, kMaxDraftTokens), {}, &draft);
+  run(engine, requests, &plain);
+  expect_drafts(engine);
 }
 
 INSTANTIATE_TEST_SUITE_P(Layouts, EngineLayouts,

@@ -8,6 +8,7 @@
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "base/cache_needs.h"
@@ -42,6 +43,7 @@ struct TestSequence : Sequence {
   int logits_seen = 0;  ///< The position whose logits must come next.
   int rows_computed = 0;
   int finished_at = -1;  ///< The step, counted from 1.
+  bool has_sampled = false;
   bool live = true;
 };
 
@@ -70,6 +72,8 @@ class Harness {
 
   /// If set, is asked about each sequence that could take a draft.
   std::function<TestDraft()> next_draft;
+  /// Hides each sampled token from the planning of its step, as a device that runs ahead does.
+  bool plans_ahead = false;
   int accepted_tokens = 0;
   int rejected_tokens = 0;
   int restored_states = 0;
@@ -80,7 +84,7 @@ class Harness {
     const Step& step = plan(rows);
     const Batch& batch = step.batch;
     std::vector<uint64_t> hashes(batch.rows());
-    cache_.forward(batch, hashes);
+    cache_.forward(plans_ahead ? with_real_tokens(step) : batch, hashes);
     for (size_t i = 0; i < step.sequences.size(); ++i) {
       verify(*step.sequences[i], std::span(hashes).subspan(batch.sequences[i].first_row));
     }
@@ -148,11 +152,17 @@ class Harness {
   }
 
   const Step& plan(int rows) {
+    std::vector<std::pair<Sequence*, TokenId>> hidden;
+    for (Sequence* sequence : scheduler_.running()) {
+      if (!plans_ahead || sequence->remaining() != 1 || !own(sequence).has_sampled) continue;
+      hidden.emplace_back(sequence, std::exchange(sequence->tokens.back(), kPendingToken));
+    }
     scheduler_.admit();
     for (Sequence* sequence : scheduler_.running()) {
       if (next_draft && sequence->remaining() == 1) give_draft(own(sequence), next_draft());
     }
     const Step& step = scheduler_.plan(rows);
+    for (const auto& [sequence, token] : hidden) sequence->tokens.back() = token;
     const Batch& batch = step.batch;
     check(batch.rows() <= std::min(rows, options_.max_rows), "too many rows");
     check(stats().running <= options_.max_sequences, "too many sequences");
@@ -160,6 +170,15 @@ class Harness {
     most_in_use = std::max(most_in_use, stats().blocks_in_use);
     check_writers(batch);
     return step;
+  }
+
+  static Batch with_real_tokens(const Step& step) {
+    Batch batch = step.batch;
+    for (size_t i = 0; i < step.sequences.size(); ++i) {
+      const int last = batch.sequences[i].first_row + batch.sequences[i].row_count - 1;
+      batch.tokens[last] = step.sequences[i]->tokens[batch.positions[last]];
+    }
+    return batch;
   }
 
   void check_writers(const Batch& batch) {
@@ -196,6 +215,7 @@ class Harness {
           "a row read the wrong keys");
     if (position + 1 < sequence.known()) return;
     sequence.tokens.push_back(token_for(hash));
+    sequence.has_sampled = true;
     if (sequence.known() < sequence.length) return;
     sequence.finished_at = steps_;
     cancel(sequence);

@@ -76,6 +76,18 @@ TEST_P(EveryLayout, TheNextTurnMayRewriteThePromptsTailAndDropTheReasoning) {
   }
 }
 
+TEST_P(EveryLayout, TheNextTurnMayPartFromALongAnswerAnywhere) {
+  for (const bool drafts : {false, true}) {
+    if (drafts) harness.next_draft = [] { return TestDraft{.length = 15}; };
+    const TestSequence& first = run_alone(harness, {continued({}, 0, 200), 1800});
+    // From the start on, so that none gains from the checkpoint at another's fork.
+    for (const int kept : {300, 777, 1400, 1750, 1983, 1999}) {
+      const TestSequence& second = run_alone(harness, {continued(first.tokens, kept, 10)});
+      EXPECT_LE(kept - second.cached_tokens, std::max(144, kept / 10)) << kept;
+    }
+  }
+}
+
 TEST_P(EveryLayout, ChoicesAndRepeatsComputeThePromptOnce) {
   for (int choice = 0; choice < 4; ++choice) harness.add({counting(0, 2000)});
   harness.drain(kChunk);
@@ -164,7 +176,16 @@ TEST(Windows, WhatALongPromptPassesDoesNotDisplaceOtherChats) {
 TEST(Checkpoints, AreFewHoweverLongTheSequence) {
   Harness harness(pool_for(hybrid(), 9000, 20'000));
   run_alone(harness, {counting(0, 15'000), 200});
-  EXPECT_LE(harness.highest_block, blocks_for(15'200) + (kMostCheckpoints + 1) * kStateBlocks);
+  EXPECT_LE(harness.highest_block, blocks_for(15'200) + (kUsualCheckpoints + 2) * kStateBlocks);
+}
+
+TEST(Checkpoints, InALongAnswerDoNotDisplaceItsPromptsOrOtherChats) {
+  Harness harness(pool_for(hybrid(), 12 * kStateBlocks));
+  const TestSequence& other = run_alone(harness, {counting(0, 100), 60});
+  const TestSequence& chat = run_alone(harness, {counting(1000, 100), 2000});
+  EXPECT_EQ(run_alone(harness, {continued(other.tokens, 160, 5)}).cached_tokens, 144);
+  EXPECT_EQ(run_alone(harness, {continued(chat.tokens, 95, 5)}).cached_tokens, 80);
+  EXPECT_EQ(run_alone(harness, {continued(chat.tokens, 2100, 5)}).cached_tokens, 2096);
 }
 
 TEST(Checkpoints, GiveWayToRunningSequences) {

@@ -20,7 +20,9 @@ TestRequest arbitrary_request(Harness& harness, int context) {
   if (request.prompt.empty() || std::ssize(request.prompt) >= context || between(0, 1) == 0) {
     request.prompt.resize(between(1, context - 1), between(0, 1));
   }
-  request.output = between(1, std::min(40, context - static_cast<int>(request.prompt.size())));
+  const int longest_output = between(0, 7) == 0 ? context : 40;
+  request.output =
+      between(1, std::min(longest_output, context - static_cast<int>(request.prompt.size())));
   request.priority = between(-1, 1);
   request.tenant = between(0, 2);
   request.salt = between(0, 4) == 0 ? "salt" : "";
@@ -59,6 +61,8 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
     Harness harness(options);
     if (between(0, 2) > 0) {
       harness.next_draft = [] { return TestDraft{between(0, 20), between(0, 12)}; };
+    } else {
+      harness.plans_ahead = between(0, 1) == 0;
     }
     for (int events = between(1, 120); events > 0; --events) {
       const int event = between(0, 39);
@@ -78,8 +82,9 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
       if (sequence.live) unfinished.push_back(&sequence);
     }
     harness.drain(between(1, options.max_rows));
-    for (const TestSequence* sequence : unfinished)
+    for (const TestSequence* sequence : unfinished) {
       RC_ASSERT(sequence->known() == sequence->length);
+    }
     RC_ASSERT(harness.stats().blocks_in_use == 0);
     RC_ASSERT(harness.stats().cache_hits <= harness.stats().cache_queries);
     seen.preemptions += harness.stats().preemptions;

@@ -113,8 +113,9 @@ class HashingCache {
       if (position < plan.fold_to) target[kStateHash] = state;
     }
     target[kStatePoint] = plan.fold_to;
-    for (int i = 0; i < layout_.state_blocks; ++i)
+    for (int i = 0; i < layout_.state_blocks; ++i) {
       blocks_.at(batch.blocks[plan.target + i]) = target;
+    }
   }
 
   Block read_state(const Batch& batch, const Batch::State& plan) const {
