@@ -143,7 +143,9 @@ class ModelBench {
 void bench_model(const RuntimeOptions& runtime_options, const ModelBenchOptions& options) {
   Profile profile;
   RuntimeOptions settings = runtime_options;
-  settings.loading.backend.profile = &profile;
+  const Device device = settings.loading.backend.device;
+  // Timing a GPU's ops turns its graphs off.
+  if (device != Device::cuda || options.profile) settings.loading.backend.profile = &profile;
   settings.engine.inter_token_budget_ms = 0;
   settings.engine.prefix_caching = true;
   if (options.concurrency > settings.engine.max_num_seqs) {
@@ -177,8 +179,8 @@ void bench_model(const RuntimeOptions& runtime_options, const ModelBenchOptions&
   // After the model is gone, so that the probe's memory is not counted with it.
   ThreadPool pool(result.threads);
   result.limits = measure_machine_limits(pool);
-  result.instruction_set =
-      settings.loading.backend.device == Device::cpu ? cpu::chosen_kernels().name : "reference";
+  result.instruction_set = device == Device::cuda ? "cuda" : "reference";
+  if (device == Device::cpu) result.instruction_set = cpu::chosen_kernels().name;
   print_model_bench(options, result);
 }
 
