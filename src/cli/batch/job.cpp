@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -118,8 +119,8 @@ class BatchJob {
       if (progress_) progress_->clear();
       log_info("resuming: {} of {} lines were answered before", resumed, window.size());
     }
-    std::stable_sort(entries.begin(), entries.end(),
-                     [](const Entry* a, const Entry* b) { return a->prompt < b->prompt; });
+    std::ranges::sort(entries, {},
+                      [](const Entry* each) { return std::tie(each->prompt, each->line); });
     return entries;
   }
 
