@@ -47,7 +47,7 @@ const PLOTS = [
     figure: "hitPercent",
     unit: "%",
     leastTop: 100,
-    detail: () => "of prompt tokens",
+    detail: (point) => (Number.isNaN(point.hitPercent) ? "no prompts" : "of prompt tokens"),
   },
 ];
 

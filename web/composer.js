@@ -26,6 +26,8 @@ export class Composer {
       event.preventDefault();
       send();
     };
+    // The second click of a double click would stop what the first one sent.
+    button.onclick = (event) => event.detail < 2;
     form.onsubmit = (event) => {
       event.preventDefault();
       if (this.#busy) stop();

@@ -138,7 +138,11 @@ export class Connection extends EventTarget {
     }
     this.#models = await listModels(signal);
     const chosen = picker.value || stored.model.readText();
-    const options = this.#models.map(({ id }) => new Option(id, id, false, id === chosen));
+    const ids = this.#models.map(({ id }) => id);
+    // Without its owner or folder, a name has room on a phone.
+    const short = ids.map((id) => id.split("/").at(-1) || id);
+    const labels = new Set(short).size === ids.length ? short : ids;
+    const options = ids.map((id, i) => new Option(labels[i], id, false, id === chosen));
     picker.replaceChildren(...options);
     picker.disabled = false;
     this.#charts.available = true;

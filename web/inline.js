@@ -8,11 +8,11 @@ import { element } from "./dom.js";
 const MAX_OPENERS = 16;
 
 const TOKENS = [
-  /\\[!-/:-@[-`{-~]/,
-  /`+|\*+|_+|~+/,
+  /\\[!-/:-@[-`{-~\n]/,
+  /`+|\*+|_+|~+|\$\$/,
   /!?\[|\]/,
   /<br ?\/?>/,
-  /&(?:amp|lt|gt|quot|nbsp);/,
+  /&(?:[a-z]{2,6}|#\d{1,7}|#[xX][\da-fA-F]{1,6});/,
   /<https?:\/\/[^\s<>]+>/,
   /https?:\/\/[^\s<>[\]`"]+/,
 ];
@@ -20,8 +20,16 @@ const TOKEN = new RegExp(TOKENS.map((pattern) => pattern.source).join("|"), "g")
 // It stops at a parenthesis that is left open, so that no stretch of text is searched many times.
 const DESTINATION = /\(((?:[^\s()]|\([^\s()]*\)){1,2048})(?: "[^"\n]*")?\)/y;
 
+// The common ones. The browser knows them all, but only its HTML parser does.
+const ENTITIES = new Map(
+  Object.entries({
+    amp: "&", lt: "<", gt: ">", quot: '"', apos: "'", nbsp: "\u00a0", copy: "©", reg: "®",
+    deg: "°", times: "×", ndash: "–", mdash: "—", hellip: "…", larr: "←", rarr: "→",
+  }),
+);
+
 /** @type {Record<string, string>} */
-const ENTITIES = { "&amp;": "&", "&lt;": "<", "&gt;": ">", "&quot;": '"', "&nbsp;": "\u00a0" };
+const FORMULA_ENDS = { "\\(": "\\)", "\\[": "\\]", $$: "$$" };
 
 /**
  * Null unless the address is absolute and of a scheme that runs nothing.
@@ -50,6 +58,14 @@ function trimAddress(address) {
   return address.slice(0, end);
 }
 
+/** @param {string} token Such as &lt; or &#60;. One that is not known stays as it is. */
+function entity(token) {
+  const name = token.slice(1, -1);
+  if (name[0] !== "#") return ENTITIES.get(name) ?? token;
+  const code = Number(`0${name.slice(1)}`);
+  return code > 0 && code <= 0x10ffff ? String.fromCodePoint(code).toWellFormed() : token;
+}
+
 /** @param {string} character */
 function kindOf(character = " ") {
   if (/\s/.test(character)) return "space";
@@ -63,6 +79,8 @@ class InlineReader {
   #openers = [];
   /** @type {Map<number, number[]>} Where the runs of backticks of each length start, last first. */
   #backticks = new Map();
+  /** @type {Set<string>} The marks of formulas that the rest of the text does not close. */
+  #unclosed = new Set();
   #at = 0;
   #text;
 
@@ -89,8 +107,9 @@ class InlineReader {
 
   /** @param {string} token */
   #token(token) {
-    if (token[0] === "\\") this.#output.push(token[1]);
-    else if (token[0] === "&") this.#output.push(ENTITIES[token]);
+    if (token in FORMULA_ENDS) this.#formula(token);
+    else if (token[0] === "\\") this.#output.push(token[1]);
+    else if (token[0] === "&") this.#output.push(entity(token));
     else if (token[0] === "`") this.#code(token);
     else if ("*_~".includes(token[0])) this.#emphasis(token);
     else if (token === "[" || token === "![") this.#open(token);
@@ -141,6 +160,21 @@ class InlineReader {
     const padded = code.startsWith(" ") && code.endsWith(" ") && code.trim() !== "";
     this.#output.push(element("code", {}, [padded ? code.slice(1, -1) : code]));
     this.#at = end + run.length;
+  }
+
+  /**
+   * TeX stays as it was written: Markdown would eat its backslashes, stars and underscores.
+   * @param {string} mark
+   */
+  #formula(mark) {
+    const end = this.#unclosed.has(mark) ? -1 : this.#text.indexOf(FORMULA_ENDS[mark], this.#at);
+    if (end < 0) {
+      this.#unclosed.add(mark);
+      this.#output.push(mark.replace("\\", ""));
+      return;
+    }
+    this.#output.push(mark + this.#text.slice(this.#at, end + 2));
+    this.#at = end + 2;
   }
 
   /**

@@ -2,6 +2,7 @@
 // read a bounded number of times at each of a bounded number of depths.
 
 import { copyButton, element } from "./dom.js";
+import { highlighted } from "./highlight.js";
 import { inline } from "./inline.js";
 
 /** @typedef {{end: number, build: () => HTMLElement}} Block It ends before the line `end`. */
@@ -72,7 +73,7 @@ function codeBlock(lines, indent, language) {
   const code = lines.map((line) => dedent(line, indent)).join("\n");
   return element("div", { className: "code" }, [
     element("div", {}, [element("span", {}, [language]), copyButton("code", () => code)]),
-    element("pre", { tabIndex: 0 }, [element("code", {}, [code])]),
+    element("pre", { tabIndex: 0 }, [element("code", {}, highlighted(code, language))]),
   ]);
 }
 
@@ -123,8 +124,11 @@ function rule(lines, at) {
 
 /** @type {Reader} */
 function quote(lines, at, depth) {
-  const end = skip(lines, at, (line) => QUOTE.test(line));
-  if (end === at) return null;
+  if (!QUOTE.test(lines[at])) return null;
+  const end = skip(lines, at + 1, (line, i) => {
+    const afterText = !isBlank(lines[i - 1].replace(QUOTE, ""));
+    return QUOTE.test(line) || (afterText && !isBlank(line) && !startsBlock(line));
+  });
   const inner = lines.slice(at, end).map((line) => line.replace(QUOTE, ""));
   return { end, build: () => element("blockquote", {}, buildAll(inner, depth + 1)) };
 }

@@ -6,6 +6,7 @@
 #include <new>
 
 #include "base/error.h"
+#include "cli/chat/printable.h"
 #include "cli/command_list.h"
 #include "cli/settings/help.h"
 #include "cli/settings/names.h"
@@ -80,8 +81,9 @@ void dispatch(const std::vector<std::string>& arguments) {
   }
 }
 
+/// A message may quote a model's files, which must not command the terminal either.
 int report_failure(const char* message, int status) {
-  std::fprintf(stderr, "tokenmill: %s\n", message);
+  std::fprintf(stderr, "tokenmill: %s\n", printable_text(message).c_str());
   return status;
 }
 

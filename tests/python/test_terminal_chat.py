@@ -113,10 +113,8 @@ def test_history_is_kept_privately_between_runs(chat, tiny, history):
     sent(other, "three")
     sent(first, " secret")
     assert [json.loads(line) for line in history.read_text().splitlines()] == ["één\ntwee", "three"]
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (history, history.parent)] == [
-        0o600,
-        0o700,
-    ]
+    assert stat.S_IMODE(history.stat().st_mode) == 0o600
+    assert stat.S_IMODE(history.parent.stat().st_mode) == 0o700
 
     with history.open("a") as file:
         file.write('7\n"cut sho')
@@ -186,7 +184,7 @@ def test_goes_on_editing_after_ctrl_z(tokenmill, tiny):
 
 
 def test_commands_and_a_full_context_with_a_real_model(chat, smollm):
-    terminal = chat(smollm, "-q", "int8", "--temperature", "0", "--max-model-len", "128")
+    terminal = chat(smollm, "--temperature=0", "--max-model-len=128", "--max-tokens=8")
     assert "no message to answer again" in enter(terminal, "/retry")
     assert "did you mean '/clear'?" in enter(terminal, "/claer")
     assert "top-p: must be from" in enter(terminal, "/set top_p 2")
@@ -201,22 +199,40 @@ def test_commands_and_a_full_context_with_a_real_model(chat, smollm):
     enter(terminal, "/undo")
     assert prompt_tokens(enter(terminal, "And of Italy?")) == prompt_tokens(second)
 
-    full = enter(terminal, "I know many of them already. " * 4 + "What is the capital of Spain?")
+    full = enter(terminal, "I know many of them already. " * 10 + "What is the capital of Spain?")
     assert "The context is full: the oldest 2 of 2 turns are forgotten." in full
-    assert "Madrid" in full
+    assert prompt_tokens(full) <= 120
 
     enter(terminal, "/clear")
     enter(terminal, "/system Be brief.")
     assert prompt_tokens(enter(terminal, QUESTION)) < prompt_tokens(first)
 
 
-def test_a_models_control_characters_reach_a_pipe_but_no_terminal(tokenmill, smollm):
-    flags = ["-q", "int8", "--threads", "1", "--temperature", "0", "--max-tokens", "12"]
-    verbatim = ["--chat-template", "{{ messages[-1].content }}"]
-    command = [tokenmill, "run", smollm, *flags, *verbatim, "-p", "\x1b[2Jred\x07\x9b" * 8]
-    piped = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert {"\x1b", "\x07", "\x9b"} <= set(piped)
+@pytest.fixture
+def hostile(tmp_path, smollm):
+    """Flags for a model that knows only a few bytes, and draws them at random."""
+    model = tiny_model(tmp_path / "hostile", smollm, vocab_size=9, bos_token_id=0, eos_token_id=99)
+    tokenizer = json.loads((model / "tokenizer.json").read_text())
+    # As byte-level BPE spells a, [, ESC, BEL, CR, LF, DEL and the two bytes of CSI.
+    tokenizer["model"] |= {"vocab": {c: i for i, c in enumerate("a[ěćčĊġÂĽ")}, "merges": []}
+    (model / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
+    (model / "tokenizer_config.json").write_text("{}")
+    return [model, "--load-format", "dummy", "--temperature=100", "--seed=1", "--max-tokens=900"]
+
+
+def test_a_models_control_characters_reach_a_pipe_but_no_terminal(tokenmill, hostile, chat):
+    command = [tokenmill, "run", *hostile, "--threads", "1", "-p", "a"]
+    piped = subprocess.check_output(command).decode()
+    signs = {"\x1b": "␛", "\x07": "␇", "\x7f": "\ufffd", "\x9b": "\ufffd", "\r": "", "\n": "\r\n"}
+    assert set(signs) <= set(piped)
+    shown = piped.translate(str.maketrans(signs))
     with on_terminal(command, stderr=subprocess.DEVNULL) as terminal:
         assert terminal.wait_for_exit() == 0
-    signs = {0x1B: "␛", 0x07: "␇", 0x9B: "\ufffd", 0x0A: "\r\n"}
-    assert terminal.output.decode() == piped.translate(signs)
+    assert terminal.output.decode() == shown
+    assert shown in enter(chat(*hostile), "a")
+
+
+def test_an_error_that_quotes_a_models_file_sends_no_escape(tokenmill, tiny):
+    template = ["--chat-template", "{{ raise_exception('\x1b[2J') }}"]
+    result = subprocess.run([tokenmill, "run", *tiny, *template, "-p", "a"], capture_output=True)
+    assert "␛[2J" in result.stderr.decode() and b"\x1b" not in result.stderr

@@ -18,8 +18,10 @@ def browser():
 @pytest.fixture(scope="package")
 def server(tokenmill, smollm):
     """The real model, with a small context."""
-    flags = "-q int8 --threads 1 --max-model-len 256 --temperature 0 --served-model-name smol alias"
-    with serve(tokenmill, smollm, *flags.split()) as running:
+    flags = "-q int8 --threads 1 --max-model-len 256 --temperature 0 --max-tokens 8"
+    with serve(
+        tokenmill, smollm, *flags.split(), "--served-model-name", "smol", "alias"
+    ) as running:
         yield running
 
 

@@ -20,18 +20,9 @@ def ask_about(server, topic):
 
 
 def main():
-    flags = [
-        "-q",
-        "int8",
-        "--temperature",
-        0,
-        "--max-num-seqs",
-        4,
-        "--kv-cache-memory-bytes",
-        "256M",
-    ]
+    flags = "-q int8 --temperature 0 --max-num-seqs 4 --kv-cache-memory-bytes 256M"
     with (
-        serve(ROOT / "build/release/bin/tokenmill", MODEL, *flags) as server,
+        serve(ROOT / "build/release/bin/tokenmill", MODEL, *flags.split()) as server,
         chromium() as browser,
     ):
         page = browser.new_page(viewport={"width": 1200, "height": 760}, device_scale_factor=1.5)

@@ -1,14 +1,13 @@
 """The chat page in headless Chromium."""
 
 import json
-import os
 import re
 
 import pytest
 from playwright.sync_api import expect
 
 from conftest import ROOT
-from page.browsing import HOST_NAME, finished_turn, say
+from page.browsing import HOST_NAME, finished_turn, proxy_for, say
 from serving import CHAT, COMPLETIONS, ENDLESS, serve, user, wait_until
 
 QUESTION = "What is the capital of France?"
@@ -50,10 +49,14 @@ def test_chats_with_a_real_model_by_keyboard_and_keeps_the_chat_over_a_reload(vi
     page = visit(server.url)
     page.keyboard.type(QUESTION + "\n")
     first = finished_turn(page)
-    expect(first.locator(".answer")).to_have_text("The capital of France is Paris.")
-    figures = r"first token in [\d.]+ m?s · [\d.,]+ tokens/s · 8 tokens"
+    reply = server.post(CHAT, messages=user(QUESTION))
+    answer = reply["choices"][0]["message"]["content"]
+    assert "Paris" in answer
+    expect(first.locator(".answer")).to_have_text(answer)
+    tokens = reply["usage"]["completion_tokens"]
+    figures = rf"first token in [\d.]+ m?s · [\d.,]+ tokens/s · {tokens} tokens"
     expect(first.locator(".figures")).to_have_text(re.compile(figures))
-    expect(page.locator("[aria-live]")).to_have_text("The capital of France is Paris.")
+    expect(page.locator("[aria-live]")).to_have_text(answer)
 
     page.keyboard.type("And of")
     page.reload()
@@ -63,7 +66,10 @@ def test_chats_with_a_real_model_by_keyboard_and_keeps_the_chat_over_a_reload(vi
     page.keyboard.type("Italy?\n")
     second = finished_turn(page, 1)
     assert second.locator(".question").text_content() == "And of\nItaly?"
-    expect(second).to_contain_text(re.compile("Rome.*prompt tokens cached"))
+    chat = [*user(QUESTION), reply["choices"][0]["message"], *user("And of\nItaly?")]
+    answer = server.post(CHAT, messages=chat)["choices"][0]["message"]["content"]
+    expect(second.locator(".answer")).to_have_text(answer)
+    expect(second).to_contain_text("prompt tokens cached")
 
     page.get_by_role("button", name="New chat").press("Enter")
     page.reload()
@@ -72,7 +78,7 @@ def test_chats_with_a_real_model_by_keyboard_and_keeps_the_chat_over_a_reload(vi
 
 def test_settings_reach_the_request_under_a_prefix_and_are_kept(visit, proxy):
     page = visit(proxy.url)
-    page.get_by_label("Model").select_option("alias")
+    page.get_by_label("Model", exact=True).select_option("alias")
     for label, value in {"System prompt": "Be brief.", "Max tokens": "3", "Seed": "7"}.items():
         page.get_by_label(label).fill(value)
     page.reload()
@@ -80,7 +86,7 @@ def test_settings_reach_the_request_under_a_prefix_and_are_kept(visit, proxy):
     say(page, QUESTION)
     expect(page.get_by_label("Top p")).to_be_focused()
     page.get_by_label("Top p").fill("0.5")
-    page.get_by_role("button", name="Send").click()
+    page.get_by_role("button", name="Send").dblclick()
     expect(finished_turn(page)).to_contain_text("3 tokens · cut at the length limit")
     [sent] = proxy.posted
     del sent["stream"], sent["stream_options"]
@@ -119,9 +125,8 @@ def test_streams_with_reasoning_apart_and_sends_back_only_the_answer(visit, prox
     expect(page.locator(".answer p")).to_have_text(["One.", "Two"])
     expect(thoughts).to_be_hidden()
     finished_block = page.locator(".answer p").first.element_handle()
-    for (
-        byte
-    ) in ': waiting\r\n\r\ndata: {"choices": [{"delta": {"content": " 🙂"}}]}\r\n\r\n'.encode():
+    events = ': waiting\r\n\r\ndata: {"choices": [{"delta": {"content": " 🙂"}}]}\r\n\r\n'
+    for byte in events.encode():
         script.parts.put(bytes([byte]))
     script.finish()
     expect(finished_turn(page).locator(".answer p")).to_have_text(["One.", "Two 🙂"])
@@ -186,11 +191,10 @@ def test_a_full_context_offers_a_way_on(visit, proxy):
 
 
 def test_asks_for_the_key_and_holds_a_message_while_the_model_loads(visit, tokenmill, tiny):
-    # Loading blocks on this pipe until the test writes to it.
-    held = tiny[0] / "generation_config.json"
-    os.mkfifo(held)
-    with serve(tokenmill, *tiny, "--api-key", "sesame", "--max-tokens", 4, wait=False) as server:
-        page = visit(server.url, status="Needs a key")
+    flags = ["--api-key", "sesame", "--max-tokens", 4, "--temperature", 0]
+    with serve(tokenmill, *tiny, *flags) as server, proxy_for(server) as proxy:
+        proxy.replies["/ready"] = (503, [])
+        page = visit(proxy.url, status="Needs a key")
         expect(page.get_by_label("API key")).to_be_focused()
         page.keyboard.type("wrong\n")
         expect(page.get_by_role("dialog")).to_contain_text("The server refused that key.")
@@ -200,7 +204,7 @@ def test_asks_for_the_key_and_holds_a_message_while_the_model_loads(visit, token
         page.keyboard.press("Escape")
         expect(page.get_by_label("Message")).to_have_value("Hi")
         page.keyboard.press("Enter")
-        held.write_text("{}")
+        proxy.replies.clear()
         expect(finished_turn(page)).to_contain_text("4 tokens")
         page.reload()
         expect(chart(page, "Queue")).to_contain_text("0 running")
@@ -283,7 +287,7 @@ def luminance(color):
 def test_text_has_enough_contrast_in_both_themes_and_tab_reaches_every_control(visit, proxy):
     page = visit(proxy.url, color_scheme="dark")
     script = proxy.script()
-    script.delta(reasoning="Hm.", content="[A](https://a.test) `b`\n> c\n```sh\nd\n```")
+    script.delta(reasoning="Hm.", content="[A](https://a.test) `b`\n> c\n```sh\nif 1 'd' # e\n```")
     script.cut()
     say(page, "Hi")
     finished_turn(page)
@@ -310,7 +314,7 @@ def test_text_has_enough_contrast_in_both_themes_and_tab_reaches_every_control(v
       unreached.delete(document.activeElement);
       return unreached.size;
     }"""
-    page.get_by_label("Model").focus()
+    page.get_by_label("Model", exact=True).focus()
     for _ in range(page.evaluate(unreached) + 1):
         page.keyboard.press("Tab")
         left = page.evaluate(unreached)
