@@ -44,6 +44,7 @@ wheel:
 	scripts/build-wheel
 
 test: configure venv
+	@scripts/install-packages frontends
 	cmake -B build/release -DTOKENMILL_TESTS=ON -DTOKENMILL_WERROR=$(WERROR) \
 	  -DTOKENMILL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 	cmake --build build/release -j $(JOBS)
