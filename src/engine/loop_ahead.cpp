@@ -80,8 +80,12 @@ void Engine::Loop::commit_early(const Step& step) {
 
 bool Engine::Loop::may_plan_ahead() {
   // With no job left, waiting for work would leave the running step uncollected.
-  return !jobs_.empty() && wait_for_work() &&
-         std::ranges::none_of(jobs_, [](const auto& job) { return job->cancelled(); }) &&
+  if (jobs_.empty() || !wait_for_work()) return false;
+  const auto ending = std::ranges::count_if(
+      awaited_, [](const Job* job) { return job->known() + 1 == job->max_length(); });
+  return ending < std::ssize(jobs_) &&
+         std::ranges::none_of(
+             jobs_, [](const auto& job) { return job->cancelled(); }) &&
          std::ranges::all_of(awaited_, [](const Job* job) { return job->has_sampled(); });
 }
 

@@ -1,5 +1,12 @@
 set(cuda_sources ${PROJECT_SOURCE_DIR}/src/backend/cuda)
 
+set(model ${PROJECT_SOURCE_DIR}/tests/checkpoints/awq/config.json)
+if(NOT TOKENMILL_SANITIZE)
+  add_test(NAME without_a_gpu COMMAND ${CMAKE_COMMAND} -DHAS_CUDA=${TOKENMILL_CUDA} -DMODEL=${model}
+    -DPROGRAM=$<TARGET_FILE:tokenmill> -DGPU_CHECK=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpu-check
+    -P ${CMAKE_CURRENT_SOURCE_DIR}/without_a_gpu.cmake)
+endif()
+
 # The fibers switch stacks in x86-64 assembly, which a sanitizer cannot follow.
 set(can_emulate OFF)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64" AND NOT TOKENMILL_SANITIZE)
@@ -37,7 +44,7 @@ if(can_emulate)
   add_executable(cuda_test machine_test.cpp)
   target_compile_options(cuda_test PRIVATE -O0)
   target_link_libraries(cuda_test PRIVATE emulated_cuda cuda_checks op_suite GTest::gtest_main)
-  add_test(NAME cuda COMMAND cuda_test --gtest_brief=1)
+  add_test(NAME cuda COMMAND cuda_test --gtest_brief=1 --gtest_filter=-CudaFullWidth.*)
   add_test(NAME cuda_needs_every_barrier COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:cuda_test>
     -DKERNELS=${cuda_sources}/kernels -P ${CMAKE_CURRENT_SOURCE_DIR}/remove_barriers.cmake)
   set_tests_properties(cuda cuda_needs_every_barrier PROPERTIES TIMEOUT 600)
@@ -49,6 +56,12 @@ if(can_emulate)
 endif()
 
 if(TOKENMILL_CUDA)
-  add_executable(gpu-check gpu_check/main.cpp)
-  target_link_libraries(gpu-check PRIVATE cuda_checks op_suite)
+  add_executable(gpu_check_program gpu_check/main.cpp)
+  target_compile_options(gpu_check_program PRIVATE -O0)
+  target_link_libraries(gpu_check_program PRIVATE cuda_checks op_suite)
+  set(bundle ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/gpu-check)
+  set(bundler ${PROJECT_SOURCE_DIR}/scripts/bundle-program)
+  add_custom_command(OUTPUT ${bundle} DEPENDS gpu_check_program ${bundler} VERBATIM
+    COMMAND ${bundler} $<TARGET_FILE:gpu_check_program> ${bundle})
+  add_custom_target(gpu-check ALL DEPENDS ${bundle})
 endif()

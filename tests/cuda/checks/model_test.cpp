@@ -13,12 +13,13 @@ std::vector<ModelConfig> tiny_models() {
           tiny_with_delta_rule()};
 }
 
-double error_of(const ModelConfig& config, const ModelOptions& options) {
+double error_of(const ModelConfig& config, const ModelOptions& options,
+                const std::vector<int>& steps = kSteps) {
   const bool is_fp8 = options.quantization == Quantization::fp8;
   const ModelOptions reference{.backend = {.device = Device::reference},
                                .quantization = is_fp8 ? Quantization::none : options.quantization};
-  const double error = relative_error(SoloRun(config, options).logits(kSteps),
-                                      SoloRun(config, reference).logits(kSteps));
+  const double error = relative_error(SoloRun(config, options).logits(steps),
+                                      SoloRun(config, reference).logits(steps));
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   testing::Test::RecordProperty("error" + std::to_string(test.result()->test_property_count()),
                                 std::to_string(error));
@@ -27,6 +28,8 @@ double error_of(const ModelConfig& config, const ModelOptions& options) {
 
 /// A dozen products in a row, each wrong by up to 4e-4.
 constexpr double kModelError = 3e-3;
+/// Each is wrong by 0.026 in its weights and as much in its inputs.
+constexpr double kFp8ModelError = 0.15;
 
 TEST(CudaModel, EveryKindOfLayerMatchesTheReference) {
   int index = 0;
@@ -48,8 +51,18 @@ TEST(CudaModel, EightBitKeysAndValuesStayClose) {
 }
 
 TEST(CudaModel, Fp8StaysCloseToUnroundedWeights) {
-  // Each of those products is wrong by 0.026 in its weights and as much in its inputs.
-  EXPECT_LT(error_of(tiny_llama(), on_gpu(Quantization::fp8)), 0.15);
+  EXPECT_LT(error_of(tiny_llama(), on_gpu(Quantization::fp8)), kFp8ModelError);
+}
+
+// Real widths take the largest blocks and cuBLASLt's real algorithms. Slow on the emulator.
+TEST(CudaFullWidth, ALayerOfLlama8bMatchesTheReference) {
+  ModelConfig config = llama_8b();
+  config.layers = 1;
+  config.vocab_size = 1000;
+  const std::vector<int> steps = {2, 1};
+  EXPECT_LT(error_of(config, on_gpu(), steps), kModelError);
+  EXPECT_LT(error_of(config, on_gpu(Quantization::int4), steps), kModelError);
+  EXPECT_LT(error_of(config, on_gpu(Quantization::fp8), steps), kFp8ModelError);
 }
 
 TEST(CudaModel, WithoutBlasTheSizeOfStepsChangesNoBit) {

@@ -16,6 +16,20 @@ inline std::vector<float> plain_frequencies(int pairs, float base) {
   return frequencies;
 }
 
+inline ModelConfig llama_8b() {
+  return {.architecture = "llama",
+          .vocab_size = 128256,
+          .hidden_size = 4096,
+          .intermediate_size = 14336,
+          .layers = 32,
+          .heads = 32,
+          .kv_heads = 8,
+          .head_dim = 128,
+          .max_positions = 131072,
+          .norm_epsilon = 1e-5F,
+          .rope_frequencies = plain_frequencies(64, 5e5F)};
+}
+
 inline ModelConfig tiny_llama() {
   return {.architecture = "llama",
           .vocab_size = 100,

@@ -80,7 +80,7 @@ class Session {
  private:
   std::vector<GenerationUpdate> generate(int streams, int tokens) {
     std::vector<Request> requests;
-    requests.reserve(streams + 1);
+    requests.reserve(streams);
     for (int i = 0; i < streams; ++i) {
       requests.push_back(
           test_request(i, benchmark_.prompt_tokens, tokens, benchmark_.config.vocab_size));
@@ -90,8 +90,6 @@ class Session {
       answers.push_back(collect(*generation));
       if (answers.back().finish == FinishReason::error) throw Error(answers.back().error);
     }
-    // A step that was planned ahead may still run. One that reads a prompt alone is never followed.
-    collect(*engine_.submit(test_request(0, 1, 0)));
     return answers;
   }
 

@@ -10,20 +10,6 @@
 namespace tokenmill {
 namespace {
 
-ModelConfig llama_8b() {
-  return {.architecture = "llama",
-          .vocab_size = 128256,
-          .hidden_size = 4096,
-          .intermediate_size = 14336,
-          .layers = 32,
-          .heads = 32,
-          .kv_heads = 8,
-          .head_dim = 128,
-          .max_positions = 131072,
-          .norm_epsilon = 1e-5F,
-          .rope_frequencies = plain_frequencies(64, 5e5F)};
-}
-
 int check_gpu(bool with_benchmark) {
   // A minute is left for a run that is under way.
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(7);

@@ -252,9 +252,11 @@ class BlockAttention {
     }
   }
 
-  /// The bits of a pair of values, from `token` on, that the sequence has written.
-  __device__ __forceinline__ uint32_t written(int token) const {
-    return (token < end_ ? 0xffffU : 0) | (token + 1 < end_ ? 0xffff0000U : 0);
+  /// The bits of a pair of values, from `token` on, that some slot sees. The others may be NaN,
+  /// which a weight of zero does not cancel.
+  __device__ __forceinline__ uint32_t seen(int token) const {
+    const auto is_seen = [&](int each) { return each >= begin_ && each < end_; };
+    return (is_seen(token) ? 0xffffU : 0) | (is_seen(token + 1) ? 0xffff0000U : 0);
   }
 
   __device__ __forceinline__ void add_values(int step, const Scores& weights) {
@@ -265,7 +267,7 @@ class BlockAttention {
       const uint4 pairs = {make_pair(early[0], early[1]), make_pair(early[2], early[3]),
                            make_pair(late[0], late[1]), make_pair(late[2], late[3])};
       const int token = step * kStepTokens + index * kPageTokens + lane_index() % 4 * 2;
-      const uint2 mask = kInt8 ? uint2{~0U, ~0U} : uint2{written(token), written(token + 8)};
+      const uint2 mask = kInt8 ? uint2{~0U, ~0U} : uint2{seen(token), seen(token + 8)};
       const auto* values =
           reinterpret_cast<const uint4*>(page(step, index)) + kHalfPageLoads * kWarp + lane_index();
 #pragma unroll

@@ -109,8 +109,7 @@ __device__ __forceinline__ float sigmoid(float x) {
   return 1 / (1 + expf(-x));
 }
 
-/// Bytes 2i and 2i + 1 of `word`, each less 128, as a pair. In fp16, 0x6400 + n stands for 1024 +
-/// n.
+/// Bytes 2i and 2i + 1 of `word`, each less 128, as a pair. In fp16, 0x6400 + n is 1024 + n.
 __device__ __forceinline__ uint32_t pair_from_bytes(uint32_t word, int i) {
   return subtract_pairs(__byte_perm(word, 0x64646464U, i == 0 ? 0x4140U : 0x4342U), 0x64806480U);
 }
