@@ -1,14 +1,12 @@
 # Adds the CUDA back end to tokenmill_backend. The runtime is linked statically and cuBLASLt is
 # opened on first use, so the program starts where neither they nor a driver are installed.
-set(TOKENMILL_CUDA_ARCHITECTURES "80;90" CACHE STRING "sm_86 and sm_89 run the code for sm_80")
 find_package(CUDAToolkit 12 REQUIRED)
 
 # As on the CPU, the compiler may not fuse a multiply and an add that the source keeps apart.
 set(nvcc_options -std=c++20 -O2 --fmad=false -I${PROJECT_SOURCE_DIR}/src -ccbin ${CMAKE_CXX_COMPILER}
                  -Xcompiler=-fPIC,-fvisibility=hidden -Xptxas=--warn-on-spills)
-foreach(architecture ${TOKENMILL_CUDA_ARCHITECTURES})
-  list(APPEND nvcc_options -gencode=arch=compute_${architecture},code=sm_${architecture})
-endforeach()
+# Both come from one PTX. sm_86 and sm_89 run the code for sm_80.
+list(APPEND nvcc_options -arch=compute_80 -code=sm_80,sm_90)
 if(TOKENMILL_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings)
 endif()

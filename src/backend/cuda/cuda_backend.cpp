@@ -222,13 +222,15 @@ class CudaBackend : public Backend, public Accelerator {
     const CacheView view = view_of(attention);
     if (options_.profile != nullptr) begin_attention(view, attention.window);
     const float plain_scale = 1 / std::sqrt(static_cast<float>(view.head_dim));
+    const float factor = attention.scale != 0 ? attention.scale : plain_scale;
+    const float cap = attention.softcap;
     cache(attention.cache)
         .pages.attend(batch_, {.cache = view,
                                .gates = attention.gates ? address(*attention.gates) : nullptr,
                                .output = address(output),
                                .window = attention.window,
-                               .scale = attention.scale != 0 ? attention.scale : plain_scale,
-                               .softcap = attention.softcap});
+                               .scale = cap != 0 ? factor / cap : factor * kLog2E,
+                               .cap = cap * kLog2E});
   }
 
   void keep_logit_rows(BufferId id) override {

@@ -1,5 +1,6 @@
 #include "backend/cuda/draw_queue.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "backend/accelerator.h"
@@ -32,7 +33,8 @@ void DrawQueue::add(const float* logits, int vocab_size, const Draws& draws) {
   upload_.send();
   const int rows = static_cast<int>(draws.rows.size());
   queue_.begin_op("sampling", 4.0 * rows * vocab_size);
-  queue_.launch(sample_kernel(), {rows, 1, 1, row_threads(vocab_size), kSamplingSharedBytes}, args);
+  const int threads = std::min(row_threads(vocab_size), kMaxSamplingThreads);
+  queue_.launch(sample_kernel(), {rows, 1, 1, threads, kSamplingSharedBytes}, args);
   queue_.submit();
   queued_ += rows;
 }

@@ -15,7 +15,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __syncthreads() ::tokenmill::emulator::barrier(true, __FILE__, __LINE__)
 #define __syncwarp() ::tokenmill::emulator::barrier(false, __FILE__, __LINE__)
 #define threadIdx (::tokenmill::emulator::place.thread)

@@ -102,19 +102,24 @@ class BlockAttention {
     load_queries();
 
     const bool has_slots = warp_index() * kWarpSlots < tile_.slots();
-    for (int step = first; step * kStepTokens < end_; ++step) {
-      wait_for_copies<kAttentionStages - 2>();
-      __syncthreads();
-      fetch(step + kAttentionStages - 1);
-      if (!has_slots) continue;
-      Scores scores = {};
-      score(step, scores);
-      weigh(step, scores);
-      add_values(step, scores);
-      const int next = (step + 1) * kStepTokens;
-      if (next >= end_ || next % kChunkTokens == 0) {
-        end_chunk(begin_ / kChunkTokens == (next - 1) / kChunkTokens, next >= end_);
+#pragma unroll 1
+    for (int step = first; step * kStepTokens < end_;) {
+      const bool is_first = step == first;
+      const int stop = least(end_, (step * kStepTokens / kChunkTokens + 1) * kChunkTokens);
+      begin_chunk();
+#pragma unroll 1
+      for (; step * kStepTokens < stop; ++step) {
+        wait_for_copies<kAttentionStages - 2>();
+        __syncthreads();
+        fetch(step + kAttentionStages - 1);
+        if (!has_slots) continue;
+        Scores scores = {};
+        score(step, scores);
+        scale(step, scores);
+        weigh(step, scores);
+        add_values(step, scores);
       }
+      if (has_slots) end_chunk(is_first, stop == end_);
     }
   }
 
@@ -160,6 +165,7 @@ class BlockAttention {
         const int number = step * kStepPages + index;
         const bool wanted = number * kPageTokens < end_ && (number + 1) * kPageTokens > begin_;
         const char* source = page_of(args_.cache, wanted ? tile_.table()[number] : 0, blockIdx.x);
+#pragma unroll 1
         for (int at = 16 * thread_index(); at < kPageBytes; at += 16 * thread_count()) {
           copy_16_async(page(step, index) + at, source + at, wanted);
         }
@@ -215,9 +221,18 @@ class BlockAttention {
     }
   }
 
-  __device__ __forceinline__ float scaled(float score, float key_scale) const {
-    const float value = (kInt8 ? score * (key_scale * (1 / kInt8Steps)) : score) * args_.scale;
-    return (args_.softcap == 0 ? value : args_.softcap * tanhf(value / args_.softcap)) * kLog2E;
+  __device__ __forceinline__ void scale(int step, Scores& scores) const {
+#pragma unroll
+    for (int i = 0; i < kStepTokens / 2; ++i) {
+      float& score = scores[i / 4][i % 4];
+      if constexpr (kInt8) score *= scales(step, i / 4)[i % 2] * (1 / kInt8Steps);
+      score *= args_.scale;
+    }
+    if (args_.cap == 0) return;
+#pragma unroll
+    for (int i = 0; i < kStepTokens / 2; ++i) {
+      scores[i / 4][i % 4] = args_.cap * tanhf(scores[i / 4][i % 4]);
+    }
   }
 
   /// Turns scores into weights. What a slot cannot see may be anything, even NaN.
@@ -231,7 +246,6 @@ class BlockAttention {
       for (int i = 0; i < kStepTokens / 4; ++i) {
         const int token = step * kStepTokens + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
         float& score = scores[i / 2][2 * which + i % 2];
-        score = scaled(score, kInt8 ? scales(step, i / 2)[i % 2] : 1);
         if (token < first_seen || token > positions_[which]) score = -INFINITY;
         top = fmaxf(top, score);
       }
@@ -283,25 +297,28 @@ class BlockAttention {
     }
   }
 
+  __device__ __forceinline__ void begin_chunk() {
+    chunk_[0] = chunk_[1] = {};
+#pragma unroll
+    for (int i = 0; i < kDim / 2; ++i) sums_[i / 4][i % 4] = 0;
+  }
+
   __device__ __forceinline__ void end_chunk(bool is_first, bool is_last) {
 #pragma unroll
     for (int which = 0; which < 2; ++which) {
       chunk_[which].total = reduce_lanes<4>(chunk_[which].total, Sum());
-      if (slot(which) < tile_.slots()) {
+      if (const int own = unhoisted(slot(which)); own < tile_.slots()) {
         if (tile_.chunk() >= 0) {
-          store_partial(which);
+          store_partial(which, own);
         } else {
-          merge_into_output(which, is_first, is_last);
+          merge_into_output(which, own, is_first, is_last);
         }
       }
-      chunk_[which] = {};
-#pragma unroll
-      for (int i = 0; i < kDim / 4; ++i) sums_[i / 2][2 * which + i % 2] = 0;
     }
   }
 
-  __device__ __forceinline__ void store_partial(int which) const {
-    auto* partial = reinterpret_cast<float2*>(tile_.partial(tile_.chunk(), slot(which)));
+  __device__ __forceinline__ void store_partial(int which, int own) const {
+    auto* partial = reinterpret_cast<float2*>(tile_.partial(tile_.chunk(), own));
 #pragma unroll
     for (int i = 0; i < kDim / 8; ++i) {
       partial[4 * i + lane_index() % 4] = float2{sums_[i][2 * which], sums_[i][2 * which + 1]};
@@ -310,23 +327,31 @@ class BlockAttention {
   }
 
   /// The output holds the sums of the chunks so far, which saves as many registers.
-  __device__ __forceinline__ void merge_into_output(int which, bool is_first, bool is_last) {
+  __device__ __forceinline__ void merge_into_output(int which, int own, bool is_first,
+                                                    bool is_last) {
     const Shares shares = merge(merged_[which], chunk_[which]);
-    const float reciprocal = tile_.reciprocal(merged_[which]);
-    const int dims = args_.cache.head_dim;
-    const size_t start = tile_.head(slot(which)) * dims;
+    const float factor = is_last ? tile_.reciprocal(merged_[which]) : 1;
+    const int first_dim = unhoisted(lane_index() % 4 * 2);
+    const int dims = args_.cache.head_dim - first_dim;
+    const size_t start = tile_.head(own) * args_.cache.head_dim + first_dim;
     float* output = args_.output + start;
+    // All loads come before any store, so that they overlap.
+    const int earlier_dims = is_first ? 0 : dims;
 #pragma unroll
     for (int i = 0; i < kDim / 4; ++i) {
-      const int dim = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-      if (dim >= dims) continue;
-      const float sum = shares.mix(is_first ? 0 : output[dim], sums_[i / 2][2 * which + i % 2]);
-      output[dim] = is_last ? sum * reciprocal : sum;
+      const int dim = i / 2 * 8 + i % 2;
+      float& sum = sums_[i / 2][2 * which + i % 2];
+      sum = shares.mix(dim < earlier_dims ? output[dim] : 0, sum) * factor;
+    }
+#pragma unroll
+    for (int i = 0; i < kDim / 4; ++i) {
+      const int dim = i / 2 * 8 + i % 2;
+      if (dim < dims) output[dim] = sums_[i / 2][2 * which + i % 2];
     }
     if (!is_last || args_.gates == nullptr) return;
 #pragma unroll 1
     for (int i = 0; i < kDim / 4; ++i) {
-      const int dim = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      const int dim = i / 2 * 8 + i % 2;
       if (dim < dims) output[dim] = tile_.gated(output[dim], start + dim);
     }
   }
@@ -344,7 +369,7 @@ class BlockAttention {
 };
 
 template <int kDim, bool kInt8>
-__global__ void __launch_bounds__(kMaxAttentionWarps* kWarp)
+__global__ void __launch_bounds__(kMaxAttentionWarps* kWarp, 1)
     attend(__grid_constant__ Params<AttendArgs> args) {
   BlockAttention<kDim, kInt8>(args).run();
 }

@@ -78,8 +78,8 @@ struct AttendArgs {
   const float* gates;
   float* output;
   int64_t window;
-  float scale;
-  float softcap;
+  float scale;  ///< A score x becomes scale * x, in powers of two; with a cap, cap * tanh of that.
+  float cap;
 };
 END_ARGUMENTS
 

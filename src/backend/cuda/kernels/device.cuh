@@ -15,7 +15,6 @@
 namespace tokenmill::cuda {
 
 inline constexpr uint32_t kAllLanes = 0xffffffffU;
-inline constexpr float kLog2E = 1.44269504F;
 
 __device__ __forceinline__ int thread_index() {
   return static_cast<int>(threadIdx.x);
@@ -26,11 +25,11 @@ __device__ __forceinline__ int thread_count() {
 }
 
 __device__ __forceinline__ int lane_index() {
-  return thread_index() % kWarp;
+  return static_cast<int>(threadIdx.x % kWarp);
 }
 
 __device__ __forceinline__ int warp_index() {
-  return thread_index() / kWarp;
+  return static_cast<int>(threadIdx.x / kWarp);
 }
 
 template <typename T>
@@ -41,6 +40,13 @@ __device__ __forceinline__ T least(T a, T b) {
 template <typename T>
 __device__ __forceinline__ T greatest(T a, T b) {
   return b > a ? b : a;
+}
+
+/// What is derived from the result is worked out here, and not before a loop, where it would take
+/// registers throughout.
+__device__ __forceinline__ int unhoisted(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
 }
 
 struct Sum {

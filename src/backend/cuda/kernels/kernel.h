@@ -16,6 +16,7 @@ namespace tokenmill::cuda {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kMaxThreads = 1024;
+inline constexpr float kLog2E = 1.44269504F;
 
 /// What a block may use on every GPU from sm_80 to sm_90.
 inline constexpr int kMaxSharedBytes = 99 * 1024;

@@ -23,8 +23,10 @@ class BlockProduct {
     for (int i = 0; i < kStages - 1; ++i) fetch(first + i, end);
 
     Sums totals = {};
+#pragma unroll 1
     for (int step = first; step < end;) {
       Sums sums = {};
+#pragma unroll 1
       for (const int split_end = least(end, step + args_.split_steps); step < split_end; ++step) {
         wait_for_copies<kStages - 2>();
         __syncthreads();
@@ -67,7 +69,7 @@ class BlockProduct {
   }
 
   /// Where the nth octet of a lane lies. Odd rows are staggered, to use the other banks.
-  __device__ __forceinline__ static int octet_slot(int row, int nth, int lane) {
+  __device__ __forceinline__ static int octet_slot(uint32_t row, uint32_t nth, uint32_t lane) {
     return row * kStepOctets + ((nth * 4 + lane % 4) ^ (row % 2 * 4));
   }
 
@@ -105,7 +107,8 @@ class BlockProduct {
 #pragma unroll
     for (int pass = 0; pass < kRows / kRowsPerPass; ++pass) {
       const int row = pass * kRowsPerPass + thread_index() / kStepOctets;
-      input_rows_[pass] = input_row(target_row(least(row, rows_ - 1)));
+      const uint32_t source = input_row(target_row(least(row, rows_ - 1)));
+      row_starts_[pass] = source * (matrix_.inputs / 8);
     }
     return true;
   }
@@ -130,26 +133,28 @@ class BlockProduct {
     commit_copies();
   }
 
+  // Places are counted in 32 bits, of 16 bytes each, since pointers would take twice the registers.
   __device__ __forceinline__ void fetch_weights(int step) const {
     const Stage target = stage(step);
-    const size_t row_bytes = static_cast<size_t>(matrix_.inputs) / 2 * kPieces;
-    const int row_groups = ((matrix_.inputs - 1) >> matrix_.group_shift) + 1;
+    const uint32_t row_pieces = matrix_.inputs / kInputStep * kPieces * 4;
+    const uint32_t row_groups = ((matrix_.inputs - 1) >> matrix_.group_shift) + 1;
+    const uint32_t first_piece = step * kPieces * 4 + lane_index() % 4;
 #pragma unroll
     for (int line = 0; line < kLines; ++line) {
-      const size_t output = least(output_of(line), matrix_.outputs - 1);
-      const uint8_t* codes =
-          matrix_.codes + output * row_bytes + (step * kPieces * 4 + lane_index() % 4) * 16;
+      const uint32_t output = least(output_of(line), matrix_.outputs - 1);
+      const uint4* codes =
+          reinterpret_cast<const uint4*>(matrix_.codes) + (output * row_pieces + first_piece);
 #pragma unroll
       for (int piece = 0; piece < kPieces; ++piece) {
-        copy_16_async(target.pieces + (line * kPieces + piece) * kProductThreads,
-                      codes + piece * 64, true);
+        copy_16_async(target.pieces + (line * kPieces + piece) * kProductThreads, codes + piece * 4,
+                      true);
       }
       if constexpr (kHasGroups) {
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
-          const int group = (step * kInputStep + first_input(2 * half)) >> matrix_.group_shift;
+          const uint32_t group = (step * kInputStep + first_input(2 * half)) >> matrix_.group_shift;
           copy_4_async(target.groups + (line * 2 + half) * kProductThreads,
-                       matrix_.groups + output * row_groups + group);
+                       matrix_.groups + (output * row_groups + group));
         }
       }
     }
@@ -159,12 +164,13 @@ class BlockProduct {
     const int octet = thread_index() % kStepOctets;
     const int piece = octet / kPieceOctets;
     const int nth = piece / 4 * kPieceOctets + octet % kPieceOctets;
+    uint4* target = stage(step).inputs + octet_slot(thread_index() / kStepOctets, nth, piece);
+    const uint32_t place = step * kStepOctets + octet;
 #pragma unroll
     for (int pass = 0; pass < kRows / kRowsPerPass; ++pass) {
-      const int row = pass * kRowsPerPass + thread_index() / kStepOctets;
-      const size_t start = static_cast<size_t>(input_rows_[pass]) * matrix_.inputs;
-      copy_16_async(stage(step).inputs + octet_slot(row, nth, piece),
-                    args_.inputs + start + step * kInputStep + octet * 8, row < rows_);
+      copy_16_async(target + pass * kRowsPerPass * kStepOctets,
+                    reinterpret_cast<const uint4*>(args_.inputs) + (row_starts_[pass] + place),
+                    true);
     }
   }
 
@@ -204,10 +210,11 @@ class BlockProduct {
       uint32_t weights[kLines][4];
 #pragma unroll
       for (int line = 0; line < kLines; ++line) unpack(source, line, nth, weights[line]);
+      const uint4* octets = source.inputs + octet_slot(lane_index() / 4, nth, lane_index());
 #pragma unroll
       for (int n = 0; n < kRows / 8; ++n) {
         if (!kLarge && n * 8 >= rows_) break;
-        const uint4 inputs = source.inputs[octet_slot(n * 8 + lane_index() / 4, nth, lane_index())];
+        const uint4 inputs = octets[n * 8 * kStepOctets];
 #pragma unroll
         for (int m = 0; m < kLines / 2; ++m) {
           const uint32_t(&upper)[4] = weights[2 * m];
@@ -243,11 +250,12 @@ class BlockProduct {
   MatrixView matrix_;
   int first_row_ = 0;
   int rows_ = 0;
-  int input_rows_[kRows / kRowsPerPass] = {};  ///< Those that this thread fetches from.
+  /// Of the inputs that this thread fetches. A row past the end repeats the last.
+  uint32_t row_starts_[kRows / kRowsPerPass] = {};
 };
 
 template <WeightFormat kFormat, bool kLarge>
-__global__ void __launch_bounds__(kProductThreads)
+__global__ void __launch_bounds__(kProductThreads, 1)
     multiply(__grid_constant__ Params<ProductArgs> args) {
   BlockProduct<kFormat, kLarge>(args).run();
 }

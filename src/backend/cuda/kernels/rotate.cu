@@ -103,7 +103,7 @@ __device__ __forceinline__ void store_head(const CacheView& cache, char* page, i
   if (lane_index() == 0) scales[(kIsValue ? kPageTokens : 0) + token] = largest;
 }
 
-__global__ void __launch_bounds__(kRotateThreads)
+__global__ void __launch_bounds__(kRotateThreads, 1)
     rotate_and_store(__grid_constant__ Params<RotateArgs> args) {
   const CacheView& cache = args.cache;
   const size_t row = blockIdx.x;

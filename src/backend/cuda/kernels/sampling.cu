@@ -228,7 +228,8 @@ __device__ __forceinline__ void score_token(const LogitRow& row, int token, int 
   if (alternatives > 0) row.list(alternatives, -FLT_MAX, result.top, logprob_of);
 }
 
-__global__ void __launch_bounds__(kMaxThreads) sample(__grid_constant__ Params<SampleArgs> args) {
+__global__ void __launch_bounds__(kMaxSamplingThreads, 1)
+    sample(__grid_constant__ Params<SampleArgs> args) {
   const Draw& draw = args.draws[blockIdx.x];
   Drawn& result = args.results[blockIdx.x];
   const int size = static_cast<int>(args.vocab_size);

@@ -8,6 +8,9 @@ namespace tokenmill::cuda {
 /// A token that lies further below the best is no favourite.
 inline constexpr float kFavouritesReach = 10;
 
+/// Any more would leave too few registers for the race in double precision.
+inline constexpr int kMaxSamplingThreads = 768;
+
 inline constexpr int kRadixBins = 256;
 inline constexpr int kSamplingSharedBytes = kReductionBytes + 4 * (kRadixBins + 1);
 
