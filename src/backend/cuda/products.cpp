@@ -78,7 +78,8 @@ bool Products::continues(const Product& last, const Product& next) const {
   const MatrixView& a = last.matrix->view;
   const MatrixView& b = next.matrix->view;
   return next.matrix == last.matrix + 1 && a.format == b.format && a.group_shift == b.group_shift &&
-         last.matrix->order == next.matrix->order && uses_blas(last) == uses_blas(next);
+         a.zero == b.zero && last.matrix->order == next.matrix->order &&
+         uses_blas(last) == uses_blas(next);
 }
 
 // The tallest matrix is the vocabulary's, which never meets many rows; what does not fit is sliced.

@@ -49,9 +49,18 @@ float largest_magnitude(std::span<const float> values) {
   return std::bit_cast<float>(largest);
 }
 
-int zero_code(WeightFormat format) {
-  if (format == WeightFormat::fp8) return 0;
-  return format == WeightFormat::nibbles ? 8 : 128;
+/// Levels are centred, so that an offset rounded to fp16 has little to cancel. Where the file's
+/// own scale and offset are fp16, they are kept as they are.
+int centre_of(DType type) {
+  const QuantScheme scheme = quant_scheme(type);
+  const bool is_kept = type == DType::q4_1 || type == DType::q5_1;
+  return scheme.levels == Levels::even && !is_kept ? 1 << (scheme.bits - 1) : 0;
+}
+
+int zero_code(DType type) {
+  const WeightFormat format = format_of(type);
+  if (format == WeightFormat::nibbles) return type == DType::q4_1 ? 0 : 8;
+  return format == WeightFormat::bytes ? 128 : 0;
 }
 
 }  // namespace
@@ -59,7 +68,8 @@ int zero_code(WeightFormat format) {
 MatrixView layout_of(const MatrixSource& source) {
   return {.outputs = static_cast<int32_t>(round_up(source.tensor.rows, kOutputStep)),
           .inputs = static_cast<int32_t>(round_up(source.tensor.columns, kInputStep)),
-          .group_shift = group_shift_of(source),
+          .group_shift = static_cast<int16_t>(group_shift_of(source)),
+          .zero = static_cast<int16_t>(zero_code(source.type)),
           .format = format_of(source.type)};
 }
 
@@ -67,7 +77,7 @@ RowPacker::RowPacker(const MatrixSource& source, const MatrixView& layout)
     : source_(source),
       layout_(layout),
       values_(source.tensor.columns),
-      codes_(layout.inputs, zero_code(layout.format)),
+      codes_(layout.inputs, layout.zero),
       groups_(layout.row_groups()) {}
 
 void RowPacker::pack(int64_t output, const PackedRow& target) {
@@ -108,10 +118,9 @@ void RowPacker::read_blocks(int64_t output) {
   const QuantScheme scheme = quant_scheme(type);
   const int block_values = info(type).block_values;
   const int run = 1 << layout_.group_shift;
-  // Levels are centred, so that an offset rounded to fp16 has little to cancel.
-  const int centre = scheme.levels == Levels::even ? 1 << (scheme.bits - 1) : 0;
+  const int centre = centre_of(type);
   const std::array<int8_t, 16> table = level_table(scheme.levels);
-  const int raise = zero_code(layout_.format) - centre;
+  const int raise = layout_.zero - centre;
   const std::span<const std::byte> row = source_.tensor.row(output);
   QuantBlock block;
   for (int64_t first = 0; first < source_.tensor.columns; first += block_values) {
@@ -139,16 +148,15 @@ void RowPacker::read_scaled(int64_t output) {
   for (int64_t index = 0; index << layout_.group_shift < matrix.inputs; ++index) {
     const int64_t group = (index << layout_.group_shift) / matrix.group_inputs;
     const float scale = matrix.scale(output, group);
-    groups_[index] =
-        layout_.format == WeightFormat::fp8
-            ? Group{scale * kFp8LevelUnit, 0}
-            : Group{scale, scale * (zero_code(layout_.format) - matrix.zero(output, group))};
+    groups_[index] = layout_.format == WeightFormat::fp8
+                         ? Group{scale * kFp8LevelUnit, 0}
+                         : Group{scale, scale * (layout_.zero - matrix.zero(output, group))};
   }
 }
 
 void RowPacker::pack_codes(const PackedRow& target) const {
   const bool is_fp8 = layout_.format == WeightFormat::fp8;
-  const float top_level = is_fp8 ? 2 : zero_code(layout_.format);
+  const float top_level = is_fp8 ? 2 : std::max<int>(16, layout_.zero);
   float largest = 0;
   for (const Group& group : groups_) {
     largest = std::max(largest, std::abs(group.scale) * top_level + std::abs(group.offset));

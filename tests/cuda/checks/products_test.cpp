@@ -89,8 +89,8 @@ TEST(CudaProducts, FloatsThroughBlasMatchTheReference) {
 }
 
 TEST(CudaProducts, Fp8ThroughBlasMatchesTheReference) {
-  for (const int rows : {1, 9, 70})
-    Chain({DType::fp8}, 320).expect_close(kWithBlas, rows, kFp8Error);
+  // The bound is on a mean, and so needs many results.
+  for (const int rows : {9, 70}) Chain({DType::fp8}, 320).expect_close(kWithBlas, rows, kFp8Error);
 }
 
 TEST(CudaProducts, Fp8InOwnKernelsLeavesTheInputsAt16Bits) {
@@ -140,6 +140,19 @@ TEST(CudaProducts, ValuesFarOutsideTheRangeOfFp16KeepTheirPrecision) {
     EXPECT_LT(relative_error(multiply_once(&kWithBlas, source, inputs),
                              multiply_once(nullptr, source, inputs)),
               kHalfError);
+  }
+}
+
+TEST(CudaProducts, InputsThatFp8HoldsLoseOnlyTheRoundingToBf16) {
+  TestMatrix matrix(DType::fp8, 70, 320, 1);
+  matrix.set_group_inputs(320);
+  for (const int rows : {1, 9}) {
+    std::vector<float> inputs = normal_values(rows * 320, 2);
+    for (float& value : inputs) value = std::round(3 * value) * 16;
+    for (int row = 0; row < rows; ++row) inputs[row * 320] = cuda::kMaxFp8;
+    EXPECT_LT(relative_error(multiply_once(&kWithBlas, matrix.source(), inputs),
+                             multiply_once(nullptr, matrix.source(), inputs)),
+              0x1p-8);
   }
 }
 

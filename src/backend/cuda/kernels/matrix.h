@@ -9,7 +9,7 @@ namespace tokenmill::cuda {
 /// How a matrix lies on the GPU: one output's codes after another's, and
 ///   weight = output's scale * (group's scale * level(code) + group's offset).
 enum class WeightFormat : int32_t {
-  nibbles,  ///< The level is the code less 8. A word holds inputs 0, 2, 4, 6, 1, 3, 5, 7.
+  nibbles,  ///< The level is the code less `zero`. A word has inputs 0, 2, 4, 6, 1, 3, 5, 7.
   bytes,    ///< The level is the code less 128.
   fp8,      ///< The level is an E4M3 code's value over 256.
   halves,   ///< fp16, without groups.
@@ -34,7 +34,8 @@ struct MatrixView {
   const float* scales;
   int32_t outputs;  ///< Padded, as is the next.
   int32_t inputs;
-  int32_t group_shift;  ///< A group is 2 to this power inputs, and at least 16.
+  int16_t group_shift;  ///< A group is 2 to this power inputs, and at least 16.
+  int16_t zero;         ///< The code of level 0.
   WeightFormat format;
 
   HOST_AND_DEVICE size_t row_bytes() const {

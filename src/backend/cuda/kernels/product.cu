@@ -175,10 +175,10 @@ class BlockProduct {
   }
 
   /// Pair `index` of a piece's levels.
-  __device__ __forceinline__ static uint32_t levels(const uint4& piece, int index) {
+  __device__ __forceinline__ uint32_t levels(const uint4& piece, int index) const {
     if constexpr (kFormat == WeightFormat::nibbles) {
       const uint32_t codes = word_of(piece, index / 4) >> (index % 4 * 4) & 0x000f000fU;
-      return subtract_pairs(codes | 0x64006400U, 0x64086408U);
+      return subtract_pairs(codes | 0x64006400U, 0x64006400U + matrix_.zero * 0x10001U);
     } else if constexpr (kFormat == WeightFormat::bytes) {
       return pair_from_bytes(word_of(piece, index / 2), index % 2);
     } else if constexpr (kFormat == WeightFormat::fp8) {
@@ -190,8 +190,8 @@ class BlockProduct {
     }
   }
 
-  __device__ __forceinline__ static void unpack(const Stage& source, int line, int nth,
-                                                uint32_t (&pairs)[4]) {
+  __device__ __forceinline__ void unpack(const Stage& source, int line, int nth,
+                                         uint32_t (&pairs)[4]) const {
     const uint4 piece = source.pieces[(line * kPieces + nth / kPieceOctets) * kProductThreads];
 #pragma unroll
     for (int i = 0; i < 4; ++i) pairs[i] = levels(piece, nth % kPieceOctets * 4 + i);

@@ -155,7 +155,7 @@ __device__ __forceinline__ float weight_at(const MatrixView& matrix, size_t outp
   float level = 0;
   if (matrix.format == WeightFormat::nibbles) {
     const uint32_t word = reinterpret_cast<const uint32_t*>(codes)[input / 8];
-    level = static_cast<float>(word >> nibble_shift(input) & 15) - 8;
+    level = static_cast<float>(word >> nibble_shift(input) & 15) - matrix.zero;
   } else if (matrix.format == WeightFormat::bytes) {
     level = static_cast<float>(codes[input]) - 128;
   } else {
