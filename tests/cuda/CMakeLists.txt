@@ -44,10 +44,11 @@ if(can_emulate)
   add_executable(cuda_test machine_test.cpp)
   target_compile_options(cuda_test PRIVATE -O0)
   target_link_libraries(cuda_test PRIVATE emulated_cuda cuda_checks op_suite GTest::gtest_main)
-  add_test(NAME cuda COMMAND cuda_test --gtest_brief=1 --gtest_filter=-CudaFullWidth.*)
+  add_test(NAME cuda_ops COMMAND cuda_test --gtest_brief=1 --gtest_filter=Ops/*)
+  add_test(NAME cuda COMMAND cuda_test --gtest_brief=1 --gtest_filter=Cuda*-CudaFullWidth.*)
   add_test(NAME cuda_needs_every_barrier COMMAND ${CMAKE_COMMAND} -DPROGRAM=$<TARGET_FILE:cuda_test>
     -DKERNELS=${cuda_sources}/kernels -P ${CMAKE_CURRENT_SOURCE_DIR}/remove_barriers.cmake)
-  set_tests_properties(cuda cuda_needs_every_barrier PROPERTIES TIMEOUT 600)
+  set_tests_properties(cuda_ops cuda cuda_needs_every_barrier PROPERTIES TIMEOUT 600)
 
   # The whole program on the emulator, for trying a real model by hand.
   add_executable(tokenmill-emulated EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/src/cli/main.cpp)

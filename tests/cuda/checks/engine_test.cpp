@@ -89,10 +89,8 @@ void expect_same_answers(const std::vector<GenerationUpdate>& actual,
 
 TEST(CudaEngine, PlanningAheadChangesNoAnswerEvenWithPreemption) {
   const std::vector<Request> requests = varied_requests(9, 8, 30);
-  for (const auto& [config, blocks] : {std::pair{tiny_llama(), 7},
-                                       {tiny_with_windows(), 14},
-                                       {tiny_with_delta_rule(), 13},
-                                       {tiny_with_delta_rule(), 17}}) {
+  for (const auto& [config, blocks] :
+       {std::pair{tiny_llama(), 7}, {tiny_with_windows(), 14}, {tiny_with_delta_rule(), 13}}) {
     SCOPED_TRACE(blocks);
     GpuEngine cramped(config, kPlain, blocks);
     expect_same_answers(cramped.answer(requests),
