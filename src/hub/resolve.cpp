@@ -74,6 +74,11 @@ void require_file(Repository& repository, const std::string& name,
 
 std::filesystem::path fetch_gguf(Repository& repository, const std::string& choice,
                                  ModelParts parts) {
+  // Only the tokenizer of a model that cannot run is of any use.
+  const auto check_architecture = [&](std::string_view architecture) {
+    if (parts == ModelParts::text || architecture.empty()) return;
+    find_gguf_family(repository.id(), architecture);
+  };
   std::string file = choice;
   if (!choice.ends_with(".gguf")) {
     const Repository::Listing listing = repository.list();
@@ -84,18 +89,14 @@ std::filesystem::path fetch_gguf(Repository& repository, const std::string& choi
       fail<UsageError>("choose one of the GGUF files of {0}, as {0}:TYPE or {0}:FILE.gguf: {1}",
                        repository.id(), fmt::join(all, ", "));
     }
-    if (parts == ModelParts::everything && !listing.gguf_architecture.empty()) {
-      find_gguf_family(repository.id(), listing.gguf_architecture);
-    }
+    check_architecture(listing.gguf_architecture);
     file = matches[0];
   }
   std::vector<std::string> names = gguf_part_names(file);
   if (parts == ModelParts::text) names.resize(1);
   // A file that is named outright, or comes from a mirror, has had no listing to vouch for it.
   const auto check_start = [&](std::string_view start) {
-    const std::optional<std::string_view> architecture = leading_gguf_architecture(start);
-    if (architecture && parts == ModelParts::everything)
-      find_gguf_family(repository.id(), *architecture);
+    check_architecture(leading_gguf_architecture(start).value_or(""));
   };
   for (const std::string& name : names) require_file(repository, name, check_start);
   return repository.snapshot() / names[0];

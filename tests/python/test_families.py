@@ -110,19 +110,50 @@ def test_a_configuration_alone_plans_and_runs(case, tokenmill, our_logits, tmp_p
     assert 0.1 < logits.std() < 3
 
 
-# distilgpt2 is a 350 MB download. Others are checked when REAL_MODELS lists them.
-@pytest.mark.parametrize("name", os.environ.get("REAL_MODELS", "distilbert/distilgpt2").split())
-def test_real_weights_match_transformers(name, tokenmill, our_logits):
-    from huggingface_hub import hf_hub_download
+def test_every_public_configuration_plans_or_is_refused_by_name(tokenmill, conformance):
+    import torch
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    refused = []
+    for file in sorted(conformance.glob("configs/*.json")):
+        command = [tokenmill, "plan", file, "--hardware", "h100", "--json"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        model_type = json.loads(file.read_text())["model_type"]
+        if done.returncode != 0:
+            assert f"'{model_type}' is not supported (supported: llama, " in done.stderr
+            refused.append(model_type)
+            continue
+        config = AutoConfig.from_pretrained(file).get_text_config()
+        with torch.device("meta"):
+            expected = AutoModelForCausalLM.from_config(config).num_parameters()
+        assert json.loads(done.stdout)["parameters"] == expected, file.name
+    assert refused == ["deepseek_v3"]
+
+
+# NAME:TOKENS. distilgpt2 is a 350 MB download.
+REAL_MODELS = os.environ.get("REAL_MODELS", "distilbert/distilgpt2:128").split()
+
+
+@pytest.mark.parametrize("model", REAL_MODELS)
+def test_real_weights_match_transformers(model, tokenmill, our_logits, tmp_path):
+    from huggingface_hub import snapshot_download
     from tokenizers import Tokenizer
 
-    files = ["config.json", "model.safetensors", "tokenizer.json"]
-    paths = [hf_hub_download(name, file) for file in files]
-    folder = Path(paths[0]).parent
+    name, length = model.split(":")
+    files = ["config.json", "tokenizer*.json", "model*.safetensors*"]
+    folder = Path(snapshot_download(name, allow_patterns=files))
     text = (Path(__file__).parents[2] / "LICENSE").read_text()
-    tokens = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
-    ours = subprocess.run([tokenmill, "tokenize", folder], input=text.encode(), capture_output=True)
-    assert json.loads(ours.stdout) == tokens
-    divergence = mean_kl(their_logits(folder, tokens[:256]), our_logits(folder, tokens[:256]))
-    print(f"{name}: mean KL divergence {divergence:.2e}")
-    assert divergence < 1e-4
+    ids = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text).ids
+    tokens = ids[: int(length)]
+    expected = their_logits(folder, tokens)
+    forms = {"safetensors": folder}
+    if source := os.environ.get("LLAMA_CPP_SOURCE"):
+        forms["GGUF"] = tmp_path / "model.gguf"
+        command = [sys.executable, "convert_hf_to_gguf.py", folder, "--outfile", forms["GGUF"]]
+        subprocess.run(command, cwd=source, check=True)
+    for form, path in forms.items():
+        command = [tokenmill, "tokenize", path]
+        assert json.loads(subprocess.check_output(command, input=text.encode())) == ids
+        divergence = mean_kl(expected, our_logits(path, tokens))
+        print(f"{name}, {form}: mean KL divergence {divergence:.2e}")
+        assert divergence < 1e-4

@@ -240,6 +240,13 @@ def test_shards_from_a_mirror_with_no_listing(hub, client):
     assert {name for name in hub.downloaded() if "safetensors" in name} == set(shards)
 
 
+def test_quantize_refuses_a_family_before_its_weights(hub, client):
+    hub.publish({**FILES, "config.json": json.dumps(CONFIG | {"model_type": "granite"}).encode()})
+    message = client.run(["quantize", "-o", client.home / "out.gguf"], status=1)
+    assert "quantize does not support the architecture 'granite'" in message
+    assert hub.downloaded() == {"config.json"}
+
+
 def test_an_unsupported_model_is_refused_before_its_weights(hub, client):
     hub.publish({**FILES, "config.json": b'{"model_type": "mamba"}'})
     assert "'mamba' is not supported" in client.run(LOAD, status=1)
@@ -290,8 +297,10 @@ def test_gguf_repositories(hub, client):
 
     hub.publish({"m-F16.gguf": model, "mmproj-F16.gguf": b"1"})
     hub.extra_listing = {"gguf": {"architecture": "mamba"}}
-    assert "'mamba' is not supported" in client.run(LOAD, status=1)
+    for command in (LOAD, PLAN):
+        assert "'mamba' is not supported" in client.run(command, status=1)
     assert not hub.downloaded()
+    hub.extra_listing = {}
     client.run(PLAN)
     assert hub.downloaded() == {"m-F16.gguf"}
     client.run(PLAN, HF_HUB_OFFLINE="1")

@@ -23,6 +23,7 @@ SIZES = {
     "eos_token_id": None,
 }
 WINDOW = {"sliding_window": 37}
+LINEAR_ROPE = {"rope_type": "linear", "factor": 4.0, "rope_theta": 10000.0}
 GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 32, **WINDOW}
 GEMMA3 = GEMMA | {
     "num_hidden_layers": 7,
@@ -86,6 +87,12 @@ MINISTRAL3_ROPE = YARN_ROPE | {
 # The model type, the GGUF architecture if GGUF can describe the model, and the settings.
 CASES = {
     "llama3.1": ("llama", "llama", {"rope_parameters": LLAMA3_ROPE}),
+    "llama-linear": (
+        "llama",
+        "llama",
+        {"max_position_embeddings": 128, "rope_parameters": LINEAR_ROPE},
+    ),
+    "mistral-window": ("mistral", None, WINDOW),
     "mistral": ("mistral", "llama", {"sliding_window": None, "head_dim": 32}),
     "ministral": (
         "ministral",
@@ -133,12 +140,12 @@ MULTIMODAL = {
 
 
 class TinyFamily:
-    def __init__(self, case):
+    def __init__(self, case, **changes):
         import transformers
 
         outer_type, text_case, vision = MULTIMODAL.get(case, (None, case, None))
         model_type, self.architecture, settings = CASES[text_case]
-        settings = copy.deepcopy(SIZES | settings)
+        settings = copy.deepcopy(SIZES | settings | changes)
         if model_type == "gpt2":
             del settings["intermediate_size"], settings["num_key_value_heads"]
         if vision:

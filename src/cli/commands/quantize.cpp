@@ -4,8 +4,10 @@
 #include "base/machine.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
+#include "formats/checkpoint.h"
 #include "hub/resolve.h"
 #include "quantize/quantize_model.h"
+#include "quantize/supported_models.h"
 
 namespace tokenmill {
 namespace {
@@ -38,6 +40,7 @@ class QuantizeCommand final : public Command {
   void run() override {
     options_.type = quantize::file_types()[type_];
     check_combination();
+    refuse_before_download();
     options_.model = resolve_model(model_, revision_, ModelParts::everything);
     const std::filesystem::path named = std::filesystem::absolute(model_).lexically_normal();
     options_.name = (named.has_filename() ? named : named.parent_path()).filename();
@@ -57,6 +60,13 @@ class QuantizeCommand final : public Command {
       fail<UsageError>("--type {} is not quantized, so {} has no use", options_.type.name,
                        options_.bits ? "--bits" : "--calibration");
     }
+  }
+
+  void refuse_before_download() const {
+    std::error_code error;
+    if (std::filesystem::exists(model_, error)) return;
+    quantize::writable_config(
+        model_, read_model_config(resolve_model(model_, revision_, ModelParts::config)));
   }
 
   void print(const quantize::QuantizeReport& report) const {
