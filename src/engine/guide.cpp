@@ -4,10 +4,22 @@
 #include <exception>
 #include <utility>
 
+#include "base/error.h"
+
 namespace tokenmill {
+namespace {
+
+constexpr const char* kGrammarTooAmbiguous = "the grammar is too ambiguous to follow";
+constexpr const char* kGrammarStuck = "the model has no token with which the grammar could go on";
+
+}  // namespace
 
 Guide::Guide(std::shared_ptr<const Grammar> grammar, std::span<const TokenId> stop_tokens)
     : matcher_(std::move(grammar)), stop_tokens_(stop_tokens) {
+  if (stop_tokens_.empty()) {
+    fail<UsageError>(
+        "this model names no token that ends an output, so a constraint needs stop_token_ids");
+  }
   places_[0] = matcher_.place();
 }
 
@@ -61,8 +73,12 @@ const char* Guide::accept(TokenId token) {
     return is_stop(token) ? matcher_.is_complete(matcher_.place()) : matcher_.accept(token);
   });
   places_[0] = matcher_.place();
-  if (overwhelmed_) return "the grammar is too ambiguous to follow";
-  return fits ? nullptr : "the model has no token with which the grammar could go on";
+  if (overwhelmed_) return kGrammarTooAmbiguous;
+  return fits ? nullptr : kGrammarStuck;
+}
+
+bool Guide::blames_grammar(std::string_view error) {
+  return error == kGrammarTooAmbiguous || error == kGrammarStuck;
 }
 
 }  // namespace tokenmill

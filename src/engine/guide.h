@@ -2,9 +2,10 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
 #include <optional>
 #include <span>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/draft_counts.h"
@@ -34,6 +35,9 @@ class Guide {
 
   /// Moves on by a token of the output, and drops the draft. Returns an error, or null.
   const char* accept(TokenId token);
+
+  /// Whether it is an error of accept(), which sending the request again would not cure.
+  static bool blames_grammar(std::string_view error);
 
  private:
   bool is_stop(TokenId token) const;

@@ -31,8 +31,8 @@ class Api final : public HttpHandler {
   Services services_;
   const Access access_;
   bool draining_ = false;
-  TaskQueue small_requests_;
   TaskQueue large_requests_;  ///< Apart, so that small ones never wait behind them.
+  TaskQueue small_requests_;  ///< After those, as its tasks may post to them.
   TaskQueue loader_;
 };
 

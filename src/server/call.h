@@ -48,7 +48,8 @@ struct Call : std::enable_shared_from_this<Call> {
   RequestLogOptions log;
   std::optional<int> key;
   std::string body;
-  TaskQueue* queue = nullptr;  ///< Where its slow parts run, if it has any.
+  TaskQueue* queue = nullptr;          ///< Where its slow parts run, if it has any.
+  TaskQueue* patient_queue = nullptr;  ///< To which a worker moves it, if those prove very slow.
 
   // The connection's.
   int status = 499;  ///< As nginx marks a client that left.

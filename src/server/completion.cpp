@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/guide.h"
 #include "scheduler/hash.h"
 
 namespace tokenmill {
@@ -121,6 +122,7 @@ class Completion final : public Answer {
     if (!record_.scheduled) record_.scheduled = update.first_scheduled;
     if (update.finish == FinishReason::error || update.finish == FinishReason::cancelled) {
       retire(choice, FinishReason::error);
+      if (Guide::blames_grammar(update.error)) fail<UsageError>("{}", update.error);
       fail("generation failed: {}", update.error.empty() ? "it was cancelled" : update.error);
     }
     if (!update.prompt_scores.empty()) choice.prompt_scores = std::move(update.prompt_scores);
@@ -227,7 +229,9 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version, Ca
   params = read_completion(fields, chat, model->defaults);
   call.completion->ignored_fields = fields.unread();
   prompts = encode_prompts(model->runtime, params, request, options.special_tokens_in_messages);
-  const auto grammar = model->formats.fit(params, request, prompts.front().tokens);
+  const bool can_move = call.patient_queue != nullptr && call.queue != call.patient_queue;
+  const auto grammar = model->formats.fit(params, request, prompts.front().tokens,
+                                          can_move ? Patience::brief : Patience::full);
   for (EncodedPrompt& prompt : prompts) {
     prompt.grammar = grammar;
     model->runtime.engine().validate(request_for(call, params, prompt, 0));

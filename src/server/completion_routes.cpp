@@ -6,10 +6,8 @@
 namespace tokenmill {
 namespace {
 
-std::unique_ptr<Answer> route_completion(Services& services, Call& call, bool chat) {
-  services.admission.check_rates(call.key.value_or(0), steady_now());
-  const Json request = parse_json(call.body, "The request");
-  if (!call.log.contents) std::string().swap(call.body);
+std::unique_ptr<Answer> start_request(Services& services, Call& call, const Json& request,
+                                      bool chat) {
   const ModelRegistry::Name name = Fields(request, "The request").text("model");
   if (const auto cascade = services.models.find_cascade(name)) {
     return start_cascade(services, call, *cascade, request, chat);
@@ -19,6 +17,22 @@ std::unique_ptr<Answer> route_completion(Services& services, Call& call, bool ch
   PreparedCompletion prepared(std::move(model), call, request, chat, services.options.generation);
   auto ticket = prepared.admit(services.admission, call);
   return start_completion(call, std::move(prepared), std::move(ticket));
+}
+
+std::unique_ptr<Answer> route_completion(Services& services, Call& call, bool chat) {
+  services.admission.check_rates(call.key.value_or(0), steady_now());
+  Json request = parse_json(call.body, "The request");
+  if (!call.log.contents) std::string().swap(call.body);
+  try {
+    return start_request(services, call, request, chat);
+  } catch (const NeedsPatience&) {
+    // A short request can hold a grammar that is slow to compile. Others must not wait for it.
+    call.queue = call.patient_queue;
+    auto again = [&services, held = call.shared_from_this(), request = std::move(request), chat] {
+      return start_request(services, *held, request, chat);
+    };
+    return deferred_answer(*call.queue, std::move(again), call.wake);
+  }
 }
 
 }  // namespace

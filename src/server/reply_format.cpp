@@ -1,5 +1,7 @@
 #include "server/reply_format.h"
 
+#include <algorithm>
+
 #include "base/json.h"
 #include "server/api_error.h"
 #include "server/protocol.h"
@@ -26,7 +28,11 @@ Reasoning ReplyFormats::reasoning_after(std::span<const TokenId> prompt, bool co
   constexpr size_t kTokensOfEnding = 32;
   if (syntax_.reasoning_opener.empty()) return Reasoning::none;
   if (!continues) prompt = prompt.last(std::min(prompt.size(), kTokensOfEnding));
-  std::string text = tokenizer_.decode(prompt, false);
+  // Only the last turn counts: a user may have typed the markers in an earlier one.
+  const auto turn_start = std::find_if(prompt.rbegin(), prompt.rend(), [&](TokenId token) {
+    return tokenizer_.is_special(token) && std::ranges::count(markers_, token) == 0;
+  });
+  std::string text = tokenizer_.decode(prompt.last(turn_start - prompt.rbegin()), false);
   if (continues) {
     const size_t opener = text.rfind(syntax_.reasoning_opener);
     const bool open = opener != std::string::npos &&
@@ -39,7 +45,8 @@ Reasoning ReplyFormats::reasoning_after(std::span<const TokenId> prompt, bool co
 }
 
 std::shared_ptr<const Grammar> ReplyFormats::fit(CompletionParams& params, const Json& request,
-                                                 std::span<const TokenId> prompt) {
+                                                 std::span<const TokenId> prompt,
+                                                 Patience patience) {
   ReplyPlan& plan = params.reply;
   plan.syntax = syntax_;
   if (params.chat) {
@@ -60,7 +67,7 @@ std::shared_ptr<const Grammar> ReplyFormats::fit(CompletionParams& params, const
 
   std::shared_ptr<const Grammar> grammar;
   try {
-    grammar = reply_grammar(plan, grammars_);
+    grammar = reply_grammar(plan, grammars_, patience);
   } catch (const ToolSchemaError& error) {
     refuse_field("tools", fmt::format("is refused: {}", error.what()));
   } catch (const UsageError& error) {

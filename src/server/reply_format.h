@@ -20,9 +20,10 @@ class ReplyFormats {
   explicit ReplyFormats(const Runtime& runtime);
 
   /// Completes the plan and the text options of `params`, and returns the grammar, if one is
-  /// needed. Throws a 400 for what the model cannot do or a grammar cannot enforce.
+  /// needed. Throws a 400 for what the model cannot do or a grammar cannot enforce, and
+  /// NeedsPatience.
   std::shared_ptr<const Grammar> fit(CompletionParams& params, const Json& request,
-                                     std::span<const TokenId> prompt);
+                                     std::span<const TokenId> prompt, Patience patience);
 
  private:
   Reasoning reasoning_after(std::span<const TokenId> prompt, bool continues) const;

@@ -108,10 +108,10 @@ TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
       {Kind::ebnf, R"-(root ::= root root | "(" root ")" | "ab" | [é日])-"}};
   std::mt19937 random(1);
   for (const Constraint& constraint : constraints) {
-    grammar::Builder builder;
+    grammar::Builder builder(GrammarCache::kFullSteps);
     const grammar::Rule root = grammar::add_constraint(builder, constraint);
     const auto cramped =
-        std::make_shared<Grammar>(std::move(builder).finish(root),
+        std::make_shared<Grammar>(builder.finish(root),
                                   std::make_shared<grammar::TokenIndex>(
                                       tokenizer, tokenizer.size() + 40, std::span<const TokenId>()),
                                   0);
@@ -151,6 +151,30 @@ TEST_F(Grammars, ForcedTextStartsWithItsLongestToken) {
   EXPECT_EQ(forced("a\"b"), "a\"");
   EXPECT_EQ(forced("[ab]c"), "none");
   EXPECT_EQ(forced("(abc)?"), "none");
+}
+
+TEST_F(Grammars, AnAmbiguousOneRunsOutOfStepsBeforeItsTokensGetSlow) {
+  Matcher plain(cache.get({Kind::ebnf, "root ::= root 'a' | 'a'"}));
+  Matcher ambiguous(cache.get({Kind::ebnf, "root ::= root root root | root root | 'a'"}));
+  const auto follow = [](Matcher& matcher) {
+    for (int i = 0; i < 2000; ++i) ASSERT_TRUE(matcher.accept(WordTokenizer::of_byte('a')));
+  };
+  follow(plain);
+  EXPECT_ERROR(follow(ambiguous), "too ambiguous");
+}
+
+TEST_F(Grammars, OneThatIsSlowToCompileAsksForPatienceUntilItIsCached) {
+  const auto get = [&](const std::string& pattern, Patience patience) {
+    const auto build = [&](grammar::Builder& builder) {
+      return grammar::add_constraint(builder, {Kind::regex, pattern});
+    };
+    return cache.get(pattern, build, patience);
+  };
+  const std::string slow = "[ab]*a[ab]{12}";
+  EXPECT_THROW(get(slow, Patience::brief), NeedsPatience);
+  const auto compiled = get(slow, Patience::full);
+  EXPECT_EQ(get(slow, Patience::brief), compiled);
+  EXPECT_ERROR(get("(", Patience::brief), "lacks a )");
 }
 
 TEST_F(Grammars, TheCacheKeepsThoseThatWereUsedLast) {

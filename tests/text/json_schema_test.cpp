@@ -33,7 +33,7 @@ class JsonSchemas : public testing::Test {
 /// Whether it matches with its members in any order.
 bool matches_in_some_order(const Grammar& grammar, const Json& value) {
   if (!value.is_object()) return grammar.matches(dump_json(value));
-  Json::object_t members = value;
+  const auto& members = value.get_ref<const Json::object_t&>();
   std::vector<size_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
   do {
@@ -50,6 +50,7 @@ TEST_F(JsonSchemas, NoInvalidInstanceOfTheTestSuiteIsAccepted) {
   int invalid = 0;
   int valid = 0;
   int accepted = 0;
+  int of_refused_schemas = 0;
   for (const auto& file :
        std::filesystem::directory_iterator(folder + std::string("/json-schema"))) {
     if (file.path().extension() != ".json") continue;
@@ -66,10 +67,12 @@ TEST_F(JsonSchemas, NoInvalidInstanceOfTheTestSuiteIsAccepted) {
         EXPECT_TRUE(is_valid || !matches) << dump_json(group["schema"]) << dump_json(test);
         ++(is_valid ? valid : invalid);
         accepted += matches ? 1 : 0;
+        of_refused_schemas += !grammar && !is_valid ? 1 : 0;
       }
     }
   }
-  fmt::print("{} invalid instances; {} of {} valid ones accepted\n", invalid, accepted, valid);
+  fmt::print("{} invalid instances, {} of refused schemas; {} of {} valid ones accepted\n", invalid,
+             of_refused_schemas, accepted, valid);
   EXPECT_GT(accepted, valid * 3 / 4);
 }
 

@@ -254,8 +254,38 @@ TEST(ReplySyntax, ReadsAndAllowsTheCallsThatRealTemplatesWrite) {
     plan.must_call = true;
     EXPECT_TRUE(reply_grammar(plan, cache)->matches(text)) << text;
   }
-  for (const char* name : {"GLM-4.6", "google-gemma-4-31B-it", "openai-gpt-oss-120b"}) {
-    EXPECT_FALSE(ReplySyntax::of_template(source_of(name)).knows_calls) << name;
+}
+
+TEST(ReplySyntax, IsDetectedInRealTemplates) {
+  const char* folder = std::getenv("TOKENMILL_CONFORMANCE_DIR");
+  if (folder == nullptr) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";
+  struct Expected {
+    const char* name;
+    std::optional<CallForm> form;
+    std::string_view reasoning_opener;
+  };
+  for (const auto& [name, form, reasoning_opener] : std::vector<Expected>{
+           {"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", CallForm::tagged_json},
+           {"Qwen-Qwen2.5-7B-Instruct", CallForm::tagged_json},
+           {"Qwen-Qwen3-0.6B", CallForm::tagged_json, "<think>"},
+           {"Qwen3-Coder", CallForm::tagged_xml},
+           {"Qwen3.5-4B", CallForm::tagged_xml, "<think>"},
+           {"meta-llama-Llama-3.1-8B-Instruct", CallForm::bare_json},
+           {"meta-llama-Llama-3.2-3B-Instruct", CallForm::bare_json},
+           {"mistralai-Mistral-Nemo-Instruct-2407", CallForm::json_list},
+           {"mistralai-Ministral-3-14B-Reasoning-2512", CallForm::name_and_json, "[THINK]"},
+           {"ibm-granite-granite-3.3-2B-Instruct", CallForm::json_list, "<think>"},
+           {"GLM-4.6", {}, "<think>"},
+           {"HuggingFaceTB-SmolLM3-3B", {}, "<think>"},
+           {"deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", {}, "<think>"},
+           {"google-gemma-2-2b-it"},
+           {"google-gemma-4-31B-it"},
+           {"microsoft-Phi-3.5-mini-instruct"},
+           {"openai-gpt-oss-120b"}}) {
+    const ReplySyntax syntax = ReplySyntax::of_template(
+        read_file(fmt::format("{}/templates/{}.jinja", folder, name), 1 << 20));
+    EXPECT_EQ(syntax.knows_calls ? std::optional(syntax.form) : std::nullopt, form) << name;
+    EXPECT_EQ(syntax.reasoning_opener, reasoning_opener) << name;
   }
 }
 

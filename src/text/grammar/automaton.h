@@ -26,8 +26,8 @@ class Automaton {
   /// `network` must outlive it.
   explicit Automaton(const Network& network);
 
-  /// Until the next call, the methods below share a fresh budget, and throw TooComplex past it.
-  void renew_budget() { budget_ = Budget(kStepsPerToken); }
+  /// The methods below draw on it, and throw TooComplex past it. It starts empty.
+  Budget& budget() { return budget_; }
 
   State start();
 
@@ -53,8 +53,6 @@ class Automaton {
   size_t bytes() const;
 
  private:
-  /// Some tens of milliseconds.
-  static constexpr size_t kStepsPerToken = 2'000'000;
   static constexpr State kUnknown = -1;
   /// As an origin: the set of callers that is being made, or that holds the item.
   static constexpr int32_t kHere = -1;
@@ -95,7 +93,7 @@ class Automaton {
 
   const Network& network_;
   size_t classes_;
-  Budget budget_{kStepsPerToken};
+  Budget budget_{0};
   State start_ = kUnknown;
   Sets states_;
   Sets origins_;

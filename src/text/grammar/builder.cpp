@@ -230,7 +230,7 @@ Node Builder::text(Node from, const Dfa& texts, Spelling spelling) {
   return to;
 }
 
-Network Builder::finish(Rule root) && {
+Network Builder::finish(Rule root) {
   // Nothing calls this rule, so reaching its end means that all of the text has matched.
   const Rule whole = rule_of([&](Node from) { return call(from, root); });
   return {std::move(edges_), std::move(ends_), whole};

@@ -20,6 +20,8 @@ enum class Spelling : uint8_t {
 /// it, and gives the node where they end.
 class Builder {
  public:
+  explicit Builder(size_t steps) : budget_(steps) {}
+
   Budget& budget() { return budget_; }
 
   Node node();
@@ -43,13 +45,10 @@ class Builder {
   /// Matches one character of the set.
   Rule character_rule(const CharSet& set, Spelling spelling);
 
-  /// Throws UsageError if `root` matches no text.
-  Network finish(Rule root) &&;
+  /// Once, and last. Throws UsageError if `root` matches no text.
+  Network finish(Rule root);
 
  private:
-  /// A second of work or less.
-  static constexpr size_t kSteps = 8'000'000;
-
   void add_edge(const Network::Edge& edge);
   void add_bytes(Node from, Node to, CharRange range);
   void add_characters(Node from, Node to, const CharSet& set, Spelling spelling);
@@ -59,7 +58,7 @@ class Builder {
   Node at_most(Node from, Rule callee, int64_t count);
   Rule run_of(Rule callee);
 
-  Budget budget_{kSteps};
+  Budget budget_;
   std::vector<Network::Edge> edges_;
   std::vector<bool> ends_;
   std::map<std::pair<CharSet, Spelling>, Rule> character_rules_;

@@ -26,9 +26,10 @@ size_t Grammar::bytes() const {
 
 bool Grammar::matches(std::string_view text) const {
   grammar::Automaton automaton(network_);
+  automaton.budget() = grammar::Budget(Matcher::kMostSavedSteps);
   grammar::State state = automaton.start();
   for (const char byte : text) {
-    automaton.renew_budget();
+    automaton.budget().refill(Matcher::kStepsPerToken);
     state = automaton.next(state, static_cast<uint8_t>(byte));
   }
   return automaton.is_complete(state);
@@ -44,26 +45,29 @@ GrammarCache::GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vect
     : tokenizer_(tokenizer), vocab_size_(vocab_size), markers_(std::move(markers)) {}
 
 std::shared_ptr<const Grammar> GrammarCache::get(const Constraint& constraint) {
-  return get(fmt::format("{} {}", static_cast<int>(constraint.kind), constraint.text),
-             [&](grammar::Builder& builder) { return add_constraint(builder, constraint); });
+  return get(
+      fmt::format("{} {}", static_cast<int>(constraint.kind), constraint.text),
+      [&](grammar::Builder& builder) { return add_constraint(builder, constraint); },
+      Patience::full);
 }
 
 std::shared_ptr<const Grammar> GrammarCache::get(
-    const std::string& source, const std::function<grammar::Rule(grammar::Builder&)>& build) {
+    const std::string& source, const std::function<grammar::Rule(grammar::Builder&)>& build,
+    Patience patience) {
   if (source.size() > kMaxSourceBytes) {
     fail<UsageError>("it is longer than {} bytes", kMaxSourceBytes);
   }
   if (auto known = find(source)) return known;
 
-  grammar::Builder builder;
-  const grammar::Rule root = build(builder);
-  grammar::Network network = std::move(builder).finish(root);
-  {
-    const std::lock_guard lock(index_mutex_);
-    if (!tokens_)
-      tokens_ = std::make_shared<grammar::TokenIndex>(tokenizer_, vocab_size_, markers_);
+  grammar::Builder builder(patience == Patience::brief ? kBriefSteps : kFullSteps);
+  std::shared_ptr<const Grammar> made;
+  try {
+    grammar::Network network = builder.finish(build(builder));
+    made = std::make_shared<const Grammar>(std::move(network), token_index());
+  } catch (const UsageError&) {
+    if (patience == Patience::brief && builder.budget().exhausted()) throw NeedsPatience();
+    throw;
   }
-  auto made = std::make_shared<const Grammar>(std::move(network), tokens_);
   // A grammar that is too ambiguous usually shows it at once, where it can still be refused.
   std::vector<uint32_t> mask;
   const Matcher matcher(made);
@@ -74,6 +78,12 @@ std::shared_ptr<const Grammar> GrammarCache::get(
   entries_.emplace_front(source, made);
   evict();
   return made;
+}
+
+std::shared_ptr<const grammar::TokenIndex> GrammarCache::token_index() {
+  const std::lock_guard lock(index_mutex_);
+  if (!tokens_) tokens_ = std::make_shared<grammar::TokenIndex>(tokenizer_, vocab_size_, markers_);
+  return tokens_;
 }
 
 std::shared_ptr<const Grammar> GrammarCache::find(const std::string& source) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <list>
 #include <memory>
@@ -51,10 +52,18 @@ class Grammar {
   mutable std::shared_ptr<grammar::Tables> tables_;
 };
 
+/// How long a caller can wait for a grammar to compile.
+enum class Patience : uint8_t { brief, full };
+
+/// A grammar takes more than Patience::brief to compile.
+class NeedsPatience : public std::exception {};
+
 /// Compiles grammars for one vocabulary, and keeps those that were used last. Thread-safe.
 class GrammarCache {
  public:
   static constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+  static constexpr size_t kBriefSteps = 250'000;
+  static constexpr size_t kFullSteps = 8'000'000;
 
   /// `vocab_size` is the model's. Of the special tokens, grammars allow only `markers`, as their
   /// text. `tokenizer` must outlive the cache and its grammars.
@@ -65,11 +74,13 @@ class GrammarCache {
 
   /// The same for the rule that `build` makes, all of whose inputs `source` spells out.
   std::shared_ptr<const Grammar> get(const std::string& source,
-                                     const std::function<grammar::Rule(grammar::Builder&)>& build);
+                                     const std::function<grammar::Rule(grammar::Builder&)>& build,
+                                     Patience patience);
 
  private:
   using Entry = std::pair<std::string, std::shared_ptr<const Grammar>>;
 
+  std::shared_ptr<const grammar::TokenIndex> token_index();
   std::shared_ptr<const Grammar> find(const std::string& source);
   void evict();
 

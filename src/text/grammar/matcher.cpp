@@ -11,25 +11,25 @@ namespace tokenmill {
 
 Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
     : grammar_(std::move(grammar)), tables_(grammar_->tables()) {
-  const grammar::Tables::Lock lock(*tables_);
+  const grammar::Tables::Lock lock(*tables_, budget_);
   place_ = tables_->automaton.start();
 }
 
 std::optional<Matcher::Place> Matcher::after(Place place, TokenId token) const {
   const std::string_view text = grammar_->tokens_->text(token);
   if (text.empty()) return std::nullopt;
-  const grammar::Tables::Lock lock(*tables_);
+  const grammar::Tables::Lock lock(*tables_, budget_);
   const Place next = tables_->automaton.next(place, text);
   return next == grammar::kNoMatch ? std::nullopt : std::optional(next);
 }
 
 bool Matcher::is_complete(Place place) const {
-  const grammar::Tables::Lock lock(*tables_);
+  const grammar::Tables::Lock lock(*tables_, budget_);
   return tables_->automaton.is_complete(place);
 }
 
 void Matcher::fill_mask(Place place, std::vector<uint32_t>& mask) const {
-  const grammar::Tables::Lock lock(*tables_);
+  const grammar::Tables::Lock lock(*tables_, budget_);
   if (const auto known = tables_->masks.find(place); known != tables_->masks.end()) {
     mask = known->second;
     return;
@@ -42,7 +42,7 @@ void Matcher::fill_mask(Place place, std::vector<uint32_t>& mask) const {
 
 std::optional<TokenId> Matcher::forced_token(Place place) const {
   constexpr size_t kLookAhead = 32;
-  const grammar::Tables::Lock lock(*tables_);
+  const grammar::Tables::Lock lock(*tables_, budget_);
   grammar::Automaton& automaton = tables_->automaton;
   std::string forced;
   while (forced.size() < kLookAhead && !automaton.is_complete(place)) {
@@ -61,13 +61,15 @@ bool Matcher::accept(TokenId token) {
   const std::optional<Place> next = after(place_, token);
   if (!next) return false;
   place_ = *next;
+  budget_.refill(kStepsPerToken);
   if (tables_->bytes <= grammar_->table_bytes_) return true;
 
   std::shared_ptr<grammar::Tables> fresh = grammar_->tables();
   {
+    grammar::Budget unused(0);
     // Always the older tables first, as there is no way back to them.
-    const grammar::Tables::Lock old_lock(*tables_);
-    const grammar::Tables::Lock new_lock(*fresh);
+    const grammar::Tables::Lock old_lock(*tables_, unused);
+    const grammar::Tables::Lock new_lock(*fresh, budget_);
     place_ = fresh->automaton.adopt(tables_->automaton, place_);
   }
   tables_ = std::move(fresh);

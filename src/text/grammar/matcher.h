@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/grammar/budget.h"
 
 namespace tokenmill {
 
@@ -15,11 +16,16 @@ struct Tables;
 }
 
 /// Follows one output through a grammar. Its const methods may be called concurrently. Any method
-/// throws UsageError if the grammar needs too much work for one token.
+/// throws UsageError if the grammar needs too much work.
 class Matcher {
  public:
   /// Where an output stands, or would after some more tokens. accept() invalidates every one.
   using Place = int32_t;
+
+  /// An output earns steps of work with each token, and may save up some. So however many masks and
+  /// drafts are asked for, it holds up the others in its batch only so long.
+  static constexpr size_t kStepsPerToken = 200'000;
+  static constexpr size_t kMostSavedSteps = 4'000'000;
 
   explicit Matcher(std::shared_ptr<const Grammar> grammar);
 
@@ -43,6 +49,7 @@ class Matcher {
  private:
   std::shared_ptr<const Grammar> grammar_;
   std::shared_ptr<grammar::Tables> tables_;
+  mutable grammar::Budget budget_{kMostSavedSteps};  ///< Guarded by the tables' lock.
   Place place_ = 0;
 };
 

@@ -13,18 +13,22 @@ namespace tokenmill::grammar {
 struct Tables {
   explicit Tables(const Network& network) : automaton(network) {}
 
-  /// Holds the tables for one token's work.
+  /// Holds the tables, and charges the work done in them to `budget`.
   class Lock {
    public:
-    explicit Lock(Tables& tables) : tables_(tables), lock_(tables.mutex) {
-      tables.automaton.renew_budget();
+    Lock(Tables& tables, Budget& budget) : tables_(tables), budget_(budget), lock_(tables.mutex) {
+      tables.automaton.budget() = budget;
     }
     Lock(const Lock&) = delete;
     Lock& operator=(const Lock&) = delete;
-    ~Lock() { tables_.bytes = tables_.automaton.bytes() + tables_.mask_bytes; }
+    ~Lock() {
+      budget_ = tables_.automaton.budget();
+      tables_.bytes = tables_.automaton.bytes() + tables_.mask_bytes;
+    }
 
    private:
     Tables& tables_;
+    Budget& budget_;
     std::lock_guard<std::mutex> lock_;
   };
 

@@ -148,13 +148,15 @@ std::string source_of_reply(const ReplyPlan& plan) {
 }  // namespace
 }  // namespace grammar
 
-std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache& cache) {
+std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache& cache,
+                                             Patience patience) {
   if (!plan.content && !plan.must_call && std::ranges::none_of(plan.tools, &Tool::strict)) {
     return nullptr;
   }
-  return cache.get(grammar::source_of_reply(plan), [&](grammar::Builder& builder) {
+  const auto build = [&](grammar::Builder& builder) {
     return grammar::ReplyCompiler(plan, builder).compile();
-  });
+  };
+  return cache.get(grammar::source_of_reply(plan), build, patience);
 }
 
 }  // namespace tokenmill

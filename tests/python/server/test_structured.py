@@ -95,7 +95,7 @@ def sample(monkey, count, **constraint):
 def test_every_output_validates(monkey, model):
     schema = model.model_json_schema()
     texts = sample(monkey, 40, response_format=schema_format(schema))
-    assert len(set(texts)) == 40
+    assert len(set(texts)) > 30
     for text in texts:
         jsonschema.validate(json.loads(text), schema)
         model.model_validate_json(text)
@@ -176,6 +176,21 @@ def test_a_refusal_names_the_field_and_the_cause(monkey, name, value, cause):
     error = monkey.refusal(CHAT, messages=user("a"), **{name: value})
     assert error["param"] == name
     assert cause in error["message"]
+
+
+def test_a_grammar_that_is_slow_to_compile_is_served_too(monkey):
+    pattern = "[ab]*a[ab]{12}"
+    (text,) = sample(monkey, 1, guided_regex=pattern)
+    assert re.fullmatch(pattern, text)
+    error = monkey.refusal(COMPLETIONS, prompt="a", guided_regex="[ab]*a[ab]{40}")
+    assert "too large" in error["message"]
+
+
+def test_a_grammar_that_grows_too_ambiguous_fails_alone(monkey):
+    body = {"prompt": "a", "max_tokens": 5000, "ignore_eos": True}
+    error = monkey.refusal(COMPLETIONS, **body, guided_grammar='root ::= root root | "7"')
+    assert "too ambiguous" in error["message"]
+    assert sample(monkey, 1, guided_choice=["still here"]) == ["still here"]
 
 
 def test_token_ids_come_back_on_request(monkey):

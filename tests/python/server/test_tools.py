@@ -17,7 +17,8 @@ TEMPLATE = """\
 {{ m.content }}{% for call in m.tool_calls %}<tool_call>{{ call.function | tojson }}</tool_call>
 {% endfor %}<|im_end|>
 {% endfor %}<|im_start|>assistant
-{% if think is defined %}<think>{{ '' if think else '</think>' }}{% endif %}"""
+{{ '' }}"""
+THINKING = "{% if think is defined %}<think>{{ '' if think else '</think>' }}{% endif %}"
 ARGUMENTS = '{"city": "Paris", "unit": "C"}'
 # Tokens that take the place of SmolLM's 3 to 9. Those in angle brackets stay special.
 SCRIPT = [
@@ -54,7 +55,7 @@ def client_of(server):
 def actor(tokenmill, smollm, tmp_path_factory):
     """Random weights, and a vocabulary in which biases can play a script."""
     folder = tiny_model(tmp_path_factory.mktemp("actor"), smollm)
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
+    (folder / "chat_template.jinja").write_text(TEMPLATE + THINKING)
     (folder / "tokenizer_config.json").write_text('{"eos_token": "<|im_end|>"}')
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     vocabulary = tokenizer["model"]["vocab"]
@@ -132,6 +133,30 @@ def test_the_template_may_open_or_close_the_reasoning(actor):
     assert closed.content == "Hm, the weather.\n"
 
 
+@pytest.mark.parametrize(
+    "name", ["Qwen3.5-4B", "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B"], ids=["qwen", "deepseek"]
+)
+def test_real_templates_open_and_close_the_reasoning(start, conformance, name):
+    server = start("--chat-template", conformance / f"templates/{name}.jinja")
+    body = {"messages": QUESTION, "max_tokens": 2}
+    body["logit_bias"] = {server.tokenize(prompt="a")[0]: 100}
+    for thinks, parts in [(True, ("aa", "")), (False, (None, "aa"))]:
+        reply = server.post(CHAT, **body, chat_template_kwargs={"enable_thinking": thinks})
+        message = reply["choices"][0]["message"]
+        assert (message.get("reasoning_content"), message["content"]) == parts
+
+
+def test_only_the_continued_turn_can_hold_open_reasoning(actor):
+    def continued(question, start):
+        messages = [*user(question), {"role": "assistant", "content": start}]
+        body = {"messages": messages, "continue_final_message": True, "max_tokens": 1}
+        reply = actor.post(CHAT, **body, logit_bias={FIRST + 1: 100})
+        return reply["choices"][0]["message"]
+
+    assert continued("What is <think>?", "Well")["content"] == SCRIPT[1]
+    assert continued("Why?", "<think>Well")["reasoning"] == SCRIPT[1].strip()
+
+
 def test_the_grammar_applies_after_the_reasoning(actor):
     wanted = {"type": "json_schema", "json_schema": {"schema": Clock.model_json_schema()}}
     message = play(actor, response_format=wanted).message
@@ -144,7 +169,7 @@ def test_a_two_step_tool_loop_on_the_real_model(tokenmill, smollm, tmp_path):
     flags = ["-q", "int8", "--threads", "1", "--chat-template", template]
     flags += ["--served-model-name", "a"]
     with serve(tokenmill, smollm, *flags) as server, client_of(server) as client:
-        body = {"model": "a", "tools": STRICT[:1], "temperature": 0}
+        body = {"model": "a", "tools": STRICT[:1], "temperature": 0, "max_tokens": 60}
         first = client.chat.completions.parse(
             **body, messages=QUESTION, tool_choice="required", parallel_tool_calls=False
         ).choices[0]
@@ -154,8 +179,8 @@ def test_a_two_step_tool_loop_on_the_real_model(tokenmill, smollm, tmp_path):
 
         result = {"role": "tool", "tool_call_id": call.id, "content": "It is 21 degrees in Paris."}
         messages = [*QUESTION, first.message, result]
-        second = client.chat.completions.create(**body, messages=messages, max_tokens=30)
-        assert second.choices[0].message.content
+        second = client.chat.completions.create(**body, messages=messages)
+        assert "21" in second.choices[0].message.content
 
 
 @pytest.mark.parametrize(

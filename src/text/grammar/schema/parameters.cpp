@@ -1,11 +1,15 @@
 #include "text/grammar/schema/parameters.h"
 
+#include <algorithm>
+
 #include "text/grammar/schema/document.h"
 
 namespace tokenmill::grammar {
 
 BareParameters bare_parameters(const Json& schema) {
-  constexpr size_t kSteps = 500'000;
+  // In proportion to the text, as a request may have many tools.
+  constexpr size_t kStepsPerByte = 50;
+  constexpr size_t kMostSteps = 500'000;
   const auto unless_refused = [](const auto& read) {
     try {
       read();
@@ -15,7 +19,7 @@ BareParameters bare_parameters(const Json& schema) {
     }
   };
   BareParameters bare;
-  Budget budget(kSteps);
+  Budget budget(std::min(kMostSteps, kStepsPerByte * dump_json(schema).size()));
   unless_refused([&] {
     SchemaDocument document(schema, budget);
     const Demands root = document.with({}, schema);
