@@ -53,6 +53,8 @@ class EngineLayouts : public testing::TestWithParam<CacheLayout> {
 };
 
 TEST_P(EngineLayouts, ADraftModelKeepsUpAndReadsAChatOnce) {
+  // A draft model that is unsure may be outvoted by the other drafters.
+  model.peak = draft.peak = 20;
   int draft_rows = 0;
   draft.on_step = [&](const Batch& batch) { draft_rows += batch.rows(); };
   Engine engine(model, pool, options_for(8, kMaxDraftTokens), {}, &draft);

@@ -2,9 +2,11 @@
 
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <set>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
 
 #include "base/cache_needs.h"
 #include "engine/engine.h"
@@ -22,6 +24,9 @@ struct Conditions {
   bool prefix_caching = false;
   bool prompt_logits = true;
   bool drafts = false;
+  /// Now and then another tenant takes one of two slots. Memory alone seldom preempts a sequence
+  /// whose windows have stopped growing.
+  bool interruptions = false;
 };
 
 /// Long enough for several chunks of attention, and with shared prefixes.
@@ -83,12 +88,12 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
         static_cast<int>(blocks_needed(model.cache_layout(), 650, conditions.rows)) +
         conditions.spare_blocks;
     RowNames names(blocks);
-    model.on_step = [&](const Batch& batch) { names.read(batch); };
+    std::vector<std::unique_ptr<Generation>> interruptions;
     model.on_logits = [&](int row, std::span<const float> logits) { visit(names[row], logits); };
     Engine engine(model, pool,
                   {.max_model_len = 650,
                    .kv_cache_bytes = blocks * block_bytes,
-                   .max_num_seqs = conditions.sequences,
+                   .max_num_seqs = conditions.interruptions ? 2 : conditions.sequences,
                    .max_num_batched_tokens = conditions.rows,
                    .prefix_caching = conditions.prefix_caching,
                    .inter_token_budget_ms = 0,
@@ -96,6 +101,14 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
                                    .max_draft_tokens = 6,
                                    .always_draft = true}},
                   {}, &draft);
+    int full_steps = 0;
+    model.on_step = [&](const Batch& batch) {
+      names.read(batch);
+      if (!conditions.interruptions || batch.sequences.size() < 2 || ++full_steps % 7 != 0) return;
+      Request request = test_request(9, 5, 1, kTinyVocabSize);
+      request.tenant = 1;
+      interruptions.push_back(engine.submit(std::move(request)));
+    };
     for (const auto& generation : engine.submit_all(exactness_requests(conditions.prompt_logits))) {
       EXPECT_EQ(collect(*generation).finish, FinishReason::length);
     }
@@ -146,12 +159,15 @@ TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
                        {.threads = 3, .rows = 300, .prefix_caching = true, .prompt_logits = false})
           .prefix_cache_hits,
       0);
-  EXPECT_GT(
-      expect_same_bits("preemption", {.threads = 4, .rows = 100, .spare_blocks = 1}).preemptions,
-      0);
-  EXPECT_GT(expect_same_bits(
-                "preemption with the cache",
-                {.rows = 50, .spare_blocks = 2, .prefix_caching = true, .prompt_logits = false})
+  EXPECT_GT(expect_same_bits("preemption",
+                             {.threads = 4, .rows = 100, .spare_blocks = 1, .interruptions = true})
+                .preemptions,
+            0);
+  EXPECT_GT(expect_same_bits("preemption with the cache", {.rows = 50,
+                                                           .spare_blocks = 2,
+                                                           .prefix_caching = true,
+                                                           .prompt_logits = false,
+                                                           .interruptions = true})
                 .preemptions,
             0);
 
@@ -160,7 +176,9 @@ TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
                                                                .spare_blocks = 2,
                                                                .prefix_caching = true,
                                                                .prompt_logits = false,
-                                                               .drafts = true});
+                                                               .drafts = true,
+                                                               .interruptions = true});
+  EXPECT_GT(drafted.preemptions, 0);
   EXPECT_GT(drafted.drafts.accepted_tokens, 0);
   EXPECT_LT(drafted.drafts.accepted_tokens, drafted.drafts.draft_tokens);
 }

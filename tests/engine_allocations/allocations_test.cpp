@@ -50,15 +50,18 @@ namespace {
 std::vector<Request> varied_requests() {
   std::vector<Request> requests;
   for (int i = 0; i < 6; ++i) {
-    Request& request = requests.emplace_back(test_request(i / 2, 60 + i, 120, kTinyVocabSize));
+    // Four start within every window, and two share enough for a checkpoint.
+    Request& request = requests.emplace_back(i < 4 ? test_request(i, 10, 300, kTinyVocabSize)
+                                                   : test_request(4, 90 + i, 60, kTinyVocabSize));
     request.tenant = i % 2;
     request.cache_salt = "salt";
   }
-  requests[1].sampling = {.top_k = 50, .top_p = 0.5, .min_p = 0.01F, .max_tokens = 100};
+  requests[1].sampling = {.top_k = 50, .top_p = 0.5, .min_p = 0.01F, .max_tokens = 300};
   requests[2].sampling.repetition_penalty = 1.2F;
   requests[2].sampling.logit_bias = {{3, 1}};
   requests[3].sampling.logprobs = requests[3].sampling.prompt_logprobs = 5;
-  requests[4].sampling.max_tokens.reset();
+  requests[2].sampling.max_tokens = requests[3].sampling.max_tokens = 80;
+  requests[0].sampling.max_tokens.reset();
   return requests;
 }
 
@@ -80,7 +83,10 @@ TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
       submitted.wait(false);
       if (before < 0) before = allocations.load();
     };
-    const size_t blocks = blocks_needed(model.cache_layout(), 320, 100) * 3 / 2;
+    // In a tight pool two requests can start but not end, and little stays cached.
+    const bool tight = options.quantization != Quantization::int8;
+    const CacheLayout layout = model.cache_layout();
+    const size_t blocks = (tight ? 1 : 6) * blocks_needed(layout, 320, 100) + layout.state_blocks;
     Engine engine(model, pool,
                   {.max_model_len = 320,
                    .kv_cache_bytes = (forced ? 2 : 1) * blocks * model.kv_block_bytes(),
@@ -98,8 +104,7 @@ TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
 
     EXPECT_GT(before, 0);
     EXPECT_EQ(after, before);
-    EXPECT_GT(engine.stats().preemptions, 0);
-    EXPECT_GT(engine.stats().prefix_cache_hits, 0);
+    EXPECT_GT(tight ? engine.stats().preemptions : engine.stats().prefix_cache_hits, 0);
     EXPECT_TRUE(!forced || engine.stats().drafts.accepted_tokens > 0);
     for (const auto& generation : generations) {
       EXPECT_EQ(collect(*generation).finish, FinishReason::length);
