@@ -32,6 +32,26 @@ void note_forks(Sequence& newcomer, std::span<Sequence* const> running) {
   }
 }
 
+bool shares_states(const SchedulerOptions& options) {
+  return options.layout.state_blocks > 0 && options.prefix_caching;
+}
+
+/// Whether the leader's next rows lead to a checkpoint that is worth the follower's wait.
+bool leads(const Sequence& leader, const Sequence& follower) {
+  const int shared = shareable_prefix(follower, leader);
+  return shared - follower.computed >= 2 * kLeastCheckpointGain &&
+         shared / kBlockTokens > leader.computed / kBlockTokens;
+}
+
+/// Whose rows serve `sequence` best: its own, unless another is further into their common prefix.
+Sequence& furthest_leader(Sequence& sequence, std::span<Sequence* const> prefilling) {
+  Sequence* furthest = &sequence;
+  for (Sequence* other : prefilling) {
+    if (other->computed > furthest->computed && leads(*other, sequence)) furthest = other;
+  }
+  return *furthest;
+}
+
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options) {
@@ -170,16 +190,17 @@ void Scheduler::fit_drafts(int rows) {
 void Scheduler::plan_prefills(int rows) {
   const size_t first_prefill = step_.sequences.size();
   for (bool first = true; rows > 0 && !prefilling_.empty(); first = false) {
-    Sequence& sequence = FairShare::next_to_prefill(prefilling_);
-    if (!first && rows < std::min(kBlockTokens, sequence.remaining())) return;
-    if (should_wait(sequence, first_prefill)) return;
-    catch_up(sequence);
+    Sequence& chosen = FairShare::next_to_prefill(prefilling_);
+    if (!first && rows < std::min(kBlockTokens, chosen.remaining())) return;
+    if (should_wait(chosen, first_prefill)) return;
+    catch_up(chosen);
+    Sequence& sequence = shares_states(options_) ? furthest_leader(chosen, prefilling_) : chosen;
     int chunk = std::min(rows, sequence.remaining());
     const int past_boundary = (sequence.computed + chunk) % kBlockTokens;
     if (chunk < sequence.remaining() && chunk > past_boundary) chunk -= past_boundary;
     chunk = cache_.chunk_end(sequence, sequence.computed, sequence.computed + chunk) -
             sequence.computed;
-    shares_.on_prefill(sequence, chunk, prefilling_);
+    shares_.on_prefill(chosen, chunk, prefilling_);
     std::erase(prefilling_, &sequence);
     plan_rows(sequence, chunk);
     rows -= chunk;
@@ -189,14 +210,9 @@ void Scheduler::plan_prefills(int rows) {
 // A recurrent state can be shared only once its step has ended, so a sequence whose prefix another
 // is computing waits for the checkpoint.
 bool Scheduler::should_wait(const Sequence& sequence, size_t first_prefill) const {
-  if (options_.layout.state_blocks == 0 || !options_.prefix_caching) return false;
-  for (const Sequence* leader : std::span(step_.sequences).subspan(first_prefill)) {
-    const int shared = shareable_prefix(sequence, *leader);
-    if (shared - sequence.computed < 2 * kLeastCheckpointGain) continue;
-    if (shared / kBlockTokens <= leader->computed / kBlockTokens) continue;
-    return true;
-  }
-  return false;
+  return shares_states(options_) &&
+         std::ranges::any_of(std::span(step_.sequences).subspan(first_prefill),
+                             [&](const Sequence* other) { return leads(*other, sequence); });
 }
 
 void Scheduler::plan_rows(Sequence& sequence, int rows) {

@@ -110,6 +110,15 @@ TEST_P(EveryLayout, RequestsThatArriveTogetherComputeTheirSystemPromptOnce) {
   EXPECT_LE(rows_in_all(harness), 1008 + 4 * 200);
 }
 
+TEST_P(EveryLayout, TenantsThatTakeTurnsComputeTheirSystemPromptOnce) {
+  for (int i = 0; i < 4; ++i) {
+    harness.add({.prompt = continued(counting(0, 1008), 1008, 200 - 20 * i),
+                 .tenant = static_cast<uint64_t>(i % 3)});
+  }
+  harness.drain(kChunk);
+  EXPECT_EQ(rows_in_all(harness), 1008 + 200 + 180 + 160 + 140);
+}
+
 TEST_P(EveryLayout, NothingIsSharedAcrossSalts) {
   harness.add({.prompt = counting(0, 200), .salt = "a"});
   EXPECT_EQ(run_alone(harness, {.prompt = counting(0, 200), .salt = "b"}).cached_tokens, 0);
