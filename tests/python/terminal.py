@@ -55,7 +55,10 @@ class Terminal:
 
     def text(self):
         self.read()
-        return "\n".join(line.rstrip() for line in self.screen.display).rstrip()
+        # Not screen.display, which takes long over the empty cells.
+        rows = (self.screen.buffer[y] for y in range(self.screen.lines))
+        lines = ("".join(row[x].data for x in range(max(row, default=-1) + 1)) for row in rows)
+        return "\n".join(line.rstrip() for line in lines).rstrip()
 
     def wait_for(self, condition):
         """Until the screen's text meets `condition`."""

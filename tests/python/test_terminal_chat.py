@@ -9,7 +9,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from serving import tiny_model
 from terminal import (
     BACKSPACE,
     CTRL_C,
@@ -23,12 +22,14 @@ from terminal import (
     on_terminal,
     pasted,
 )
+from toy_models import babbler, endless
 
 QUESTION = "What is the capital of France?"
 # It refuses each chat with the last message as JSON, which shows exactly what would be sent.
 ECHO = [
     "--chat-template",
-    "{{ raise_exception('sent ' ~ messages[-1].content|tojson(ensure_ascii=true)) }}",
+    "{% set text = messages[-1].content %}{{ raise_exception('sent ' ~ ("
+    "text|length ~ ' characters' if text[1000:] else text|tojson(ensure_ascii=true))) }}",
 ]
 
 
@@ -39,8 +40,7 @@ def history(tmp_path):
 
 @pytest.fixture
 def tiny(tmp_path, smollm):
-    model = tiny_model(tmp_path / "tiny", smollm, max_position_embeddings=1 << 18)
-    return [model, "--load-format", "dummy"]
+    return endless(tmp_path, smollm)
 
 
 @pytest.fixture
@@ -103,7 +103,9 @@ def test_takes_several_lines_typed_or_pasted(chat, tiny):
         " /exit": " /exit",
     }.items():
         assert sent(terminal, keys) == message
-    assert "A paste may have at most 1048576 characters." in terminal.text()
+    terminal.type(pasted("line\n" * 3000))
+    assert "sent 14999 characters" in enter(terminal, "")
+    assert "A paste may have at most 1048576 characters." in terminal.output.decode()
 
 
 def test_history_is_kept_privately_between_runs(chat, tiny, history):
@@ -208,19 +210,29 @@ def test_commands_and_a_full_context_with_a_real_model(chat, smollm):
     assert prompt_tokens(enter(terminal, QUESTION)) < prompt_tokens(first)
 
 
-@pytest.fixture
-def hostile(tmp_path, smollm):
-    """Flags for a model that knows only a few bytes, and draws them at random."""
-    model = tiny_model(tmp_path / "hostile", smollm, vocab_size=9, bos_token_id=0, eos_token_id=99)
-    tokenizer = json.loads((model / "tokenizer.json").read_text())
+def test_reasoning_is_dimmed_and_not_sent_back(tokenmill, smollm, tmp_path, chat):
+    template = (
+        "{{ raise_exception('sent \"' ~ messages[1].content ~ '\"') if messages[1:] }}"
+        "{# </think> #}<think>"
+    )
+    flags = babbler(tmp_path, smollm, [*"<think>abc", "</think>"])
+    flags += ["--chat-template", template, "--max-tokens=60"]
+    whole = subprocess.check_output([tokenmill, "run", *flags, "-p", "a"], text=True)
+    reasoning, answer = whole.strip().split("</think>", 1)
+    assert reasoning and answer
+
+    terminal = chat(*flags)
+    before, after = enter(terminal, "a").split(f"\r\n\r\n{answer}\r\n")
+    assert "".join(re.findall(r"\x1b\[2m(.*?)\x1b\[0m", before)) == reasoning
+    assert "output: 60 tokens" in after
+    assert sent(terminal, "b") == answer
+
+
+def test_a_models_control_characters_reach_a_pipe_but_no_terminal(
+    tokenmill, smollm, tmp_path, chat
+):
     # As byte-level BPE spells a, [, ESC, BEL, CR, LF, DEL and the two bytes of CSI.
-    tokenizer["model"] |= {"vocab": {c: i for i, c in enumerate("a[ěćčĊġÂĽ")}, "merges": []}
-    (model / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
-    (model / "tokenizer_config.json").write_text("{}")
-    return [model, "--load-format", "dummy", "--temperature=100", "--seed=1", "--max-tokens=900"]
-
-
-def test_a_models_control_characters_reach_a_pipe_but_no_terminal(tokenmill, hostile, chat):
+    hostile = babbler(tmp_path, smollm, "a[ěćčĊġÂĽ")
     command = [tokenmill, "run", *hostile, "--threads", "1", "-p", "a"]
     piped = subprocess.check_output(command).decode()
     signs = {"\x1b": "␛", "\x07": "␇", "\x7f": "\ufffd", "\x9b": "\ufffd", "\r": "", "\n": "\r\n"}

@@ -156,7 +156,7 @@ class LineEditor::Libedit {
     bind<&Libedit::break_line>(L"break-line", {L"\\e\r", L"\\e\n", L"\\e[13;2u", L"\\e[27;2;13~"});
     bind<&Libedit::paste>(L"paste", {L"\\e[200~"});
     bind<&Libedit::complete>(L"complete", {L"^I"});
-    bind<&Libedit::interrupt>(L"interrupt", {L"^C"});
+    bind<&Libedit::interrupt>(L"interrupt", {L"^C", L"\\e^C"});
   }
 
   /// Sets the terminal's modes anew, since a shell puts its own back while the program is stopped.

@@ -2,15 +2,20 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <functional>
+#include <span>
 #include <utility>
 
 #include "base/error.h"
+#include "cli/chat/notes.h"
 #include "cli/chat/printable.h"
 #include "cli/draft_report.h"
+#include "cli/settings/names.h"
 #include "engine/text_stream.h"
+#include "text/reply/reply_parser.h"
 
 namespace tokenmill {
 namespace {
@@ -67,12 +72,30 @@ GenerationUpdate next_update(Generation& generation, TerminalSignals* signals) {
   }
 }
 
+/// A template may open the reasoning for the model.
+ReplyPlan reasoning_plan(const Runtime& runtime, std::span<const TokenId> prompt) {
+  constexpr size_t kTokensOfOpener = 8;
+  ReplyPlan plan;
+  if (runtime.chat_template() == nullptr) return plan;
+  plan.syntax = ReplySyntax::of_template(runtime.chat_template()->source());
+  if (plan.syntax.reasoning_opener.empty()) return plan;
+  const std::string ending =
+      runtime.tokenizer().decode(prompt.last(std::min(prompt.size(), kTokensOfOpener)), false);
+  const bool open = trimmed(ending).ends_with(plan.syntax.reasoning_opener);
+  plan.reasoning = open ? Reasoning::open : Reasoning::possible;
+  return plan;
+}
+
 }  // namespace
 
 PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* signals) {
   const bool on_terminal = signals != nullptr || isatty(STDOUT_FILENO) != 0;
   const size_t prompt_tokens = request.prompt.size();
-  TextStream stream(runtime.tokenizer(), {.continues_prompt = runtime.chat_template() == nullptr});
+  const ReplyPlan plan = signals != nullptr ? reasoning_plan(runtime, request.prompt) : ReplyPlan();
+  ReplyParser parser(plan);
+  TextOptions options{.continues_prompt = runtime.chat_template() == nullptr};
+  if (plan.needs_parser()) options.kept_tokens = plan.syntax.special_tokens(runtime.tokenizer());
+  TextStream stream(runtime.tokenizer(), options);
   AnswerClock clock;
   std::function<void()> wake;
   if (signals != nullptr) wake = [signals] { signals->wake(); };
@@ -80,12 +103,20 @@ PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* s
 
   PrintedAnswer answer;
   GenerationUpdate update;
+  bool reasoned = false;
   while (!stream.finished()) {
     update = next_update(*generation, signals);
     clock.add(update);
-    const std::string piece = stream.feed(update).text;
-    show_answer_text(on_terminal ? printable_text(piece) : piece);
-    answer.text += piece;
+    ReplyDelta delta;
+    parser.feed(stream.feed(update).text, delta);
+    if (stream.finished()) parser.finish(delta);
+    if (!delta.reasoning.empty()) {
+      print_aside(delta.reasoning);
+      reasoned = true;
+    }
+    if (reasoned && answer.text.empty() && !delta.content.empty()) fmt::print(stderr, "\n\n");
+    show_answer_text(on_terminal ? printable_text(delta.content) : delta.content);
+    answer.text += delta.content;
   }
   show_answer_text("\n");
   if (update.finish == FinishReason::error) fail("{}", update.error);

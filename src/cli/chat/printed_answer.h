@@ -13,7 +13,8 @@ struct PrintedAnswer {
 };
 
 /// Streams the answer to standard output. A chat passes its `signals`, and SIGINT then stops the
-/// answer. In a chat or on a terminal, control characters are shown and not sent.
+/// answer, and reasoning is an aside that `text` leaves out. In a chat or on a terminal, control
+/// characters are shown and not sent.
 PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* signals = nullptr);
 
 }  // namespace tokenmill

@@ -1,10 +1,7 @@
 #include "cli/chat/terminal_chat.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -13,7 +10,7 @@
 #include "cli/chat/conversation.h"
 #include "cli/chat/history_file.h"
 #include "cli/chat/line_editor.h"
-#include "cli/chat/printable.h"
+#include "cli/chat/notes.h"
 #include "cli/chat/printed_answer.h"
 #include "cli/settings/names.h"
 
@@ -26,16 +23,6 @@ constexpr const char* kChatKeysHelp = R"(
 Alt-Enter, or \ before Enter, starts a new line; """ opens and closes a block of lines.
 Up and Ctrl-R find earlier messages. Ctrl-C stops an answer or drops the line.
 A message that starts with a space is no command, and is not saved in the history.)";
-
-/// Says something that is not part of an answer, dimmed where that shows.
-void print_note(std::string_view text) {
-  const char* terminal = std::getenv("TERM");
-  const char* no_color = std::getenv("NO_COLOR");
-  const bool dim = isatty(STDERR_FILENO) != 0 && terminal != nullptr &&
-                   std::string_view(terminal) != "dumb" &&
-                   (no_color == nullptr || *no_color == '\0');
-  fmt::print(stderr, "{}{}{}\n", dim ? "\x1b[2m" : "", printable_text(text), dim ? "\x1b[0m" : "");
-}
 
 /// The first word, and the rest.
 std::pair<std::string, std::string> split_first_word(std::string_view text) {
@@ -177,7 +164,7 @@ class TerminalChat {
       const PrintedAnswer answer =
           print_answer(runtime_, {earlier.prompt(runtime_, question), sampling}, &signals_);
       print_note(fmt::format("[{}]", answer.summary));
-      if (answer.text.empty()) return;
+      if (answer.text.empty()) return print_note("No answer came. Up brings the message back.");
       earlier.turns.push_back({question, answer.text});
       conversation_ = std::move(earlier);
     } catch (const UsageError& error) {

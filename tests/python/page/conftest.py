@@ -4,7 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from page.browsing import chromium, proxy_for
-from serving import PATIENCE, serve, tiny_model
+from serving import PATIENCE, serve
+from toy_models import endless
 
 expect.set_options(timeout=PATIENCE * 1000)
 
@@ -33,9 +34,7 @@ def proxy(server):
 
 @pytest.fixture
 def tiny(tmp_path, smollm):
-    """Flags for random weights, with a context that no answer fills during a test."""
-    model = tiny_model(tmp_path / "tiny", smollm, max_position_embeddings=1 << 18)
-    return [model, "--load-format", "dummy", "--threads", "1"]
+    return [*endless(tmp_path, smollm), "--threads", "1"]
 
 
 @pytest.fixture

@@ -215,8 +215,9 @@ def test_charts_follow_the_server_and_stop_cancels_the_request(visit, tokenmill,
     with serve(tokenmill, *tiny, "--max-num-seqs", 1, "--temperature", 1) as server:
         page = visit(server.url)
         expect(chart(page, "Queue")).to_contain_text("0 running0 waiting")
-        for _ in range(2):
-            server.complete([5] * 40, max_tokens=1)
+        for end_token in (0, 2):  # Nothing but the Stop button may end the answer below.
+            choice = server.complete([5] * 40, max_tokens=1, logit_bias={end_token: 100})
+            assert choice["finish_reason"] == "length"
         expect(chart(page, "Cache hits").locator("b")).to_have_text("40")  # 32 tokens of 80.
 
         with server.send(COMPLETIONS, **ENDLESS):
