@@ -84,6 +84,7 @@ class Api::Exchange final : public HttpExchange {
       return handler(services, *call);
     };
     call_->queue = choose_queue();
+    call_->patient_queue = &api_.large_requests_;
     if (call_->queue != nullptr) {
       answer_ = deferred_answer(*call_->queue, make, call_->wake);
     } else {
