@@ -71,7 +71,6 @@ TensorLayout gguf_layout(const ModelConfig& config) {
       {"ffn_gate_exps", {"mlp.experts.*.gate_proj"}},
       {"ffn_up_exps", {"mlp.experts.*.up_proj"}},
       {"ffn_down_exps", {"mlp.experts.*.down_proj"}},
-      {"ffn_gate_up_exps", {"mlp.experts.*.gate_proj", "mlp.experts.*.up_proj"}},
       // The first Mixtral files.
       {"ffn_gate.*", {"mlp.experts.*.gate_proj"}},
       {"ffn_up.*", {"mlp.experts.*.up_proj"}},

@@ -12,7 +12,7 @@ namespace {
 std::string config_text(const std::string& changes = R"("x": 0)") {
   return R"({"model_type": "llama", "vocab_size": 10, "hidden_size": 32, "intermediate_size": 64,
              "num_hidden_layers": 2, "num_attention_heads": 2, "rope_theta": 500000,
-             "max_position_embeddings": 32768, )" +
+             "num_key_value_heads": null, "max_position_embeddings": 32768, )" +
          changes + "}";
 }
 

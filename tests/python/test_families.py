@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -57,7 +58,6 @@ for line in sys.stdin:
 CONVERSIONS = [
     *[(case, "") for case in [*IN_GGUF, *MULTIMODAL]],
     *[(case, "--fuse-qkv") for case in ["llama3.1", "qwen2-yarn", "qwen3.5"]],
-    ("qwen3-moe", "--fuse-gate-up-exps"),
 ]
 
 
@@ -130,6 +130,22 @@ def test_every_public_configuration_plans_or_is_refused_by_name(tokenmill, confo
     assert refused == ["deepseek_v3"]
 
 
+def convert_real_model(source, folder, scratch):
+    from safetensors.numpy import load_file, save_file
+
+    if json.loads((folder / "config.json").read_text())["model_type"] == "gpt2":
+        # The converter fails on the attention masks that the published files store.
+        weights = load_file(folder / "model.safetensors")
+        folder = shutil.copytree(folder, scratch / "model", ignore=lambda *_: ["model.safetensors"])
+        kept = {name: weights[name] for name in weights if not name.endswith(".attn.bias")}
+        save_file(kept, folder / "model.safetensors")
+    flags = ["--outtype", "f32", "--outfile", scratch / "model.gguf"]
+    subprocess.run(
+        [sys.executable, "convert_hf_to_gguf.py", folder, *flags], cwd=source, check=True
+    )
+    return scratch / "model.gguf"
+
+
 # NAME:TOKENS. distilgpt2 is a 350 MB download.
 REAL_MODELS = os.environ.get("REAL_MODELS", "distilbert/distilgpt2:128").split()
 
@@ -148,9 +164,7 @@ def test_real_weights_match_transformers(model, tokenmill, our_logits, tmp_path)
     expected = their_logits(folder, tokens)
     forms = {"safetensors": folder}
     if source := os.environ.get("LLAMA_CPP_SOURCE"):
-        forms["GGUF"] = tmp_path / "model.gguf"
-        command = [sys.executable, "convert_hf_to_gguf.py", folder, "--outfile", forms["GGUF"]]
-        subprocess.run(command, cwd=source, check=True)
+        forms["GGUF"] = convert_real_model(source, folder, tmp_path)
     for form, path in forms.items():
         command = [tokenmill, "tokenize", path]
         assert json.loads(subprocess.check_output(command, input=text.encode())) == ids
