@@ -17,6 +17,7 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
+#include <string_view>
 
 #include "base/error.h"
 #include "comm/open_mpi.h"
@@ -165,7 +166,8 @@ class Launcher {
 
     sigset_t watched;
     sigemptyset(&watched);
-    for (const int number : {SIGCHLD, SIGCONT, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGTSTP}) {
+    for (const int number :
+         {SIGCHLD, SIGCONT, SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGTSTP, SIGWINCH}) {
       // Under nohup, for one, the job must go on ignoring what this process ignores.
       const bool ignored = std::signal(number, SIG_DFL) == SIG_IGN;
       if (ignored && (number == SIGHUP || number == SIGQUIT || number == SIGTSTP)) {
@@ -227,8 +229,8 @@ class Launcher {
       if (number == SIGTSTP) raise(SIGSTOP);
     } else if (leader_connection_ >= 0) {
       kill(leader_, number);
-      passed_signal_ = number;
-    } else if (leader_ == 0) {
+      if (number != SIGWINCH) passed_signal_ = number;
+    } else if (leader_ == 0 && number != SIGWINCH) {
       end_by_signal(number);
     }
   }
