@@ -4,10 +4,11 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from string import ascii_lowercase
 
 import httpx
 
-from serving import CHAT, COMPLETIONS, ENDLESS, PATIENCE, serve, tiny_model, user, wait_until
+from serving import CHAT, ENDLESS, PATIENCE, serve, tiny_model, user, wait_until
 
 KEY = "key-for-tests"
 SHORT = {"model": "tiny", "max_tokens": 2, "ignore_eos": True}
@@ -27,24 +28,30 @@ def client_of(port):
     return httpx.Client(base_url=address, headers=headers, timeout=PATIENCE, trust_env=False)
 
 
-def ask(client, text):
-    return client.post(CHAT, json=SHORT | {"messages": user(text)})
+def fields_for(path, text):
+    return {"messages": user(text)} if path == CHAT else {"prompt": text}
+
+
+def ask(client, text, path=CHAT):
+    return client.post(path, json=SHORT | fields_for(path, text))
 
 
 class Stream:
     """Reads an endless answer until it breaks or is stopped."""
 
-    def __init__(self, client, prompt):
+    def __init__(self, client, text, path=CHAT):
+        self.text = text
         self.events = 0
         self.stopping = threading.Event()
-        self.thread = threading.Thread(target=self.read, args=(client, prompt), daemon=True)
+        self.thread = threading.Thread(target=self.read, args=(client, path), daemon=True)
         self.thread.start()
         self.wait_for_token()
 
-    def read(self, client, prompt):
-        body = SHORT | ENDLESS | {"prompt": prompt, "stream": True}
+    def read(self, client, path):
+        endless = {"max_tokens": ENDLESS["max_tokens"], "stream": True}
+        body = SHORT | endless | fields_for(path, self.text)
         try:
-            with client.stream("POST", COMPLETIONS, json=body) as reply:
+            with client.stream("POST", path, json=body) as reply:
                 for line in reply.iter_lines():
                     self.events += '"choices"' in line
                     if self.stopping.is_set():
@@ -65,13 +72,13 @@ class Stream:
         self.wait_for_end()
 
 
-def streams_on_both(client, first):
+def streams_on_both(client, first, path=CHAT):
     """At least one stream on `first`, and at least one on the other replica."""
     on_first, on_other = [], []
     while not (on_first and on_other):
         count = len(on_first) + len(on_other)
         assert count < 26, "one replica gets all the requests"
-        stream = Stream(client, chr(ord("a") + count) * 40)
+        stream = Stream(client, f"{ascii_lowercase[count]} " * 100, path)
         is_first = first.metric("vllm:num_requests_running") > len(on_first)
         (on_first if is_first else on_other).append(stream)
     return on_first, on_other

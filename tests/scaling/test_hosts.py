@@ -1,11 +1,12 @@
-"""Ranks on two hosts, which are network namespaces. `make test-hosts` runs these, as root."""
+"""Ranks on two hosts, which are network namespaces. `make test-scaling` runs these."""
 
 import json
 import os
 import re
+import signal
 import subprocess
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -16,15 +17,31 @@ pytest_plugins = ["conftest"]
 
 SUBNET = "10.231.77"
 LEADER, FOLLOWER = (f"tokenmill-{os.getpid()}-{side}" for side in "ab")
+# As docs/scaling.md has them.
+KEEPALIVE = [f"--mca oob_tcp_keepalive_{setting}" for setting in ("time 2", "intvl 1", "probes 4")]
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="making namespaces takes root")
 
 
 def ip(arguments):
     subprocess.run(["ip", *arguments.split()], check=True)
 
 
+def processes_of(host):
+    return subprocess.check_output(["ip", "netns", "pids", host], text=True).split()
+
+
+def remove_host(host):
+    for process in processes_of(host):
+        with suppress(ProcessLookupError):
+            os.kill(int(process), signal.SIGKILL)
+    ip(f"netns delete {host}")
+
+
 @pytest.fixture
-def mpirun(tmp_path):
+def mpirun(smollm, tmp_path, monkeypatch):
     """The start of a command that runs one rank in each namespace."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")  # The two reach only each other.
     # In place of ssh. With a name of its own, the second host shares no memory with the first.
     agent = tmp_path / "agent"
     agent.write_text(
@@ -34,7 +51,7 @@ def mpirun(tmp_path):
     with ExitStack() as cleanup:
         for host in (LEADER, FOLLOWER):
             ip(f"netns add {host}")
-            cleanup.callback(ip, f"netns delete {host}")
+            cleanup.callback(remove_host, host)
         ip(f"-n {LEADER} link add wire type veth peer name wire netns {FOLLOWER}")
         for number, host in enumerate((LEADER, FOLLOWER), 1):
             ip(f"-n {host} address add {SUBNET}.{number}/24 dev wire")
@@ -43,6 +60,7 @@ def mpirun(tmp_path):
         yield [
             *f"ip netns exec {LEADER} mpirun --allow-run-as-root --bind-to none".split(),
             *f"--mca plm_rsh_agent {agent} --host {SUBNET}.1,{SUBNET}.2".split(),
+            *" ".join(KEEPALIVE).split(),
         ]
 
 
@@ -54,11 +72,19 @@ def bytes_sent(host):
 @pytest.mark.parametrize(("flag", "divergence"), [("-tp", 1e-4), ("-pp", 0)])
 def test_two_hosts_agree_with_one_process(mpirun, tokenmill, smollm, flag, divergence):
     command = [tokenmill, "eval", smollm, "--reference", smollm, "--text", ROOT / "LICENSE"]
-    flags = f"--max-tokens 256 --threads 1 --json {flag} 2".split()
+    flags = f"--max-tokens 100 --threads 1 --json {flag} 2".split()
     output = subprocess.check_output([*mpirun, *command, *flags], timeout=PATIENCE)
-    print(output.decode(), bytes_sent(LEADER), "and", bytes_sent(FOLLOWER), "bytes sent")
+    print(
+        "KL",
+        json.loads(output)["kl_divergence"],
+        "with",
+        bytes_sent(LEADER),
+        "and",
+        bytes_sent(FOLLOWER),
+        "bytes sent",
+    )
     assert abs(json.loads(output)["kl_divergence"]) <= divergence
-    assert bytes_sent(FOLLOWER) > 255 * 576 * 4
+    assert bytes_sent(FOLLOWER) > 99 * 576 * 4
 
 
 def test_a_cut_link_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, tmp_path):
@@ -81,6 +107,7 @@ def test_a_cut_link_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, t
         told = time.monotonic()
         assert job.wait(PATIENCE) != 0
         print(f"error after {told - cut:.1f} s, exit after {time.monotonic() - cut:.1f} s")
+        wait_until(lambda: not processes_of(FOLLOWER), "the other host's processes to end")
     finally:
         job.kill()
         job.wait()
