@@ -2,6 +2,7 @@
 
 import io
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from PIL import Image
 
@@ -25,18 +26,18 @@ def main():
         serve(ROOT / "build/release/bin/tokenmill", MODEL, *flags.split()) as server,
         chromium() as browser,
     ):
-        page = browser.new_page(viewport={"width": 1200, "height": 760}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1200, "height": 790}, device_scale_factor=1.5)
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(server.url)
         page.get_by_text("0 running").wait_for()
-        say(page, QUESTION)
-        finished_turn(page)
-        # Other clients, so that the charts have something to show.
+        # Other clients before and after, so that the charts have something to show.
         with ThreadPoolExecutor(len(OTHER_TOPICS)) as pool:
-            for topic in OTHER_TOPICS:
-                pool.submit(ask_about, server, topic)
+            list(pool.map(partial(ask_about, server), OTHER_TOPICS))
+            say(page, QUESTION)
+            finished_turn(page)
+            pool.map(partial(ask_about, server), reversed(OTHER_TOPICS))
             page.get_by_text("2 waiting").wait_for()
-            page.get_by_text("2 running").wait_for()
+            page.wait_for_timeout(3000)
             picture = Image.open(io.BytesIO(page.screenshot()))
     picture.convert("RGB").quantize(128, dither=Image.Dither.NONE).save(
         ROOT / "docs/page.png", optimize=True
