@@ -7,6 +7,9 @@ option(TOKENMILL_FUZZ "Build the fuzz targets, which need Clang" OFF)
 option(TOKENMILL_WERROR "Treat compiler warnings as errors" OFF)
 set(TOKENMILL_SANITIZE "" CACHE STRING "Sanitizers, as -fsanitize= spells them")
 
+if(POLICY CMP0167)
+  cmake_policy(SET CMP0167 NEW)  # Find Boost by its own package files.
+endif()
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
