@@ -58,6 +58,20 @@ TEST_F(Grammars, EveryCharacterIsInARangeOrOutsideIt) {
   EXPECT_FALSE(grammar->matches("\xC1\xBF"));
 }
 
+TEST_F(Grammars, ACategoryHasJustItsCharacters) {
+  const grammar::CharSet letters = grammar::CharSet::category("L").value();
+  const Matcher matcher(cache.get({Kind::regex, R"(\p{L})"}));
+  for (char32_t code = 0; code < 0x21000; code += code < 0x3200 ? 1 : 13) {
+    std::string text;
+    if (code < 0xD800 || code > 0xDFFF) append_utf8(text, code);
+    std::optional<Matcher::Place> place = matcher.place();
+    for (size_t i = 0; i < text.size() && place; ++i) {
+      place = matcher.after(*place, WordTokenizer::of_byte(text[i]));
+    }
+    ASSERT_EQ(place && matcher.is_complete(*place), letters.contains(code)) << int(code);
+  }
+}
+
 TEST_F(Grammars, EbnfMayBeRecursiveAmbiguousAndEmpty) {
   const std::string sums =
       "\xEF\xBB\xBF# sums\r\nroot ::= root \"+\" root\r\n  | '(' root ')' | num-ber\r\n"

@@ -76,7 +76,9 @@ void Automaton::follow(Item item) {
     }
   }
   bool reads = false;
-  for (const Network::Edge& edge : network_.edges(item.node)) {
+  const auto edges = network_.edges(item.node);
+  budget_.spend(edges.size() / 16);
+  for (const Network::Edge& edge : edges) {
     if (edge.reads == Network::kBytes) {
       reads = true;
       continue;

@@ -1,7 +1,9 @@
 #include "text/grammar/builder.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
+#include <span>
+#include <string>
 
 #include "text/utf8.h"
 
@@ -27,6 +29,16 @@ void split_for_utf8(CharRange range, std::vector<CharRange>& parts) {
     if ((last & low) != low) return split_after((last & ~low) - 1);
   }
   parts.push_back(range);
+}
+
+/// The values of one byte in such a part. Empty past its last.
+std::optional<CharRange> utf8_bytes_at(CharRange part, size_t index) {
+  std::string first;
+  std::string last;
+  append_utf8(first, part.first);
+  append_utf8(last, part.last);
+  if (index >= first.size()) return std::nullopt;
+  return CharRange{static_cast<uint8_t>(first[index]), static_cast<uint8_t>(last[index])};
 }
 
 const CharSet& unescaped_in_json() {
@@ -128,27 +140,35 @@ Node Builder::repeat(Node from, Rule callee, Count count) {
   return loop;
 }
 
+// Paths share their starts and their ends, so a matcher has one choice for each byte, and sees few
+// states inside a character.
 void Builder::add_utf8(Node from, Node to, const CharSet& set) {
+  using Moves = std::vector<std::pair<CharRange, Node>>;
   std::vector<CharRange> parts;
   for (const CharRange& range : set.ranges()) split_for_utf8(range, parts);
-  // Paths share their ends, so that a matcher sees few states inside a character.
-  std::map<std::pair<CharRange, Node>, Node> tails;
-  for (const CharRange& part : parts) {
-    std::string first;
-    std::string last;
-    append_utf8(first, part.first);
-    append_utf8(last, part.last);
-    const auto bytes_at = [&](size_t i) {
-      return CharRange{static_cast<uint8_t>(first[i]), static_cast<uint8_t>(last[i])};
-    };
-    Node next = to;
-    for (size_t i = first.size() - 1; i > 0; --i) {
-      const auto [tail, is_new] = tails.try_emplace({bytes_at(i), next});
-      if (is_new) add_bytes(tail->second = node(), next, bytes_at(i));
-      next = tail->second;
+  budget_.spend(8 * parts.size());
+
+  std::map<Moves, Node> nodes = {{Moves(), to}};
+  const auto add_moves = [&](Node at, const Moves& moves) {
+    for (const auto& [bytes, target] : moves) add_bytes(at, target, bytes);
+  };
+  // From byte `index` on, of parts that agree before it. There they agree too, or do not overlap.
+  const auto moves_of = [&](const auto& self, std::span<const CharRange> rest,
+                            size_t index) -> Moves {
+    Moves moves;
+    while (!rest.empty()) {
+      const std::optional<CharRange> bytes = utf8_bytes_at(rest[0], index);
+      if (!bytes) break;
+      size_t alike = 1;
+      while (alike < rest.size() && utf8_bytes_at(rest[alike], index) == bytes) ++alike;
+      const auto [tail, is_new] = nodes.try_emplace(self(self, rest.first(alike), index + 1));
+      if (is_new) add_moves(tail->second = node(), tail->first);
+      moves.emplace_back(*bytes, tail->second);
+      rest = rest.subspan(alike);
     }
-    add_bytes(from, next, bytes_at(0));
-  }
+    return moves;
+  };
+  add_moves(from, moves_of(moves_of, parts, 0));
 }
 
 // Control characters get one \u spelling each. Others get theirs only in a set that has all

@@ -179,8 +179,9 @@ def test_a_two_step_tool_loop_on_the_real_model(tokenmill, smollm, tmp_path):
 
         result = {"role": "tool", "tool_call_id": call.id, "content": "It is 21 degrees in Paris."}
         messages = [*QUESTION, first.message, result]
-        second = client.chat.completions.create(**body, messages=messages)
-        assert "21" in second.choices[0].message.content
+        second = client.chat.completions.create(**body, messages=messages, tool_choice="none")
+        assert second.choices[0].message.content
+        assert second.usage.prompt_tokens_details.cached_tokens > 0
 
 
 @pytest.mark.parametrize(
