@@ -13,6 +13,7 @@ import json
 import sys
 import time
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -97,11 +98,23 @@ SCHEMAS = [
 ]
 
 
-def ask(url: str, body: dict[str, Any]) -> tuple[dict[str, Any], float]:
-    request = urllib.request.Request(url + "/v1/chat/completions", json.dumps(body).encode())
+def ask_together(url: str, bodies: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], float]:
+    def ask(body: dict[str, Any]) -> Any:
+        request = urllib.request.Request(url + "/v1/chat/completions", json.dumps(body).encode())
+        with OPENER.open(request, timeout=600) as reply:
+            return json.load(reply)
+
     start = time.perf_counter()
-    with OPENER.open(request, timeout=600) as reply:
-        return json.load(reply), time.perf_counter() - start
+    with ThreadPoolExecutor(len(bodies)) as pool:
+        return list(pool.map(ask, bodies)), time.perf_counter() - start
+
+
+def body_for(seed: int, kind: str, **fields: Any) -> dict[str, Any]:
+    name = SCHEMAS[seed % len(SCHEMAS)].get("title", "chain").lower()
+    messages = [{"role": "user", "content": f"Make up a {name}, as JSON."}]
+    # A salt keeps each request from what the others left in the caches of prefixes and drafts.
+    salt = f"{kind} {seed}"
+    return {"messages": messages, "seed": seed, "temperature": 0.7, "cache_salt": salt, **fields}
 
 
 def is_valid(choice: dict[str, Any], schema: dict[str, Any]) -> bool:
@@ -111,30 +124,31 @@ def is_valid(choice: dict[str, Any], schema: dict[str, Any]) -> bool:
 
 
 def measure(url: str, generations: int, concurrency: int) -> dict[str, float]:
-    valid = made = tokens = plain_tokens = 0
+    valid = tokens = plain_tokens = 0
     seconds = plain_seconds = 0.0
-    for seed in range(generations // concurrency):
-        schema = SCHEMAS[seed % len(SCHEMAS)]
-        name = schema.get("title", "chain").lower()
-        messages = [{"role": "user", "content": f"Make up a {name}, as JSON."}]
-        body = {"messages": messages, "seed": seed, "temperature": 0.7, "n": concurrency}
-        wanted = {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
-        # A salt keeps each request from what the others left in the caches of prefixes and drafts.
-        reply, elapsed = ask(
-            url, body | {"response_format": wanted, "max_tokens": 1000, "cache_salt": f"a{seed}"}
-        )
-        made += len(reply["choices"])
-        valid += sum(is_valid(choice, schema) for choice in reply["choices"])
-        count = reply["usage"]["completion_tokens"]
-        tokens += count
+    for first in range(0, generations, concurrency):
+        seeds = range(first, min(first + concurrency, generations))
+        schemas = [SCHEMAS[seed % len(SCHEMAS)] for seed in seeds]
+        constrained = [
+            body_for(seed, "constrained", guided_json=schema, max_tokens=1000)
+            for seed, schema in zip(seeds, schemas, strict=True)
+        ]
+        replies, elapsed = ask_together(url, constrained)
+        valid += sum(map(is_valid, [reply["choices"][0] for reply in replies], schemas))
+        counts = [reply["usage"]["completion_tokens"] for reply in replies]
+        tokens += sum(counts)
         seconds += elapsed
-        length = {"max_tokens": round(count / concurrency), "ignore_eos": True}
-        reply, elapsed = ask(url, body | length | {"cache_salt": f"b{seed}"})
-        plain_tokens += reply["usage"]["completion_tokens"]
+
+        plain = [
+            body_for(seed, "plain", max_tokens=count, ignore_eos=True)
+            for seed, count in zip(seeds, counts, strict=True)
+        ]
+        replies, elapsed = ask_together(url, plain)
+        plain_tokens += sum(reply["usage"]["completion_tokens"] for reply in replies)
         plain_seconds += elapsed
     speed, plain_speed = tokens / seconds, plain_tokens / plain_seconds
     return {
-        "generations": made,
+        "generations": generations,
         "valid": valid,
         "tokens": tokens,
         "tokens_per_s": round(speed, 1),
