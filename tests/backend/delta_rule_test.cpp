@@ -9,7 +9,7 @@ constexpr int kDeltaLength = 45;
 
 /// Sizes that fill no vector in both orders of heads, and those of real models.
 constexpr std::array<DeltaShape, 3> kDeltaShapes = {
-    {{2, 6, 7, 21, 4, false}, {3, 6, 8, 5, 2, true}, {1, 2, 128, 128, 4, false}}};
+    {{2, 6, 11, 21, 4, false}, {3, 6, 8, 5, 2, true}, {1, 2, 128, 128, 4, false}}};
 
 /// A layer's weights, and its inputs for several texts.
 struct DeltaProblem {

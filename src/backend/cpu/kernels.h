@@ -109,8 +109,8 @@ struct AttentionTask {
   int group;
   int tokens;
   int first_position;
-  int window;  ///< Never 0: without a window, long enough to reach position 0.
-  float scale;
+  int window;   ///< Never 0: without a window, long enough to reach position 0.
+  float scale;  ///< For scores in base 2, as is the cap.
   float softcap;
   int first_chunk;
   int end_chunk;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <utility>
 
 namespace tokenmill::cpu {
@@ -123,28 +124,29 @@ void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer
 
 AttentionTask PagedAttention::make_task(const Call& call, const Batch::Sequence& sequence, int head,
                                         int first, int end) const {
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
   const int token_stride = shape_.heads * shape_.head_dim;
   const size_t at = static_cast<size_t>(first) * token_stride + head * group_ * shape_.head_dim;
   const Attention& layer = call.layer;
   const int first_position = call.batch.positions[first];
   const int end_position = first_position + end - first;
-  return {
-      .page = page_,
-      .pages = first_page(layer.layer, head),
-      .block_stride = blocks_.block_bytes,
-      .blocks = call.batch.table(sequence, layer.group),
-      .queries = call.queries + at,
-      .gates = call.gates != nullptr ? call.gates + at : nullptr,
-      .output = call.output + at,
-      .token_stride = token_stride,
-      .group = group_,
-      .tokens = end - first,
-      .first_position = first_position,
-      .window = layer.window != 0 ? std::min(layer.window, end_position) : end_position,
-      .scale = layer.scale != 0 ? layer.scale : 1 / std::sqrt(static_cast<float>(shape_.head_dim)),
-      .softcap = layer.softcap,
-      .first_chunk = window_start(first_position, layer.window) / kChunkTokens,
-      .end_chunk = ceil_div(end_position, kChunkTokens)};
+  return {.page = page_,
+          .pages = first_page(layer.layer, head),
+          .block_stride = blocks_.block_bytes,
+          .blocks = call.batch.table(sequence, layer.group),
+          .queries = call.queries + at,
+          .gates = call.gates != nullptr ? call.gates + at : nullptr,
+          .output = call.output + at,
+          .token_stride = token_stride,
+          .group = group_,
+          .tokens = end - first,
+          .first_position = first_position,
+          .window = layer.window != 0 ? std::min(layer.window, end_position) : end_position,
+          .scale = layer.scale != 0 ? kLog2E * layer.scale
+                                    : kLog2E / std::sqrt(static_cast<float>(shape_.head_dim)),
+          .softcap = kLog2E * layer.softcap,
+          .first_chunk = window_start(first_position, layer.window) / kChunkTokens,
+          .end_chunk = ceil_div(end_position, kChunkTokens)};
 }
 
 void PagedAttention::list_sequence(const Call& call, const Batch::Sequence& sequence,

@@ -29,10 +29,12 @@ inline void convolve(const ConvolutionTask& task) {
 /// The pass that writes one step's state also multiplies it by that step's query and by the next
 /// step's key. The first key has a pass of its own, which sums in the same order.
 inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int count) {
+  constexpr int kLineBytes = kPanelOutputs * sizeof(float);
+  constexpr int kLinesAtOnce = 8;
   const ptrdiff_t key_dim = panel.key_dim;
   const float* source = panel.source;
   float* const target = panel.target;
-  const float* upcoming = panel.upcoming;
+  const auto* upcoming = reinterpret_cast<const std::byte*>(panel.upcoming);
   Floats recalled[kParts] = {};
   for (ptrdiff_t i = 0; i < key_dim; ++i) {
     const Floats key = splat(steps[0].key[i]);
@@ -53,8 +55,7 @@ inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int c
       change[part] = fma(recalled[part], -decay, value) * step.strength;
       recalled[part] = Floats{};
     }
-    for (ptrdiff_t i = 0; i < key_dim; ++i) {
-      __builtin_prefetch(upcoming + i * kPanelOutputs);
+    const auto update_line = [&](ptrdiff_t i) TOKENMILL_INLINE_LAMBDA {
       const Floats key = splat(step.key[i]);
       const Floats query = splat(step.query[i]);
       const Floats next = splat(next_key[i]);
@@ -66,8 +67,14 @@ inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int c
         output[part] = fma(state, query, output[part]);
         recalled[part] = fma(state, next, recalled[part]);
       }
+    };
+    ptrdiff_t line = 0;
+    for (; line + kLinesAtOnce <= key_dim; line += kLinesAtOnce) {
+      if (index == 0) prefetch<kLinesAtOnce * kLineBytes>(upcoming + line * kLineBytes);
+      TOKENMILL_UNROLL
+      for (int i = 0; i < kLinesAtOnce; ++i) update_line(line + i);
     }
-    upcoming = target;  // Once is enough.
+    for (; line < key_dim; ++line) update_line(line);
     TOKENMILL_UNROLL
     for (int part = 0; part < kParts; ++part) {
       const int at = part * kLanes;

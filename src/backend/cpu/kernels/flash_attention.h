@@ -157,8 +157,9 @@ template <typename Stored, int Rows>
 TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, const float* weights,
                                  float* partials) {
   using Tile = FloatTile<Rows>;
-  constexpr size_t kSlotBytes = sizeof(Stored) * kPanelOutputs;
-  constexpr size_t kPanelBytes = kBlockTokens * kSlotBytes;
+  constexpr size_t kPanelBytes = sizeof(Stored) * kBlockTokens * kPanelOutputs;
+  const int first_whole = pages.slots.begin > 0 ? 1 : 0;
+  const int end_whole = pages.slots.end / kBlockTokens;
   const std::byte* const* values = pages.order + pages.count;
   const int panels = page.padded_dim / kPanelOutputs;
   for (int first = 0; first < panels; first += Tile::kPanels) {
@@ -170,17 +171,22 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
       const std::byte* upcoming =
           wraps ? values[(i + kPagesAhead) % pages.count] + Tile::kPanels * kPanelBytes
                 : values[i + kPagesAhead];
+      const int start = i * kBlockTokens;
+      const Strided<const float> inputs = {weights + start, kChunkTokens};
+      const auto values_of = [&](int panel) TOKENMILL_INLINE_LAMBDA {
+        return values[i] + panel * kPanelBytes;
+      };
+      if (i >= first_whole && i < end_whole) [[likely]] {
+        tile.template add<Stored>(
+            inputs, kBlockTokens, values_of,
+            [&](int panel) TOKENMILL_INLINE_LAMBDA { return upcoming + panel * kPanelBytes; });
+        continue;
+      }
       // A weight of zero would not cancel a NaN, so slots that no query sees are left out.
-      const int skipped = i == 0 ? pages.slots.begin : 0;
-      const int depth = least(kBlockTokens, pages.slots.end - i * kBlockTokens) - skipped;
-      const Strided<const float> inputs = {weights + i * kBlockTokens + skipped, kChunkTokens};
-      const std::byte* seen = values[i] + skipped * kSlotBytes;
-      const auto values_of = [&](int panel)
-                                 TOKENMILL_INLINE_LAMBDA { return seen + panel * kPanelBytes; };
-      tile.template add<Stored>(
-          inputs, depth & ~1, values_of,
-          [&](int panel) TOKENMILL_INLINE_LAMBDA { return upcoming + panel * kPanelBytes; });
-      if (depth % 2 != 0) tile.template add_one<Stored>(inputs, depth - 1, values_of);
+      const int end = least(kBlockTokens, pages.slots.end - start);
+#pragma GCC unroll 1
+      for (int slot = at_least_zero(pages.slots.begin - start); slot < end; ++slot)
+        tile.template add_one<Stored>(inputs, slot, values_of);
     }
     tile.write([&](int panel) TOKENMILL_INLINE_LAMBDA {
       return Strided<float>{partials + panel * kPanelOutputs, partial_floats(page)};
@@ -202,8 +208,7 @@ void attend_tile(const AttentionTask& task, const ChunkPages& pages, QueryPanels
   for (int row = 0; row < Rows; ++row) {
     float* weights = scores + row * kChunkTokens;
     if constexpr (kScaled) apply_token_scales(pages.order, pages.count, page, weights);
-    if (task.softcap != 0)
-      cap_scores(weights, pages.count * kBlockTokens, task.softcap * std::numbers::log2e_v<float>);
+    if (task.softcap != 0) cap_scores(weights, pages.count * kBlockTokens, task.softcap);
     weigh_scores(weights, seen[row], pages.count * kBlockTokens,
                  partials + row * partial_floats(page) + page.padded_dim);
     if constexpr (kScaled)
@@ -259,11 +264,10 @@ void attend(const AttentionTask& task, float* scratch) {
   float* tile_partials = totals[count];
   float* scores = tile_partials + kMaxTileQueries * stride;
 
-  const float factor = std::numbers::log2e_v<float> * task.scale;
   for (int query = 0; query < count; ++query) {
     const float* source = task.queries + query_offset(task, query);
     for (int i = 0; i < page.head_dim; i += kLanes) {
-      store(queries.at(query, i), load_first(source + i, page.head_dim - i) * factor);
+      store(queries.at(query, i), load_first(source + i, page.head_dim - i) * task.scale);
     }
   }
 
