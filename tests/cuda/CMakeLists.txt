@@ -43,6 +43,8 @@ if(can_emulate)
 
   add_executable(cuda_test machine_test.cpp)
   target_compile_options(cuda_test PRIVATE -O0)
+  target_compile_definitions(cuda_test PRIVATE
+    TOKENMILL_CHECKPOINTS="${PROJECT_SOURCE_DIR}/tests/checkpoints")
   target_link_libraries(cuda_test PRIVATE emulated_cuda cuda_checks op_suite GTest::gtest_main)
   add_test(NAME cuda_ops COMMAND cuda_test --gtest_brief=1 --gtest_filter=Ops/*)
   add_test(NAME cuda COMMAND cuda_test --gtest_brief=1 --gtest_filter=Cuda*-CudaFullWidth.*)

@@ -1,3 +1,4 @@
+#include <filesystem>
 #include <sstream>
 
 #include "backend/op_suite.h"
@@ -8,7 +9,7 @@
 #include "machine.h"
 #include "support/expect_error.h"
 
-// What only an emulated GPU can show.
+// What only an emulated GPU can show, and what needs files.
 namespace tokenmill {
 namespace {
 
@@ -40,9 +41,26 @@ TEST_F(CudaMachine, Fp8GoesThroughBlasFromSm89On) {
   const std::vector<float> without = logits();
   EXPECT_EQ(gpu.blas_products, 0U);
   gpu.capability = 89;
-  EXPECT_LT(relative_error(logits(), without), 0.15);
+  EXPECT_LT(relative_error(logits(), without), kFp8ModelError);
   // Four products a layer and the head's: neighbouring matrices are multiplied as one.
   EXPECT_EQ(gpu.blas_products, 9U);
+}
+
+TEST_F(CudaMachine, QuantizedCheckpointsMatchTheReference) {
+  int checked = 0;
+  for (const auto& folder : std::filesystem::directory_iterator(TOKENMILL_CHECKPOINTS)) {
+    if (!exists(folder.path() / "model.safetensors")) continue;
+    const auto logits = [&](const ModelOptions& options) {
+      return SoloRun(open_checkpoint(folder.path()), options).logits({9, 1});
+    };
+    const std::vector<float> expected = logits({.backend = {.device = Device::reference}});
+    gpu.capability = 80;
+    EXPECT_LT(relative_error(logits(on_gpu()), expected), kModelError) << folder;
+    gpu.capability = 90;
+    EXPECT_LT(relative_error(logits(on_gpu()), expected), kFp8ModelError) << folder;
+    ++checked;
+  }
+  EXPECT_GT(checked, 10);
 }
 
 TEST_F(CudaMachine, ADecodeStepIsOneGraphAndSendsBackNoLogits) {

@@ -26,11 +26,6 @@ double error_of(const ModelConfig& config, const ModelOptions& options,
   return error;
 }
 
-/// A dozen products in a row, each wrong by up to 4e-4.
-constexpr double kModelError = 3e-3;
-/// Each is wrong by 0.026 in its weights and as much in its inputs.
-constexpr double kFp8ModelError = 0.15;
-
 TEST(CudaModel, EveryKindOfLayerMatchesTheReference) {
   int index = 0;
   for (const ModelConfig& config : tiny_models()) {

@@ -10,6 +10,11 @@
 
 namespace tokenmill {
 
+/// A dozen products in a row, each wrong by up to 4e-4.
+inline constexpr double kModelError = 3e-3;
+/// Each is wrong by 0.026 in its weights and as much in its inputs.
+inline constexpr double kFp8ModelError = 0.15;
+
 inline std::vector<float> plain_frequencies(int pairs, float base) {
   std::vector<float> frequencies(pairs);
   for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(base, -static_cast<float>(i) / pairs);
@@ -96,9 +101,13 @@ class SoloRun {
   static constexpr int kLength = 48;
 
   SoloRun(const ModelConfig& config, const ModelOptions& options)
-      : model_(random_model(config, options, pool_)),
+      : SoloRun(random_checkpoint(config), options) {}
+
+  SoloRun(std::unique_ptr<Checkpoint> checkpoint, const ModelOptions& options)
+      : checkpoint_(std::move(checkpoint)),
+        model_(load_decoder(*checkpoint_, "solo", options, pool_, nullptr)),
         batches_(model_->cache_layout(), kLength, kLength),
-        tokens_(test_request(1, kLength, 0, config.vocab_size).prompt) {
+        tokens_(test_request(1, kLength, 0, model_->config().vocab_size).prompt) {
     model_->reserve({kLength, 1, kLength, batches_.blocks()});
   }
 
@@ -117,6 +126,7 @@ class SoloRun {
 
  private:
   ThreadPool pool_{1};
+  std::unique_ptr<Checkpoint> checkpoint_;
   std::unique_ptr<Model> model_;
   SoloBatch batches_;
   std::vector<TokenId> tokens_;
