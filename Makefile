@@ -11,8 +11,9 @@ CUDA :=
 VENV := .venv
 CLIENTS_VENV := build/clients-venv
 RAY_VENV := build/ray-venv
+SCALING_VENV := build/scaling-venv
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-SCRIPTS := .ci/run $(wildcard scripts/*)
+SCRIPTS := .ci/run deploy/router/start $(wildcard scripts/*)
 
 ifneq ($(wildcard ../shared/conformance),)
 export TOKENMILL_CONFORMANCE_DIR ?= $(abspath ../shared/conformance)
@@ -20,7 +21,7 @@ endif
 export JOBS
 
 .PHONY: build run test test-clients soak sanitize tsan lint format clean configure venv
-.PHONY: library install deb wheel test-packages test-ray gpu-check test-cuda
+.PHONY: library install deb wheel test-packages test-ray test-scaling gpu-check test-cuda
 .NOTPARALLEL:
 
 build: configure
@@ -64,6 +65,11 @@ test-ray: wheel
 	$(RAY_VENV)/bin/uv pip install --quiet --python $(RAY_VENV)/bin/python --reinstall \
 	  --no-index --find-links build/packages tokenmill
 	$(RAY_VENV)/bin/pytest tests/ray_data
+
+test-scaling: build
+	@scripts/install-packages scaling
+	scripts/make-venv $(SCALING_VENV) tests/scaling/requirements.txt
+	$(SCALING_VENV)/bin/pytest tests/scaling
 
 gpu-check: configure
 	@scripts/install-packages test
