@@ -12,6 +12,8 @@
 #include "engine/engine.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
+#include "support/word_tokenizer.h"
+#include "text/grammar/grammar.h"
 
 namespace tokenmill {
 namespace {
@@ -29,7 +31,7 @@ struct Conditions {
   bool interruptions = false;
 };
 
-/// Long enough for several chunks of attention, and with shared prefixes.
+/// Long enough for several chunks of attention, and with shared prefixes. One has a grammar.
 std::vector<Request> exactness_requests(bool prompt_logits) {
   std::vector<Request> requests;
   for (const auto& [text, prompt, output] :
@@ -39,6 +41,10 @@ std::vector<Request> exactness_requests(bool prompt_logits) {
     request.sampling.seed = 10 + requests.size();
     if (prompt_logits) request.sampling.prompt_logprobs = 0;
   }
+  static const WordTokenizer kTokenizer;
+  static GrammarCache grammars(kTokenizer, kTinyVocabSize);
+  requests[3].grammar = grammars.get({Constraint::Kind::regex, R"(([a-z]{1,4}=forced\d){20})"});
+  requests[3].sampling.stop_token_ids = {WordTokenizer::kEnd};
   return requests;
 }
 
