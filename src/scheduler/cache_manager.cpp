@@ -9,6 +9,10 @@
 namespace tokenmill {
 namespace {
 
+/// How far behind a window its blocks stay cached, for a request that parts from this one there.
+/// Without a limit, one long sequence would touch as much memory as if it had no window.
+constexpr int kTrailBlocks = 2048 / kBlockTokens;
+
 PrefixIndex index_for(const SchedulerOptions& options) {
   const std::vector<int>& windows = options.layout.windows;
   // Some to spare for nodes whose blocks are gone, but which lead to others.
@@ -233,10 +237,20 @@ void CacheManager::finish_rows(Sequence& sequence, int end) {
 /// Gives up the blocks that left the window while `computed` went on from `since`.
 void CacheManager::release_passed(Sequence& sequence, int group, int since) {
   const int window = layout_.windows[group];
+  const Landmarks& landmarks = sequence.landmarks;
   const int seen = first_block_seen(window, sequence.computed);
   for (int i = first_block_seen(window, since); i < seen; ++i) {
     const BlockId block = std::exchange(blocks_at(sequence, i)[group], kNoBlock);
-    if (block != kNoBlock) pool_.release(block, good_if(sequence.landmarks.needs_block(window, i)));
+    if (block == kNoBlock) continue;
+    pool_.release(block, good_if(landmarks.needs_block(window, i)));
+
+    // What lies before `resumed` is another sequence's to judge.
+    const int far = i - kTrailBlocks;
+    if (!prefix_caching_ || far < landmarks.resumed / kBlockTokens) continue;
+    const BlockId stale = pool_.index().block(sequence.path[far], group);
+    if (stale != kNoBlock && !pool_.is_held(stale) && !landmarks.needs_block(window, far)) {
+      pool_.forget(stale);
+    }
   }
 }
 

@@ -158,6 +158,25 @@ TEST(Windows, StopGrowing) {
   EXPECT_EQ(harness.highest_block + 1, harness.most_in_use);
 }
 
+TEST(Windows, LeaveOnlyATrailInThePrefixCache) {
+  Harness harness(pool_for(only_windows(), 2000, 20'000));
+  const TestSequence& first = run_alone(harness, {counting(0, 20'000 - 1)});
+  EXPECT_LE(harness.highest_block, blocks_for(2048 + kWindow + kChunk));
+  const auto cached_after = [&](int kept) {
+    return run_alone(harness, {continued(first.tokens, kept, 3000)}).cached_tokens;
+  };
+  // The first request to part further back leaves its window there for the next.
+  EXPECT_EQ(cached_after(4000), 0);
+  EXPECT_EQ(cached_after(4000), 4000);
+  EXPECT_EQ(run_alone(harness, {continued(first.tokens, 18'000, 9)}).cached_tokens, 18'000);
+}
+
+TEST(Windows, KeepThePromptsEndThroughALongAnswer) {
+  Harness harness(pool_for(only_windows(), 2000));
+  const TestSequence& first = run_alone(harness, {counting(0, 200), 2300});
+  EXPECT_EQ(run_alone(harness, {continued(first.tokens, 195, 9)}).cached_tokens, 192);
+}
+
 TEST(Windows, LetSequencesLongerThanThePoolRunTogether) {
   Harness harness(pool_for(only_windows(), 40));
   for (int i = 0; i < 3; ++i) harness.add({counting(10'000 * i, 2000), 50});
