@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from conftest import ROOT
-from serving import COMPLETIONS, ENDLESS, PATIENCE, read_to_end, serve, tiny_model, wait_until
 from services import program
+from serving import COMPLETIONS, ENDLESS, PATIENCE, read_to_end, serve, tiny_model, wait_until
 
 MPIRUN = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 GREEDY = ["--temperature", 0, "--max-tokens", 8]
