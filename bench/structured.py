@@ -77,9 +77,9 @@ class Meeting(BaseModel):
     room: int | Word | None = None
 
 
-class Chain(BaseModel):
-    step: Word
-    then: "Chain | None" = None
+class Contact(BaseModel):
+    owner: Person
+    verified: bool | None = None
 
 
 class Place(BaseModel):
@@ -94,7 +94,7 @@ class Ratings(BaseModel):
 
 SCHEMAS = [
     model.model_json_schema()
-    for model in (Person, Review, Order, Pet, Meeting, Chain, Place, Ratings)
+    for model in (Person, Review, Order, Pet, Meeting, Contact, Place, Ratings)
 ]
 
 
@@ -110,7 +110,7 @@ def ask_together(url: str, bodies: list[dict[str, Any]]) -> tuple[list[dict[str,
 
 
 def body_for(seed: int, kind: str, **fields: Any) -> dict[str, Any]:
-    name = SCHEMAS[seed % len(SCHEMAS)].get("title", "chain").lower()
+    name = SCHEMAS[seed % len(SCHEMAS)]["title"].lower()
     messages = [{"role": "user", "content": f"Make up a {name}, as JSON."}]
     # A salt keeps each request from what the others left in the caches of prefixes and drafts.
     salt = f"{kind} {seed}"
@@ -130,7 +130,7 @@ def measure(url: str, generations: int, concurrency: int) -> dict[str, float]:
         seeds = range(first, min(first + concurrency, generations))
         schemas = [SCHEMAS[seed % len(SCHEMAS)] for seed in seeds]
         constrained = [
-            body_for(seed, "constrained", guided_json=schema, max_tokens=1000)
+            body_for(seed, "constrained", guided_json=schema, max_tokens=400)
             for seed, schema in zip(seeds, schemas, strict=True)
         ]
         replies, elapsed = ask_together(url, constrained)

@@ -126,6 +126,13 @@ TEST_F(JsonSchemas, ObjectsKeepTheirOrderAndCounts) {
                 R"({"a":null,"b":1,"c":1,"d":1})"});
 }
 
+TEST_F(JsonSchemas, ANameFromAListComesOnlyOnce) {
+  expect_texts(R"({"type": "object", "propertyNames": {"enum": ["a", "b"]},
+                   "additionalProperties": {"type": "null"}})",
+               {"{}", R"({"b":null})", R"({"a":null,"b":null})"},
+               {R"({"a":null,"a":null})", R"({"c":null})", R"({"a":1})"});
+}
+
 TEST_F(JsonSchemas, OneOfNeedsOptionsThatExcludeEachOther) {
   expect_texts(R"({"type": "object", "oneOf": [{"properties": {"kind": {"const": "cat"}}},
                                                {"properties": {"kind": {"const": "dog"}}}]})",

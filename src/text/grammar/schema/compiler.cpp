@@ -237,8 +237,8 @@ class SchemaCompiler {
     out_.link(out_.repeat(at, another, more), last);
   }
 
-  /// What `propertyNames` allows.
-  Dfa allowed_names(const Demands& demands) {
+  /// Those of `propertyNames`.
+  Demands demands_on_names(const Demands& demands) {
     Demands names;
     for (const Json* schema : document_.keywords(demands, "propertyNames", kObject | kBoolean)) {
       names = document_.with(std::move(names), *schema);
@@ -246,6 +246,21 @@ class SchemaCompiler {
     if (!names.any_of.empty() || !names.one_of.empty()) {
       refuse_keyword("propertyNames", "cannot be enforced with 'anyOf' or 'oneOf' in it");
     }
+    return names;
+  }
+
+  /// The names that get a place of their own, where they can come only once.
+  std::vector<std::string> member_names(const Demands& demands, const Demands& on_names) {
+    std::vector<std::string> names = document_.listed_names(demands);
+    std::set<std::string> seen(names.begin(), names.end());
+    for (const Json* value : document_.values(on_names).value_or(JsonList())) {
+      const auto* name = value->get_ptr<const std::string*>();
+      if (name != nullptr && seen.insert(*name).second) names.push_back(*name);
+    }
+    return names;
+  }
+
+  Dfa allowed_names(const Demands& names) {
     if ((document_.types(names) & kString) == 0) return Dfa::of_words({}, budget_);
     if (const auto values = document_.values(names)) return listed_strings(names, *values);
     return StringDemands(document_, names).texts(budget_);
@@ -304,8 +319,9 @@ class SchemaCompiler {
 
   void add_object(const Demands& demands, Notation notation, Rule rule) {
     const bool tags = notation == Notation::parameters;
-    const Dfa allowed = allowed_names(demands);
-    const std::vector<std::string> names = document_.listed_names(demands);
+    const Demands on_names = demands_on_names(demands);
+    const Dfa allowed = allowed_names(on_names);
+    const std::vector<std::string> names = member_names(demands, on_names);
     const std::vector<std::string> required_list = document_.required_names(demands);
     const std::set<std::string> required(required_list.begin(), required_list.end());
     std::vector<Member> members;
