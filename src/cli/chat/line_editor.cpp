@@ -42,6 +42,8 @@ std::string narrowed(std::wstring_view wide) {
   return text;
 }
 
+}  // namespace
+
 /// Makes this thread's characters UTF-8, as the model's are, whatever the environment says.
 class Utf8Locale {
  public:
@@ -60,8 +62,6 @@ class Utf8Locale {
   locale_t locale_;
   locale_t previous_;
 };
-
-}  // namespace
 
 // libedit's own signal handling is left off: it sends each signal on to the whole process group.
 class LineEditor::Libedit {

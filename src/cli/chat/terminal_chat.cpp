@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "cli/chat/conversation.h"
+#include "cli/chat/dialogue.h"
 #include "cli/chat/history_file.h"
 #include "cli/chat/line_editor.h"
 #include "cli/chat/notes.h"
@@ -41,7 +41,7 @@ class TerminalChat {
   TerminalChat(Runtime& runtime, const ChatSettings& settings)
       : runtime_(runtime),
         settings_(settings),
-        conversation_{settings.system},
+        dialogue_{settings.system},
         history_(settings.keep_history ? HistoryFile::default_path() : std::filesystem::path()),
         editor_(signals_, completions()) {
     for (const std::string& entry : history_.load()) editor_.remember(entry);
@@ -141,7 +141,7 @@ class TerminalChat {
 
   void obey(const std::string& message) {
     const auto [word, rest] = split_first_word(message);
-    if (!is_slash_command(word)) return ask(conversation_, message);
+    if (!is_slash_command(word)) return ask(dialogue_, message);
     for (const SlashCommand& command : commands()) {
       if (command.name != word) continue;
       if (command.arguments.empty() && !rest.empty()) {
@@ -153,8 +153,8 @@ class TerminalChat {
                      suggestion(word, command_names()));
   }
 
-  /// The conversation becomes `earlier` and this turn, unless no answer comes.
-  void ask(Conversation earlier, const std::string& question) {
+  /// The dialogue becomes `earlier` and this turn, unless no answer comes.
+  void ask(Dialogue earlier, const std::string& question) {
     try {
       const SamplingParams sampling = settings_.sampling(runtime_);
       if (const size_t dropped = earlier.make_room(runtime_, question, sampling.max_tokens)) {
@@ -166,28 +166,28 @@ class TerminalChat {
       print_note(fmt::format("[{}]", answer.summary));
       if (answer.text.empty()) return print_note("No answer came. Up brings the message back.");
       earlier.turns.push_back({question, answer.text});
-      conversation_ = std::move(earlier);
+      dialogue_ = std::move(earlier);
     } catch (const UsageError& error) {
       fail<UsageError>("{}\nThe message was not sent. Up brings it back.", error.what());
     }
   }
 
   void retry(const std::string& /*rest*/) {
-    if (conversation_.turns.empty()) fail<UsageError>("There is no message to answer again.");
-    Conversation earlier = conversation_;
+    if (dialogue_.turns.empty()) fail<UsageError>("There is no message to answer again.");
+    Dialogue earlier = dialogue_;
     const std::string question = earlier.turns.back().question;
     earlier.turns.pop_back();
     ask(std::move(earlier), question);
   }
 
   void undo(const std::string& /*rest*/) {
-    if (conversation_.turns.empty()) fail<UsageError>("There is no message to forget.");
-    conversation_.turns.pop_back();
+    if (dialogue_.turns.empty()) fail<UsageError>("There is no message to forget.");
+    dialogue_.turns.pop_back();
     print_note("The last message and its answer are forgotten.");
   }
 
   void clear(const std::string& /*rest*/) {
-    conversation_.turns.clear();
+    dialogue_.turns.clear();
     print_note("The chat starts again.");
   }
 
@@ -195,7 +195,7 @@ class TerminalChat {
     if (runtime_.chat_template() == nullptr) {
       fail<UsageError>("A system message needs a chat template, and this model has none.");
     }
-    conversation_.system = text.empty() ? std::nullopt : std::optional(text);
+    dialogue_.system = text.empty() ? std::nullopt : std::optional(text);
     print_note(text.empty() ? "The system message is removed." : "The system message is set.");
   }
 
@@ -231,7 +231,7 @@ class TerminalChat {
 
   Runtime& runtime_;
   ChatSettings settings_;
-  Conversation conversation_;
+  Dialogue dialogue_;
   HistoryFile history_;
   TerminalSignals signals_;
   LineEditor editor_;

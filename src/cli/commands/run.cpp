@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "cli/chat/conversation.h"
+#include "cli/chat/dialogue.h"
 #include "cli/chat/printed_answer.h"
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
@@ -39,9 +39,9 @@ class RunCommand final : public Command {
       fail<UsageError>("--system needs a chat template, and this model has none");
     }
     if (!prompt_) return chat_in_terminal(runtime, settings_);
-    const Conversation conversation{settings_.system};
-    const PrintedAnswer answer = print_answer(
-        runtime, {conversation.prompt(runtime, *prompt_), settings_.sampling(runtime)});
+    const Dialogue dialogue{settings_.system};
+    const PrintedAnswer answer =
+        print_answer(runtime, {dialogue.prompt(runtime, *prompt_), settings_.sampling(runtime)});
     fmt::print(stderr, "[{}]\n", answer.summary);
   }
 

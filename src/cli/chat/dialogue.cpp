@@ -1,4 +1,4 @@
-#include "cli/chat/conversation.h"
+#include "cli/chat/dialogue.h"
 
 #include <algorithm>
 
@@ -6,8 +6,7 @@
 
 namespace tokenmill {
 
-std::vector<TokenId> Conversation::prompt(const Runtime& runtime,
-                                          const std::string& question) const {
+std::vector<TokenId> Dialogue::prompt(const Runtime& runtime, const std::string& question) const {
   const Tokenizer& tokenizer = runtime.tokenizer();
   if (runtime.chat_template() == nullptr) return tokenizer.encode(question);
   Json chat = {{"messages", Json::array()}, {"add_generation_prompt", true}};
@@ -23,12 +22,12 @@ std::vector<TokenId> Conversation::prompt(const Runtime& runtime,
   return tokenizer.encode_prompt(runtime.chat_template()->render(chat));
 }
 
-size_t Conversation::make_room(Runtime& runtime, const std::string& question,
-                               std::optional<int> max_tokens) {
+size_t Dialogue::make_room(Runtime& runtime, const std::string& question,
+                           std::optional<int> max_tokens) {
   constexpr int kUsualAnswerTokens = 1024;
   const int context = runtime.engine().max_model_len();
   const int room = context - max_tokens.value_or(std::min(context / 4, kUsualAnswerTokens));
-  const auto length = [&](const Conversation& chat) {
+  const auto length = [&](const Dialogue& chat) {
     return std::ssize(chat.prompt(runtime, question));
   };
   if (length(*this) <= room) return 0;

@@ -8,7 +8,7 @@
 
 namespace tokenmill {
 
-struct Conversation {
+struct Dialogue {
   struct Turn {
     std::string question;
     std::string answer;
