@@ -1,6 +1,6 @@
 #include "cli/batch/journal.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <fstream>
