@@ -1,6 +1,6 @@
 #include "hub/blob.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <openssl/evp.h>
 
 #include <array>

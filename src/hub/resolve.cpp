@@ -1,6 +1,6 @@
 #include "hub/resolve.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

@@ -1,6 +1,6 @@
 #include "quantize/supported_models.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "formats/families/family.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
