@@ -1,5 +1,6 @@
 """Every family against transformers, past its window and its original context."""
 
+import copy
 import functools
 import json
 import os
@@ -8,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -43,6 +45,58 @@ def test_so_does_one_laid_out_as_transformers_holds_it(case, our_logits, tmp_pat
 @pytest.mark.parametrize("case", IN_GGUF)
 def test_a_gguf_matches_transformers(case, our_logits, tmp_path):
     assert_matches(case, tiny(case).save_gguf(tmp_path / "tiny.gguf"), our_logits)
+
+
+# These store matrices fused, stacked or transposed, or vectors that need converting.
+REARRANGED = ["phi4-mini", "qwen3-moe", "qwen3.5", "gemma3", "gpt2"]
+
+
+@pytest.mark.parametrize("case", REARRANGED)
+def test_a_folder_of_sixteen_bits_matches_transformers(case, our_logits, tmp_path):
+    copy.deepcopy(tiny(case).model).bfloat16().save_pretrained(tmp_path)
+    assert relative_error(their_logits(tmp_path, TOKENS), our_logits(tmp_path, TOKENS)) < 1e-3
+
+
+def median_error(expected, actual):
+    """Of the rows, since a small error sends a few of them to another expert."""
+    return np.median(list(map(relative_error, expected, actual)))
+
+
+def logits_with_rounded_inputs(case):
+    import torch
+
+    def round_input(_module, inputs):
+        kind = gguf.GGMLQuantizationType.Q8_0
+        return torch.tensor(gguf.dequantize(gguf.quantize(inputs[0].numpy(), kind), kind))
+
+    family = copy.deepcopy(tiny(case))
+    for module in family.model.modules():
+        if type(module).__name__ in ("Linear", "Conv1D"):
+            module.register_forward_pre_hook(round_input)
+    return family.logits(TOKENS)
+
+
+@pytest.mark.parametrize("case", REARRANGED)
+def test_a_quantized_gguf_gives_the_logits_its_weights_imply(case, our_logits, tmp_path):
+    kind = gguf.GGMLQuantizationType.Q4_0
+    packed = tiny(case).save_gguf(tmp_path / "q4.gguf", lambda w: (gguf.quantize(w, kind), kind))
+    unpacked = tiny(case).save_gguf(
+        tmp_path / "f32.gguf", lambda w: (gguf.dequantize(gguf.quantize(w, kind), kind), None)
+    )
+    expected = our_logits(unpacked, TOKENS, "reference")
+    assert relative_error(expected, our_logits(packed, TOKENS, "reference")) < 2e-5
+    # The CPU rounds inputs to eight bits, and the families amplify that to very different degrees.
+    theirs = median_error(expected_logits(case), logits_with_rounded_inputs(case))
+    assert median_error(expected, our_logits(packed, TOKENS)) < 2 * theirs
+
+
+@pytest.mark.parametrize("case", REARRANGED)
+def test_built_weights_give_the_same_logits(case, tokenmill, our_logits, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    folder = tiny(case).save(tmp_path / "model")
+    expected = our_logits(folder, TOKENS, "int8")
+    subprocess.run([tokenmill, "build", folder, "--quantization", "int8"], check=True)
+    assert np.array_equal(our_logits(folder, TOKENS, "int8"), expected)
 
 
 # The tiny models have no tokenizer for the converter to recognise.

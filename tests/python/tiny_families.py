@@ -181,14 +181,18 @@ class TinyFamily:
             (folder / "config.json").write_text(json.dumps(config))
         return folder
 
-    def save_gguf(self, path):
+    def save_gguf(self, path, encode=lambda values: (values, None)):
+        """`encode` gives the data and the type of each matrix that llama.cpp would quantize."""
         writer = gguf.GGUFWriter(path, self.architecture)
         for key, value in self.gguf_settings().items():
             add = {str: writer.add_string, int: writer.add_uint32, float: writer.add_float32}
             if value is not None:
                 add[type(value)](f"{self.architecture}.{key}", value)
         for name, values in self.gguf_tensors():
-            writer.add_tensor(name, np.ascontiguousarray(values, np.float32))
+            data, kind = np.ascontiguousarray(values, np.float32), None
+            if data.ndim > 1 and not re.search("ffn_gate_inp|ssm_conv1d|position_embd", name):
+                data, kind = encode(data)
+            writer.add_tensor(name, data, raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
