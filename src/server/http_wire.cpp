@@ -52,6 +52,9 @@ class RequestParser::Beast : public boost::beast::http::basic_parser<true> {
   void on_body_init_impl(const boost::optional<uint64_t>& /*size*/, Code& /*error*/) override {}
   void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, Code& /*error*/) override {}
   void on_finish_impl(Code& /*error*/) override {}
+  // Only newer Boosts declare this one, so it cannot say `override`.
+  void on_trailer_field_impl(boost::beast::http::field /*field*/, Text /*name*/, Text /*value*/,
+                             Code& /*error*/) {}
 
   bool head_ended_ = false;
 };

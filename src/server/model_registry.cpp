@@ -1,6 +1,6 @@
 #include "server/model_registry.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
