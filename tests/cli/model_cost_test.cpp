@@ -22,7 +22,9 @@ TEST(ModelCost, AStepReadsOnlyTheExpertsThatItsRowsChoose) {
   EXPECT_EQ(mixtral.step_bytes_for(1), mixtral.step_bytes);
   EXPECT_DOUBLE_EQ(mixtral.step_bytes_for(2) - mixtral.step_bytes, 1.5 * 2 * expert);
   EXPECT_DOUBLE_EQ(mixtral.step_bytes_for(1000) - mixtral.step_bytes, 6 * 2 * expert);
-  EXPECT_EQ(mixtral.layers.floating + mixtral.head.floating, mixtral.step_bytes);
+  // A weight has two bytes and takes two operations. The routers are padded from 8 rows to 16.
+  const double padding = 32.0 * 8 * 4096 * 2;
+  EXPECT_EQ(mixtral.layers.floating + mixtral.head.floating, mixtral.step_bytes - padding);
 }
 
 TEST(ModelCost, SlidingLayersStopGrowingAtTheWindow) {
