@@ -17,8 +17,9 @@ void for_each_list(AnyBatch& batch, const Visit& visit) {
 
 template <typename Item>
 size_t words_for(const std::vector<Item>& /*list*/, size_t items) {
-  static_assert(sizeof(Item) % sizeof(int32_t) == 0);
-  return items * (sizeof(Item) / sizeof(int32_t));
+  constexpr size_t kWordBytes = 4;
+  static_assert(sizeof(Item) % kWordBytes == 0);
+  return items * sizeof(Item) / kWordBytes;
 }
 
 /// Returns where they start.
