@@ -15,8 +15,9 @@ Digest Digest::of(std::string_view bytes, uint64_t seed) {
 std::optional<Digest> Digest::from_hex(std::string_view text) {
   if (text.size() != kHexDigits) return std::nullopt;
   const auto read = [](std::string_view digits, uint64_t& half) {
-    const char* end = digits.data() + digits.size();
-    return std::from_chars(digits.data(), end, half, 16).ptr == end;
+    const char* begin = digits.data();
+    const char* end = begin + digits.size();
+    return std::from_chars(begin, end, half, 16).ptr == end;
   };
   Digest digest;
   if (!read(text.substr(0, kHexDigits / 2), digest.high)) return std::nullopt;

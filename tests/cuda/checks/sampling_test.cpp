@@ -44,7 +44,10 @@ Question random_question(unsigned seed) {
   }
   if (sometimes()) {
     question.allowed.resize((kVocab + 31) / 32);
-    for (uint32_t& word : question.allowed) word = random() & random() & random();
+    for (uint32_t& word : question.allowed) {
+      word = ~0U;
+      for (int halving = 0; halving < 3; ++halving) word &= random();
+    }
   }
   return question;
 }

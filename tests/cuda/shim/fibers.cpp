@@ -135,7 +135,7 @@ void run_block(unsigned threads) {
     void** stack = reinterpret_cast<void**>(block.stacks + (i + 1) * kStackBytes) - 8;
     stack[6] = reinterpret_cast<void*>(fiber_main);
     stack[7] = nullptr;
-    block.fibers[i].stack = stack;
+    block.fibers[i].stack = static_cast<void*>(stack);
     block.fibers[i].index = i;
     block.fibers[i].groups = 0;
   }
