@@ -135,7 +135,7 @@ TEST_F(SettingsTest, NamesTheMistake) {
   EXPECT_ERROR(parse({"--port", "70000"}), "--port: must be from 0 to 65535");
   EXPECT_ERROR(parse({"--threads", "4294967297"}), "out of range");
   EXPECT_ERROR(parse({"--temperature", "nan"}), "expected a number");
-  EXPECT_ERROR(parse({"--device", "tpu"}), "expected auto|cpu|reference, not 'tpu'");
+  EXPECT_ERROR(parse({"--device", "tpu"}), "expected auto|cpu|cuda|reference, not 'tpu'");
   EXPECT_ERROR(parse({"a", "b"}), "too many arguments");
   EXPECT_ERROR(parse({"--model", "a", "b"}), "too many arguments");
   set_variable("TOKENMILL_PORT", "x");
