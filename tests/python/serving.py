@@ -118,7 +118,7 @@ class Server:
 
 @contextmanager
 def serve(program, *arguments, key=None, wait=True, status=0, **popen):
-    """A server on a free loopback port, which must exit with `status`. `key` is sent with requests."""
+    """A server on a free loopback port, which must exit with `status`. Requests carry `key`."""
     with tempfile.NamedTemporaryFile() as log:
         command = [program, "serve", *map(str, arguments), "--port", "0"]
         process = subprocess.Popen(command, stderr=log, **popen)
