@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/json.h"
+#include "base/percent_encoding.h"
 
 namespace tokenmill::grammar {
 namespace {
@@ -38,19 +39,6 @@ std::string resolve_uri(std::string_view base, std::string_view reference) {
     reference.remove_prefix(reference.find('/') + 1);
   }
   return fmt::format("{}{}/{}", origin, folder, reference);
-}
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    uint8_t byte = 0;
-    const char* digits = text.data() + i + 1;
-    const bool coded = text[i] == '%' && i + 2 < text.size() &&
-                       std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += coded ? static_cast<char>(byte) : text[i];
-    if (coded) i += 2;
-  }
-  return decoded;
 }
 
 const std::string* text_member(const Json& schema, const char* name) {
