@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "backend/delta_ring.h"
+
 namespace tokenmill::cpu {
 namespace {
 
@@ -32,10 +34,6 @@ int record_floats(const DeltaShape& shape) {
   return round_up(record_channels(shape) + 2 * heads_per_key(shape), 16);
 }
 
-int ring_records(const DeltaShape& shape) {
-  return shape.conv_width - 1 + kMaxUnfoldedRows;
-}
-
 float decay_factor(float rate, float input) {
   // What is left after e^-44 is lost in the next sum anyway, and subnormals are slow.
   constexpr float kLeastExponent = -44;
@@ -59,7 +57,7 @@ StateLayout::StateLayout(const AttentionShape& shape, size_t block_bytes)
 
 int StateLayout::blocks() const {
   return panel_blocks_ +
-         ceil_div(layers_ * shape_.key_heads * ring_records(shape_), block_records_);
+         ceil_div(layers_ * shape_.key_heads * ring_positions(shape_), block_records_);
 }
 
 StateLayout::Place StateLayout::panel(int layer, int value_head, int index) const {
@@ -68,7 +66,7 @@ StateLayout::Place StateLayout::panel(int layer, int value_head, int index) cons
 }
 
 StateLayout::Place StateLayout::record(int layer, int key_head, int position) const {
-  const int ring = ring_records(shape_);
+  const int ring = ring_positions(shape_);
   const int number = (layer * shape_.key_heads + key_head) * ring + position % ring;
   return {panel_blocks_ + number / block_records_,
           sizeof(float) * record_floats(shape_) * (number % block_records_)};

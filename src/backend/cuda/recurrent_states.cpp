@@ -1,5 +1,6 @@
 #include "backend/cuda/recurrent_states.h"
 
+#include "backend/delta_ring.h"
 #include "base/arithmetic.h"
 
 namespace tokenmill::cuda {
@@ -7,10 +8,6 @@ namespace {
 
 int input_count(const DeltaShape& shape) {
   return shape.channels() + 2 * shape.value_heads;
-}
-
-int ring_positions(const DeltaShape& shape) {
-  return shape.conv_width - 1 + kMaxUnfoldedRows;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "backend/reference/recurrence.h"
 
+#include "backend/delta_ring.h"
 #include "backend/reference/plain_math.h"
 
 namespace tokenmill::reference {
@@ -11,10 +12,6 @@ size_t matrix_floats(const DeltaShape& shape) {
 
 int input_floats(const DeltaShape& shape) {
   return shape.channels() + 2 * shape.value_heads;
-}
-
-int ring_positions(const DeltaShape& shape) {
-  return shape.conv_width - 1 + kMaxUnfoldedRows;
 }
 
 size_t layer_floats(const DeltaShape& shape) {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/cpu/panel_layout.h"
+#include "backend/delta_ring.h"
 #include "base/batch.h"
 #include "base/error.h"
 #include "formats/checkpoint.h"
@@ -106,7 +107,7 @@ void add_caches(const ModelConfig& config, KvType kv_type, ModelCost& cost) {
   const DeltaShape& delta = config.delta;
   const double recurrent = config.layers - attending;
   const double state = 1.0 * delta.value_heads * delta.key_dim * delta.value_dim;
-  const double kept_inputs = (delta.conv_width - 1.0 + kMaxUnfoldedRows) * delta.channels();
+  const double kept_inputs = 1.0 * ring_positions(delta) * delta.channels();
   cost.state_bytes = recurrent * sizeof(float) * (state + kept_inputs);
   // Each value of a state decays, is read twice and is added to.
   cost.layers.floating += recurrent * (7 * state + 2.0 * delta.conv_width * delta.channels());

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "base/batch.h"
+#include "formats/layer_spec.h"
+
+namespace tokenmill {
+
+/// How many positions' inputs a delta-rule layer keeps beside its state: those that the convolution
+/// looks back on, and those that are not yet folded in.
+constexpr int ring_positions(const DeltaShape& shape) {
+  return shape.conv_width - 1 + kMaxUnfoldedRows;
+}
+
+}  // namespace tokenmill
