@@ -4,8 +4,6 @@
 #include <exception>
 #include <utility>
 
-#include "base/error.h"
-
 namespace tokenmill {
 namespace {
 
@@ -16,10 +14,6 @@ constexpr const char* kGrammarStuck = "the model has no token with which the gra
 
 Guide::Guide(std::shared_ptr<const Grammar> grammar, std::span<const TokenId> stop_tokens)
     : matcher_(std::move(grammar)), stop_tokens_(stop_tokens) {
-  if (stop_tokens_.empty()) {
-    fail<UsageError>(
-        "this model names no token that ends an output, so a constraint needs stop_token_ids");
-  }
   places_[0] = matcher_.place();
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "engine/guide.h"
 
 namespace tokenmill {
@@ -13,11 +14,10 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
       choice_(request.choice),
       prompt_size_(static_cast<int>(request.prompt.size())),
       max_length_(params_.max_tokens ? prompt_size_ + *params_.max_tokens : context),
-      stop_tokens_(params_.stop_token_ids),
-      mailbox_(std::make_shared<Mailbox>(max_length_ - prompt_size_, params_.logprobs.value_or(0),
-                                         std::move(on_update))) {
+      stop_tokens_(std::move(params_.stop_token_ids)),
+      grammar_(std::move(request.grammar)),
+      mailbox_(std::make_shared<Mailbox>(std::move(on_update))) {
   tokens = std::move(request.prompt);
-  tokens.reserve(max_length_);
   next_logit = params_.prompt_logprobs ? 0 : prompt_size_ - 1;
   priority = request.priority;
   tenant = request.tenant;
@@ -25,25 +25,43 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
     cache_salt = std::make_shared<std::string>(std::move(request.cache_salt));
   }
 
-  if (!params_.ignore_eos || request.grammar) {
+  if (!params_.ignore_eos || grammar_) {
+    stop_tokens_.reserve(stop_tokens_.size() + eos_tokens.size());
     stop_tokens_.insert(stop_tokens_.end(), eos_tokens.begin(), eos_tokens.end());
   }
   std::sort(stop_tokens_.begin(), stop_tokens_.end());
-  if (request.grammar) guide_ = std::make_unique<Guide>(std::move(request.grammar), stop_tokens_);
-  if (params_.prompt_logprobs) {
-    prompt_scores_.resize(prompt_size_ - 1);
-    for (int i = 1; i < prompt_size_; ++i) {
-      prompt_scores_[i - 1].token = tokens[i];
-      prompt_scores_[i - 1].top.resize(*params_.prompt_logprobs);
-    }
+  if (grammar_ && stop_tokens_.empty()) {
+    fail<UsageError>(
+        "this model names no token that ends an output, so a constraint needs stop_token_ids");
   }
-  for (ScoredToken& sampled : sampled_) sampled.top.resize(params_.logprobs.value_or(0));
 }
 
 Job::~Job() = default;
 
+void Job::start() {
+  const int alternatives = params_.logprobs.value_or(0);
+  tokens.reserve(max_length_);
+  mailbox_->reserve(max_length_ - prompt_size_, alternatives);
+  if (grammar_ && !guide_) guide_ = std::make_unique<Guide>(grammar_, stop_tokens_);
+  work_ = std::make_unique<Work>();
+  for (ScoredToken& sampled : work_->sampled) sampled.top.resize(alternatives);
+}
+
+void Job::suspend() {
+  work_.reset();
+  tokens.shrink_to_fit();
+  mailbox_->shrink();
+}
+
 void Job::mark_scheduled(Time now) {
-  if (!update_.first_scheduled) update_.first_scheduled = now;
+  if (update_.first_scheduled) return;
+  update_.first_scheduled = now;
+  if (!params_.prompt_logprobs) return;
+  prompt_scores_.resize(prompt_size_ - 1);
+  for (int i = 1; i < prompt_size_; ++i) {
+    prompt_scores_[i - 1].token = tokens[i];
+    prompt_scores_[i - 1].top.resize(*params_.prompt_logprobs);
+  }
 }
 
 DrawContext Job::draw_context(int length) const {
@@ -66,13 +84,13 @@ Job::Reading Job::reading_at(int position) {
   if (position + 1 < prompt_size_) return {.scored = &prompt_scores_[position]};
   if (known() >= max_length_) return {};
   const int index = position + 1 - known();
-  sampled_[index].top.resize(params_.logprobs.value_or(0));
+  work_->sampled[index].top.resize(params_.logprobs.value_or(0));
   DrawContext context = draw_context(position + 1);
   if (guide_) {
     const bool may_stop = !params_.ignore_eos && position + 1 - prompt_size_ >= params_.min_tokens;
     context.allowed = guide_->mask(index, may_stop);
   }
-  return {&sampled_[index], true, context, &favourites_[index]};
+  return {&work_->sampled[index], true, context, &work_->favourites[index]};
 }
 
 void Job::read_logits(int position, std::span<const float> logits, Sampler& sampler,
@@ -109,7 +127,7 @@ void Job::advance(Time now) {
   }
   if (has_sampled_) {
     undelivered_ = accepted_ + 1;
-    for (int i = 0; i < undelivered_; ++i) sampled_[i].time = now;
+    for (int i = 0; i < undelivered_; ++i) work_->sampled[i].time = now;
     tokens.push_back(sampled(accepted_));
     if (guide_ && !follow_grammar()) return;
     if (is_stop(known() - 1, tokens.back())) {
@@ -139,7 +157,9 @@ void Job::finish(FinishReason reason, std::string error) {
 void Job::deliver() {
   if (undelivered_ == 0 && !finished()) return;
   update_.cached_tokens = cached_tokens;
-  mailbox_->post(std::span(sampled_).first(std::exchange(undelivered_, 0)), update_);
+  std::span<const ScoredToken> fresh;
+  if (undelivered_ > 0) fresh = std::span(work_->sampled).first(std::exchange(undelivered_, 0));
+  mailbox_->post(fresh, update_);
 }
 
 }  // namespace tokenmill

@@ -18,7 +18,8 @@ namespace tokenmill {
 
 class Guide;
 
-/// A request inside the engine. The submitting thread builds it, with all the memory it will need.
+/// A request inside the engine. While it waits, it holds little more than the request did; start()
+/// sets aside what its steps will need.
 class Job : public Sequence {
  public:
   using Time = std::chrono::steady_clock::time_point;
@@ -39,9 +40,16 @@ class Job : public Sequence {
   bool cancelled() const { return mailbox_->cancelled(); }
   bool finished() const { return update_.finish.has_value(); }
 
+  /// It has a place among the running, for the first time or again. Only between this and
+  /// suspend() may it be part of a step.
+  void start();
+  void suspend();
+  bool is_started() const { return work_ != nullptr; }
+
   /// Null without a grammar. A draft token must pass it before it joins `tokens`.
   Guide* guide() const { return guide_.get(); }
 
+  /// Precedes each step that it is part of. The first sets aside the prompt's scores.
   void mark_scheduled(Time now);
 
   /// For the draw of the token after the first `length`. It has no mask.
@@ -72,8 +80,8 @@ class Job : public Sequence {
   // What verify() found. Index 0 is the position after the known tokens.
   bool has_sampled() const { return has_sampled_; }
   int accepted() const { return accepted_; }
-  TokenId sampled(int index) const { return sampled_[index].token; }
-  const Favourites& favourites(int index) const { return favourites_[index]; }
+  TokenId sampled(int index) const { return work_->sampled[index].token; }
+  const Favourites& favourites(int index) const { return work_->favourites[index]; }
 
   /// Makes the accepted part of the draft known, and counts it, in `totals` too.
   void settle(DraftCounts& totals);
@@ -86,9 +94,16 @@ class Job : public Sequence {
   /// Hands the consumer what advance() and finish() have produced, if anything.
   void deliver();
 
-  DraftState draft_state;
+  DraftState& draft_state() { return work_->draft_state; }
+  const DraftState& draft_state() const { return work_->draft_state; }
 
  private:
+  struct Work {
+    std::array<ScoredToken, kMaxDraftTokens + 1> sampled;
+    std::array<Favourites, kMaxDraftTokens + 1> favourites;
+    DraftState draft_state;
+  };
+
   bool is_stop(int position, TokenId token) const;
   bool follow_grammar();
 
@@ -97,13 +112,13 @@ class Job : public Sequence {
   int prompt_size_;
   int max_length_;
   std::vector<TokenId> stop_tokens_;  ///< Sorted.
+  std::shared_ptr<const Grammar> grammar_;
   std::unique_ptr<Guide> guide_;
   std::vector<ScoredToken> prompt_scores_;
-  std::array<ScoredToken, kMaxDraftTokens + 1> sampled_;
-  std::array<Favourites, kMaxDraftTokens + 1> favourites_;
+  std::unique_ptr<Work> work_;
   bool has_sampled_ = false;
   int accepted_ = 0;
-  int undelivered_ = 0;  ///< Of `sampled_`.
+  int undelivered_ = 0;  ///< Of the sampled tokens.
   GenerationUpdate update_;
   std::shared_ptr<Mailbox> mailbox_;
 };

@@ -91,7 +91,6 @@ bool Engine::Loop::wait_for_work() {
   wake_.wait(lock, [&] { return stopping_ || !jobs_.empty() || !arrivals_.empty(); });
   for (auto& job : arrivals_) {
     scheduler_.add(*job, job->max_length());
-    if (speculator_) speculator_->prepare(*job);
     jobs_.push_back(std::move(job));
     ++stats_.waiting;
   }
@@ -110,15 +109,20 @@ void Engine::Loop::drop_cancelled() {
   if (any) deliver();
 }
 
+void Engine::Loop::start_admitted() {
+  for (Sequence* sequence : scheduler_.running()) {
+    Job& job = Job::of(sequence);
+    if (job.is_started()) continue;
+    job.start();
+    if (speculator_) speculator_->prepare(job);
+  }
+}
+
 const Step& Engine::Loop::plan(bool with_drafts) {
   const Demand demand = scheduler_.admit();
+  start_admitted();
   const int rows = pacer_.rows_for(demand);
-  if (speculator_) {
-    for (const auto& job : jobs_) {
-      if (job->blocks.empty()) speculator_->suspend(*job);
-    }
-    if (with_drafts) speculator_->draft(scheduler_.running(), demand, rows);
-  }
+  if (speculator_ && with_drafts) speculator_->draft(scheduler_.running(), demand, rows);
   return scheduler_.plan(rows);
 }
 
@@ -128,8 +132,8 @@ void Engine::Loop::step() {
   if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
   if (may_run_ahead(step)) return run_ahead(&step);
   const auto start = std::chrono::steady_clock::now();
-  for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
   try {
+    for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
     compute(step);
   } catch (const std::exception& error) {
     return fail_step(step, error.what());
@@ -204,7 +208,13 @@ void Engine::Loop::deliver() {
   publish_stats();
   for (const auto& job : jobs_) {
     job->deliver();
-    if (speculator_ && job->finished()) speculator_->release(*job);
+    if (!job->is_started()) continue;
+    if (job->finished()) {
+      if (speculator_) speculator_->release(*job);
+    } else if (!job->is_running) {
+      if (speculator_) speculator_->suspend(*job);
+      job->suspend();
+    }
   }
   std::erase_if(jobs_, [](const auto& job) { return job->finished(); });
 }

@@ -37,6 +37,7 @@ class Engine::Loop {
   bool wait_for_work();
   void drop_cancelled();
   void step();
+  void start_admitted();
   const Step& plan(bool with_drafts);
   void compute(const Step& step);
   void fail_step(const Step& step, const char* error);

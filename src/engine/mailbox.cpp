@@ -28,10 +28,20 @@ class Mailbox::Reader final : public Generation {
   std::shared_ptr<Mailbox> mailbox_;
 };
 
-Mailbox::Mailbox(int max_tokens, int alternatives, std::function<void()> on_update) {
+Mailbox::Mailbox(std::function<void()> on_update) {
+  if (on_update) on_update_ = std::make_shared<std::function<void()>>(std::move(on_update));
+}
+
+void Mailbox::reserve(int max_tokens, int alternatives) {
+  const std::lock_guard lock(mutex_);
   entries_.reserve(std::min(max_tokens, kReservedUnreadTokens));
   alternatives_.reserve(entries_.capacity() * alternatives);
-  if (on_update) on_update_ = std::make_shared<std::function<void()>>(std::move(on_update));
+}
+
+void Mailbox::shrink() {
+  const std::lock_guard lock(mutex_);
+  entries_.shrink_to_fit();
+  alternatives_.shrink_to_fit();
 }
 
 std::unique_ptr<Generation> Mailbox::open(std::shared_ptr<Mailbox> mailbox) {
@@ -83,6 +93,8 @@ GenerationUpdate Mailbox::take(bool block) {
   }
   entries_.clear();
   alternatives_.clear();
+  lock.unlock();
+  if (update.finish) shrink();
   return update;
 }
 

@@ -16,9 +16,14 @@ namespace tokenmill {
 /// All that the engine's thread and a consumer share. Either may go away first.
 class Mailbox {
  public:
-  /// Room is set aside for `max_tokens` unread tokens with `alternatives` each, up to a bound:
+  explicit Mailbox(std::function<void()> on_update);
+
+  /// Sets aside room for `max_tokens` unread tokens with `alternatives` each, up to a bound:
   /// posting allocates only for a consumer that has fallen far behind.
-  Mailbox(int max_tokens, int alternatives, std::function<void()> on_update);
+  void reserve(int max_tokens, int alternatives);
+
+  /// Gives up the room that no unread token needs.
+  void shrink();
 
   /// The consumer's end.
   static std::unique_ptr<Generation> open(std::shared_ptr<Mailbox> mailbox);

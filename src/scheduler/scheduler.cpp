@@ -64,7 +64,8 @@ Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache
 }
 
 void Scheduler::add(Sequence& sequence, int max_length) {
-  cache_.prepare(sequence, sequence.known(), max_length);
+  sequence.landmarks = {.prompt = sequence.known()};
+  sequence.length_limit = max_length;
   // Preemption must find room in the queue.
   const size_t sequences = waiting_.size() + running_.size() + 1;
   if (waiting_.capacity() < sequences) waiting_.reserve(2 * sequences);
@@ -74,8 +75,8 @@ void Scheduler::add(Sequence& sequence, int max_length) {
 }
 
 void Scheduler::remove(Sequence& sequence) {
-  const bool was_running = std::erase(running_, &sequence) > 0;
-  if (!was_running) std::erase(waiting_, &sequence);
+  const bool was_running = std::exchange(sequence.is_running, false);
+  std::erase(was_running ? running_ : waiting_, &sequence);
   cache_.release_all(sequence);
   shares_.leave(sequence, was_running);
 }
@@ -129,6 +130,7 @@ void Scheduler::catch_up(Sequence& sequence) {
 
 bool Scheduler::try_admit(Sequence& sequence) {
   if (std::ssize(running_) == options_.max_sequences) return false;
+  cache_.prepare(sequence, sequence.landmarks.prompt, sequence.length_limit);
   cache_.adopt(sequence, cache_.find_hit(sequence));
   // The others must be able to grow, or the newcomer would be preempted at once, and to leave a
   // checkpoint.
@@ -142,11 +144,15 @@ bool Scheduler::try_admit(Sequence& sequence) {
   shares_.on_admit(sequence, waiting_);
   std::erase(waiting_, &sequence);
   insert_by_arrival(running_, sequence);
+  sequence.is_running = true;
   return true;
 }
 
 void Scheduler::preempt(Sequence& sequence) {
   cache_.release_all(sequence);
+  sequence.blocks.shrink_to_fit();
+  sequence.path.shrink_to_fit();
+  sequence.is_running = false;
   FairShare::on_preempt(sequence);
   std::erase(running_, &sequence);
   insert_by_arrival(waiting_, sequence);

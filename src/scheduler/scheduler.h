@@ -35,10 +35,11 @@ struct SchedulerStats {
   uint64_t preemptions = 0;
 };
 
-/// Decides what each step computes. It knows no clock, threads, tensors or text, and only add()
-/// allocates. A step is admit(), plan(), and then commit() or abandon(); between steps sequences
-/// may be added, extended and removed. Before plan(), a running sequence that needs a single row
-/// may be given a draft; if the step computes it, its owner settles it before commit().
+/// Decides what each step computes. It knows no clock, threads, tensors or text, and allocates only
+/// when a sequence is added or gets a place. A step is admit(), plan(), and then commit() or
+/// abandon(); between steps sequences may be added, extended and removed. Before plan(), a running
+/// sequence that needs a single row may be given a draft; if the step computes it, its owner
+/// settles it before commit().
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);

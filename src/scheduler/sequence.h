@@ -57,6 +57,8 @@ struct Sequence {
   std::vector<NodeId> path;  ///< Its full blocks' nodes in the prefix index.
   RecurrentState state;
   Landmarks landmarks;
+  int length_limit = 0;  ///< The most tokens that it will have.
+  bool is_running = false;
   int computed = 0;       ///< Positions whose keys and values are in `blocks`.
   int reached = 0;        ///< The furthest position ever planned; preemption does not lower it.
   int cached_tokens = 0;  ///< Positions that the cache supplied and that it never computed.

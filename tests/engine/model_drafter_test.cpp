@@ -50,6 +50,7 @@ class DrafterTrial {
     for (const auto& job : jobs_) drafter_.release(*job);
     model_.on_step = {};
     Job job(test_request(9, kContext - 1, 1), kContext, {}, {});
+    job.start();
     drafter_.prepare(job);
     Ballot ballot;
     const Poll poll{&job, &ballot, 0, 1};
@@ -83,6 +84,7 @@ class DrafterTrial {
     request.sampling.max_tokens = between(1, kContext - static_cast<int>(request.prompt.size()));
     jobs_.push_back(
         std::make_unique<Job>(std::move(request), kContext, std::span<const TokenId>(), nullptr));
+    jobs_.back()->start();
     drafter_.prepare(*jobs_.back());
   }
 

@@ -34,6 +34,7 @@ double simulated_speedup(const Machine& machine, int streams, double regularity)
     Job& job = jobs.emplace_back(test_request(stream, 1, kOutput, kVocabulary), 820,
                                  std::span<const TokenId>(), nullptr);
     scheduler.add(job, job.max_length());
+    job.start();
     speculator.prepare(job);
   }
   std::mt19937 random(streams);

@@ -1,23 +1,37 @@
 #include <gtest/gtest.h>
+#include <malloc.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <future>
 #include <new>
 #include <thread>
+#include <tuple>
 
 #include "base/cache_needs.h"
 #include "engine/engine.h"
+#include "support/fake_model.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
+#include "support/word_tokenizer.h"
+#include "text/grammar/grammar.h"
 
 namespace {
 
 std::atomic<int> allocations = 0;
+std::atomic<int64_t> held_bytes = 0;
 
 void* counted(void* memory) {
   if (memory == nullptr) throw std::bad_alloc();
   ++allocations;
+  held_bytes += static_cast<int64_t>(malloc_usable_size(memory));
   return memory;
+}
+
+void release(void* memory) {
+  held_bytes -= static_cast<int64_t>(malloc_usable_size(memory));
+  std::free(memory);
 }
 
 }  // namespace
@@ -31,16 +45,16 @@ void* operator new(size_t size, std::align_val_t alignment) {
   return counted(std::aligned_alloc(unit, (size + unit - 1) / unit * unit));
 }
 void operator delete(void* memory) noexcept {
-  std::free(memory);
+  release(memory);
 }
 void operator delete(void* memory, size_t) noexcept {
-  std::free(memory);
+  release(memory);
 }
 void operator delete(void* memory, std::align_val_t) noexcept {
-  std::free(memory);
+  release(memory);
 }
 void operator delete(void* memory, size_t, std::align_val_t) noexcept {
-  std::free(memory);
+  release(memory);
 }
 
 namespace tokenmill {
@@ -67,7 +81,7 @@ std::vector<Request> varied_requests() {
 
 class Allocations : public testing::TestWithParam<const char*> {};
 
-TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
+TEST_P(Allocations, NoneWhileTheSameRequestsRun) {
   for (const ModelOptions& options : std::vector<ModelOptions>{
            {},
            {.quantization = Quantization::int8},
@@ -77,11 +91,26 @@ TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
     // One run leaves the drafts to the controller; the others force them, with a draft model.
     const bool forced = options.quantization != Quantization::none;
     ObservedModel draft(GetParam(), options, pool);
-    std::atomic<int> before = -1;
+    const Engine* observed = nullptr;
+    int before = 0;
+    std::tuple<int, int, uint64_t> requests_before;
+    bool changed_before = false;
+    int steady_steps = 0;
+    int steady_allocations = 0;
     std::atomic<bool> submitted = false;
-    model.on_step = [&](const Batch&) {
+    model.on_step = [&](const Batch& batch) {
       submitted.wait(false);
-      if (before < 0) before = allocations.load();
+      const EngineStats now = observed->stats();
+      const std::tuple requests(now.running, now.waiting, now.preemptions);
+      const int made = allocations - before;
+      before += made;
+      // A prompt's scores are set aside with its first row.
+      const bool begins = std::ranges::count(batch.positions, 0) > 0;
+      const bool changed = std::exchange(requests_before, requests) != requests;
+      // A preempted request gives up its memory once that step has ended.
+      if (std::exchange(changed_before, changed) || changed || begins) return;
+      ++steady_steps;
+      steady_allocations += made;
     };
     // In a tight pool two requests can start but not end, and little stays cached.
     const bool tight = options.quantization != Quantization::int8;
@@ -93,6 +122,7 @@ TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
                    .max_num_batched_tokens = 100,
                    .speculation = {.max_draft_tokens = 4, .always_draft = forced}},
                   {}, forced ? &draft : nullptr);
+    observed = &engine;
     const auto generations = engine.submit_all(varied_requests(), [] {});
     submitted = true;
     submitted.notify_one();
@@ -100,10 +130,9 @@ TEST_P(Allocations, NoneFromTheFirstStepToTheLast) {
     for (EngineStats now = engine.stats(); now.running + now.waiting > 0; now = engine.stats()) {
       std::this_thread::sleep_for(std::chrono::milliseconds(2));
     }
-    const int after = allocations;
 
-    EXPECT_GT(before, 0);
-    EXPECT_EQ(after, before);
+    EXPECT_GT(steady_steps, engine.stats().steps / 2);
+    EXPECT_EQ(steady_allocations, 0);
     EXPECT_GT(tight ? engine.stats().preemptions : engine.stats().prefix_cache_hits, 0);
     EXPECT_TRUE(!forced || engine.stats().drafts.accepted_tokens > 0);
     for (const auto& generation : generations) {
@@ -116,6 +145,43 @@ INSTANTIATE_TEST_SUITE_P(Families, Allocations,
                          testing::Values("qwen3", "mistral", "gemma3_text", "qwen3_moe",
                                          "qwen3_5_text", "gpt2"),
                          [](const auto& family) { return std::string(family.param); });
+
+TEST(Memory, FollowsWhatRunsAndIsFreedOnCancel) {
+  constexpr int kChoices = 256;
+  constexpr int kPrompt = 2000;
+  constexpr int kContext = 32'000;
+  const WordTokenizer tokenizer;
+  GrammarCache grammars(tokenizer, tokenizer.size());
+  ThreadPool pool(1);
+  FakeModel model(tokenizer.size(), kContext);
+  FakeModel draft(tokenizer.size(), kContext);
+  std::promise<void> paused;
+  std::promise<void> resume;
+  int steps = 0;
+  model.on_step = [&](const Batch&) {
+    if (++steps != 2) return;
+    paused.set_value();
+    resume.get_future().wait();
+  };
+  Engine engine(model, pool, {.kv_cache_bytes = 5000 * FakeModel::kBlockBytes, .max_num_seqs = 1},
+                {WordTokenizer::kEnd}, &draft);
+  Request request = test_request(0, kPrompt, kContext - kPrompt);
+  request.sampling.logprobs = request.sampling.prompt_logprobs = kMaxLogprobs;
+  request.cache_salt = std::string(kMaxCacheSaltBytes, 's');
+  request.grammar = grammars.get({Constraint::Kind::regex, "a+"});
+
+  const int64_t idle = held_bytes;
+  auto generations = engine.submit_all(std::vector(kChoices, request), [] {});
+  paused.get_future().wait();
+  constexpr int kRunningBytes = 1 << 20;
+  EXPECT_LT(held_bytes - idle, kRunningBytes + kChoices * (4 * kPrompt + 3072));
+
+  generations.clear();
+  resume.set_value();
+  // Its end comes after the others have been destroyed.
+  collect(*engine.submit(test_request(1, 1, 2)));
+  EXPECT_LT(held_bytes - idle, 64 << 10);
+}
 
 }  // namespace
 }  // namespace tokenmill

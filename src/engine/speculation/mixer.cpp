@@ -24,7 +24,7 @@ int regime_of(const Poll& poll) {
 /// Adds the clues that do not depend on who named a candidate.
 void describe_candidates(const Poll& poll) {
   const Job& job = *poll.job;
-  DraftState& state = poll.job->draft_state;
+  DraftState& state = poll.job->draft_state();
   for (; state.seen_count < job.known(); ++state.seen_count) {
     state.seen[job.tokens[state.seen_count] % state.seen.size()] = true;
   }
@@ -58,7 +58,7 @@ Guess Mixer::tally(const Poll& poll) const {
   constexpr float kLargestScore = 30;
   const Job& job = *poll.job;
   Clues weights = weights_[regime_of(poll)];
-  for (int i = 0; i < clue::kCount; ++i) weights[i] += job.draft_state.own_weights[i];
+  for (int i = 0; i < clue::kCount; ++i) weights[i] += job.draft_state().own_weights[i];
   describe_candidates(poll);
 
   float total = 1;
@@ -88,7 +88,7 @@ void Mixer::learn(const Poll& poll, TokenId token) {
     }
   };
   follow(weights_[regime_of(poll)], kSharedRate);
-  follow(poll.job->draft_state.own_weights, kOwnRate);
+  follow(poll.job->draft_state().own_weights, kOwnRate);
 }
 
 }  // namespace tokenmill

@@ -31,7 +31,7 @@ ModelDrafter::ModelDrafter(Model& model, ThreadPool& pool, const ModelLimits& li
 }
 
 void ModelDrafter::prepare(Job& job) const {
-  Sequence& shadow = job.draft_state.shadow;
+  Sequence& shadow = job.draft_state().shadow;
   const int length = std::min(job.max_length(), limits_.context);
   shadow.tokens.reserve(length);
   cache_.prepare(shadow, job.prompt_size(), length);
@@ -44,7 +44,7 @@ double ModelDrafter::expected_seconds(std::span<const Poll> polls) const {
   for (const Poll& poll : polls) {
     const Job& job = *poll.job;
     if (std::ssize(job.tokens) > limits_.context) continue;
-    const int behind = static_cast<int>(job.tokens.size()) - job.draft_state.written;
+    const int behind = static_cast<int>(job.tokens.size()) - job.draft_state().written;
     // An output that is long already is likely to go on for as long again.
     const int tokens_to_come = std::min(std::max(kUsualOutput, job.known() - job.prompt_size()),
                                         job.max_length() - job.known());
@@ -57,7 +57,7 @@ double ModelDrafter::expected_seconds(std::span<const Poll> polls) const {
 // The shadow's last known token counts as a guess too, so that the row which is asked for never
 // lies in a shared block.
 bool ModelDrafter::follow(Job& job) {
-  DraftState& state = job.draft_state;
+  DraftState& state = job.draft_state();
   Sequence& shadow = state.shadow;
   const int size = static_cast<int>(job.tokens.size());
   if (size > limits_.context) return false;
@@ -92,14 +92,14 @@ void ModelDrafter::vote(std::span<const Poll> polls) {
     }
     run_batch();
   } catch (...) {
-    for (const Poll& poll : polls) cache_.abandon_rows(poll.job->draft_state.shadow);
+    for (const Poll& poll : polls) cache_.abandon_rows(poll.job->draft_state().shadow);
     for (const Poll& poll : polls) release(*poll.job);
     throw;
   }
 }
 
 void ModelDrafter::add_rows(const Poll& poll) {
-  DraftState& state = poll.job->draft_state;
+  DraftState& state = poll.job->draft_state();
   Sequence& shadow = state.shadow;
   const int size = static_cast<int>(shadow.tokens.size());
   while (true) {
@@ -171,14 +171,14 @@ void ModelDrafter::read_logits(const Poll& poll, std::span<const float> logits,
 }
 
 void ModelDrafter::observe(Job& job) {
-  DraftState& state = job.draft_state;
+  DraftState& state = job.draft_state();
   state.written = std::min(state.written, job.known() + job.accepted());
   cache_.release_from(state.shadow, state.written);
 }
 
 void ModelDrafter::release(Job& job) {
-  cache_.release_all(job.draft_state.shadow);
-  job.draft_state.written = 0;
+  cache_.release_all(job.draft_state().shadow);
+  job.draft_state().written = 0;
 }
 
 }  // namespace tokenmill

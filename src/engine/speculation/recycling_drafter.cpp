@@ -78,7 +78,7 @@ void vote_for_recent(const Poll& poll, const Favourites& guesses, float least, c
 
 void vote_for_last_step(const Poll& poll) {
   constexpr float kLeastRunnerUp = 1e-4F;
-  const DraftState& state = poll.job->draft_state;
+  const DraftState& state = poll.job->draft_state();
   const TokenId last = poll.job->tokens.back();
   for (const Guess& loser : state.last_position) {
     if (loser.token == last || loser.probability < kLeastRunnerUp) continue;
@@ -104,8 +104,8 @@ void RecyclingDrafter::vote(std::span<const Poll> polls) {
   constexpr float kLeastForeseen = 0.1F;
   for (const Poll& poll : polls) {
     vote_from_table(poll);
-    vote_for_recent(poll, poll.job->draft_state.foreseen, kLeastForeseen, clue::kForeseen);
-    vote_for_recent(poll, poll.job->draft_state.overdue, kLeastOverdue, clue::kOverdue);
+    vote_for_recent(poll, poll.job->draft_state().foreseen, kLeastForeseen, clue::kForeseen);
+    vote_for_recent(poll, poll.job->draft_state().overdue, kLeastOverdue, clue::kOverdue);
     if (poll.depth == 0) vote_for_last_step(poll);
   }
 }
@@ -113,7 +113,7 @@ void RecyclingDrafter::vote(std::span<const Poll> polls) {
 void RecyclingDrafter::vote_from_table(const Poll& poll) const {
   constexpr float kLeastSuccessor = 0.01F;
   const Job& job = *poll.job;
-  for_each_context(job.draft_state.scope, job.tokens, [&](int order, uint64_t key) {
+  for_each_context(job.draft_state().scope, job.tokens, [&](int order, uint64_t key) {
     const Entry& entry = entry_for(order, key);
     if (entry.key != key) return;
     const int evidence = (entry.evidence > 1 ? 1 : 0) + (entry.evidence >= 4 ? 1 : 0);
@@ -130,7 +130,7 @@ void RecyclingDrafter::vote_from_table(const Poll& poll) const {
 
 void RecyclingDrafter::remember(const Job& job, int row, float weight) {
   const auto text = std::span(job.tokens).first(job.known() + row);
-  for_each_context(job.draft_state.scope, text, [&](int order, uint64_t key) {
+  for_each_context(job.draft_state().scope, text, [&](int order, uint64_t key) {
     Entry& entry = entry_for(order, key);
     if (entry.key != key) entry = {key};
     entry.writer = static_cast<uint32_t>(job.arrival);
@@ -143,7 +143,7 @@ void RecyclingDrafter::remember(const Job& job, int row, float weight) {
 }
 
 void RecyclingDrafter::observe(Job& job) {
-  DraftState& state = job.draft_state;
+  DraftState& state = job.draft_state();
   const int accepted = job.accepted();
   const auto root = [](float probability) { return std::sqrt(probability); };
   for (int row = 0; row <= accepted; ++row) {

@@ -56,7 +56,7 @@ void Speculator::prepare(Job& job) const {
       scope = hash_step(scope, kSaltMark + static_cast<unsigned char>(byte));
     }
   }
-  job.draft_state.scope = scope;
+  job.draft_state().scope = scope;
   if (model_drafter_) model_drafter_->prepare(job);
 }
 

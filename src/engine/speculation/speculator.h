@@ -23,6 +23,7 @@ class Speculator {
   Speculator(const SpeculationOptions& options, std::unique_ptr<ModelDrafter> model_drafter,
              uint64_t hash_seed);
 
+  /// The job has started, or started again.
   void prepare(Job& job) const;
 
   /// Gives drafts to running sequences, for a step of at most `rows` rows.

@@ -54,7 +54,7 @@ void vote_for_matches(std::span<const Match> matches, int first_clue, Ballot& ba
 }
 
 void vote_for_resuming(const Job& job, std::span<const Match> matches, Ballot& ballot) {
-  const DraftState& state = job.draft_state;
+  const DraftState& state = job.draft_state();
   if (state.copy_source < 0) return;
   for (const Match& match : matches) {
     const int skipped = match.position - state.copy_source;
@@ -83,7 +83,7 @@ void SuffixDrafter::vote(std::span<const Poll> polls) {
     vote_for_matches(own.list(), clue::kOwnText, *poll.ballot);
     vote_for_resuming(job, own.list(), *poll.ballot);
     if (store_) {
-      const Matches stored = store_->find(job.draft_state.scope, job.tokens);
+      const Matches stored = store_->find(job.draft_state().scope, job.tokens);
       vote_for_matches(stored.list(), clue::kStoredText, *poll.ballot);
     }
   }
@@ -97,8 +97,8 @@ void SuffixDrafter::observe(Job& job) {
     for (const Match& match : matches.list()) {
       if (match.length < kCopyingLength) break;
       if (match.next != next) continue;
-      job.draft_state.copy_source = match.position + 1;
-      job.draft_state.copy_end = length + 1;
+      job.draft_state().copy_source = match.position + 1;
+      job.draft_state().copy_end = length + 1;
       return true;
     }
     return false;
@@ -113,7 +113,7 @@ void SuffixDrafter::release(Job& job) {
   constexpr int kStoredPromptTokens = 2048;
   const int first = std::max({0, std::min(job.cached_tokens, job.prompt_size()) - kLongestMatch,
                               job.prompt_size() - kStoredPromptTokens});
-  store_->add(job.draft_state.scope, std::span(job.tokens).first(job.known()).subspan(first),
+  store_->add(job.draft_state().scope, std::span(job.tokens).first(job.known()).subspan(first),
               job.prompt_size() - first);
 }
 
