@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/mapping_faults.h"
 
 namespace tokenmill {
 namespace {
@@ -101,10 +102,13 @@ MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
   const void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor, 0);
   if (data == MAP_FAILED) fail_with_errno("map", path_);
   bytes_ = {static_cast<const std::byte*>(data), size};
+  watch_mapping(bytes_, path_);
 }
 
 MappedFile::~MappedFile() {
-  if (!bytes_.empty()) munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+  if (bytes_.empty()) return;
+  forget_mapping(bytes_);
+  munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
 }
 
 void MappedFile::release(std::span<const std::byte> part) const {

@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -36,6 +38,19 @@ TEST(Files, ReleasedPagesStayReadable) {
   file.release(file.bytes().subspan(5000, 10000));
   EXPECT_THAT(file.bytes(), testing::Each(std::byte{'x'}));
   EXPECT_TRUE(MappedFile(write_file(folder / "empty", "")).bytes().empty());
+}
+
+TEST(FilesDeathTest, AMappedFileThatIsTruncatedIsNamed) {
+  const TempDir folder;
+  const MappedFile before(write_file(folder / "before", "x"));
+  const MappedFile file(write_file(folder / "weights", std::string(200000, 'x')));
+  const MappedFile after(write_file(folder / "after", "x"));
+  resize_file(file.path(), 10);
+  const volatile std::byte* last = &file.bytes().back();
+  EXPECT_EXIT(std::exit(static_cast<int>(*last)), testing::ExitedWithCode(1),
+              "/weights was truncated");
+  // Any other SIGBUS is still fatal.
+  EXPECT_DEATH(std::raise(SIGBUS), "");
 }
 
 TEST(Json, KeepsKeyOrderAndTheLastOfRepeatedKeys) {
