@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "formats/random_checkpoint.h"
 #include "model/decoder.h"
+#include "model/fingerprint.h"
 #include "model/parallel/leader.h"
 
 namespace tokenmill {
@@ -15,16 +16,6 @@ namespace {
 
 uint64_t hash_text(std::string_view text) {
   return XXH3_64bits(text.data(), text.size());
-}
-
-/// Sizes and times stand in for contents, which would take too long to read at every start.
-uint64_t fingerprint(const Checkpoint& checkpoint) {
-  std::string facts;
-  for (const std::filesystem::path& file : checkpoint.files()) {
-    facts += fmt::format("{} {} {}\n", std::filesystem::canonical(file).string(), file_size(file),
-                         last_write_time(file).time_since_epoch().count());
-  }
-  return hash_text(facts);
 }
 
 bool rounds(Quantization asked) {
@@ -45,6 +36,20 @@ std::string_view expected_method(Quantization asked) {
     default:
       return "";
   }
+}
+
+/// Empty unless there is a cache to read or to write, since a fingerprint may take a while.
+std::optional<WeightCacheFile> find_weight_cache(const Checkpoint& checkpoint,
+                                                 const std::filesystem::path& model,
+                                                 const ModelOptions& options, int rank,
+                                                 ThreadPool& pool) {
+  const std::optional<std::filesystem::path> path = weight_cache_path(model, options, rank);
+  if (!path || options.backend.device != Device::cpu) return std::nullopt;
+  std::error_code ignored;
+  if (!options.create_weight_cache && !exists(*path, ignored)) return std::nullopt;
+  const auto memo = std::filesystem::path(*path).replace_extension(".fingerprint");
+  return WeightCacheFile{*path, fingerprint_files(checkpoint.files(), memo, pool),
+                         options.create_weight_cache};
 }
 
 }  // namespace
@@ -120,11 +125,9 @@ std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
   const Placement place = channel != nullptr ? channel->placement() : Placement{};
   const Shard shard =
       ShardPlan(checkpoint, rounds(options.quantization), options.parallel).shard(place.rank);
-  std::optional<WeightCacheFile> cache;
-  if (const auto cache_path = weight_cache_path(path, options, place.rank)) {
-    cache = {*cache_path, fingerprint(checkpoint), options.create_weight_cache};
-    if (channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
-  }
+  std::optional<WeightCacheFile> cache =
+      find_weight_cache(checkpoint, path, options, place.rank, pool);
+  if (cache && channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
   BackendOptions backend_options = options.backend;
   backend_options.gpu.index += place.host_rank;
   std::unique_ptr<Backend> backend = make_backend(backend_options, pool);

@@ -18,7 +18,7 @@ namespace {
 struct CacheHeader {
   std::array<char, 16> magic = {"tokenmill pack\n"};
   /// Raise it when panel_layout.h or the rounding at load changes. Other versions are rebuilt.
-  uint64_t version = 2;
+  uint64_t version = 3;
   uint64_t sources =
       0;  ///< A hash of the model's fingerprint and of every matrix's shape and type.
   uint64_t checksum = 0;  ///< A hash of the hashes of the panels' slices.
