@@ -251,6 +251,27 @@ def test_the_file_tokenizes_as_its_folder_does(kind, call, quantize, tmp_path):
     assert named == ("default" if kind == "sentencepiece" else kind)
 
 
+@pytest.mark.parametrize("kind", ["llama-bpe", "qwen2"])
+@pytest.mark.parametrize("normalizer", [None, {"type": "NFC"}])
+def test_the_file_normalizes_as_its_folder_does(kind, normalizer, call, quantize, tmp_path):
+    from tokenizers import Tokenizer
+
+    folder = save_model(tmp_path / "model")
+    save_tokenizer(folder, kind)
+    file = folder / "tokenizer.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"normalizer": normalizer}))
+    expected = Tokenizer.from_file(str(file)).encode("cafe\u0301").ids
+    path = quantize(folder, "--type", "Q8_0")
+    assert json.loads(call("tokenize", path, input="cafe\u0301")) == expected
+
+
+def test_the_file_keeps_every_end_token(quantize, tmp_path):
+    folder = save_model(tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [*range(200)]}))
+    fields = gguf.GGUFReader(quantize(folder, "--type", "Q8_0")).fields
+    assert set(fields["tokenizer.ggml.eos_token_ids"].contents()) >= set(range(200))
+
+
 def test_a_real_model_keeps_its_tokens_template_and_answer(smollm, call, quantize):
     path = quantize(smollm, "--type", "BF16")
     chat = json.dumps({"messages": [{"role": "user", "content": SAMPLE}]})

@@ -177,6 +177,14 @@ def test_split_behaviors(tokenmill, tmp_path, small, behavior, invert):
     assert_same_ids(tokenmill, tmp_path, reference, [PROSE])
 
 
+def test_punctuation_is_that_of_tokenizers(tokenmill, tmp_path, small):
+    reference = Tokenizer.from_str(small)
+    reference.pre_tokenizer = byte_level(pre.Punctuation("removed"))
+    reference.save(str(tmp_path / "tokenizer.json"))
+    text = "".join(map(chr, [*range(0xD800), *range(0xE000, 0x20000)]))
+    assert tokenize(tokenmill, tmp_path, text) == reference.encode(text).ids
+
+
 def test_real_model(tokenmill, smollm):
     reference = Tokenizer.from_file(str(smollm / "tokenizer.json"))
     runs = "x".join(unit * 100_000 for unit in ["A", " ", "7", "\n"])
@@ -225,6 +233,9 @@ def write_vocabulary(path, model, tokens, types, architecture="llama", **fields)
         ("llama-bpe", [split(LLAMA3)]),
         ("qwen2", [split(QWEN2)]),
         ("qwen35", [split(QWEN35)]),
+        ("olmo", [pre.ByteLevel(False)]),
+        ("command-r", [pre.Digits(individual_digits=True), pre.ByteLevel(False)]),
+        (None, [split(QWEN2)]),
         ("dbrx", [split(LLAMA3)]),
         ("tekken", [split(TEKKEN)]),
         ("gpt-4o", [split(GPT4O)]),
@@ -236,7 +247,20 @@ def test_byte_level_gguf(tokenmill, tmp_path, small, rule, steps):
     spec["added_tokens"] = [t for t in spec["added_tokens"] if t["content"] in MARKERS[:3]]
     spec["model"]["ignore_merges"] = rule in ("llama-bpe", "tekken")
     reference = Tokenizer.from_str(json.dumps(spec))
-    reference.pre_tokenizer = pre.Sequence(steps) if rule == "smollm" else byte_level(*steps)
+    is_spelled = isinstance(steps[-1], pre.ByteLevel)
+    reference.pre_tokenizer = pre.Sequence(steps) if is_spelled else byte_level(*steps)
+    # A file that names no rule is known by its architecture.
+    if family := {
+        "qwen2": "Qwen2",
+        None: "Qwen2",
+        "qwen35": "Qwen3_5",
+        "olmo": "GPTNeoX",
+        "command-r": "Cohere",
+    }.get(rule):
+        import transformers
+
+        original = getattr(transformers, f"{family}Tokenizer")()
+        reference.normalizer = original.backend_tokenizer.normalizer
     tokens = [reference.id_to_token(i) for i in range(reference.get_vocab_size())]
     kinds = {t["content"]: 3 if t["special"] else 4 for t in spec["added_tokens"]}
     path = write_vocabulary(
@@ -244,7 +268,7 @@ def test_byte_level_gguf(tokenmill, tmp_path, small, rule, steps):
         "gpt2",
         tokens,
         [kinds.get(token, 1) for token in tokens],
-        tokenizer_pre=rule,
+        **({"tokenizer_pre": rule} if rule else {"architecture": "qwen2"}),
         token_merges=[" ".join(pair) for pair in spec["model"]["merges"]],
         bos_token_id=1,
         add_bos_token=True,
@@ -306,6 +330,7 @@ def test_public_cases(tokenmill, conformance, name):
     ("model", "fields", "cause"),
     [
         ("bert", {}, "'bert' is not supported"),
+        ("gpt2", {}, "names no splitting rule"),
         ("gpt2", {"tokenizer_pre": "novel"}, "'novel' (tokenizer.ggml.pre)"),
         ("gpt2", {"tokenizer_pre": "qwen2", "token_merges": ["a c"]}, "merge of 'a' and 'c'"),
         ("llama", {"token_scores": [0.0]}, "each of the 2 tokens"),

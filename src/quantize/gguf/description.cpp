@@ -48,7 +48,8 @@ void describe_shape(const ModelConfig& config, GgufMetadata& metadata) {
     metadata.set_integer(prefix + name, size);
   }
   metadata.set_number(prefix + "attention.layer_norm_rms_epsilon", config.norm_epsilon);
-  if (const int window = config.layer(0).window; window != 0) {
+  // Without even a 0, a model of Mistral's shape would be read with Mistral's window.
+  if (const int window = config.layer(0).window; window != 0 || config.architecture == "llama") {
     metadata.set_integer(prefix + "attention.sliding_window", window);
   }
 }

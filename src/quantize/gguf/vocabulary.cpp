@@ -61,6 +61,12 @@ std::optional<std::string_view> split_rule_name(const bpe::Pipeline& pipeline) {
   return found;
 }
 
+bool normalizes_to_nfc(const bpe::Pipeline& pipeline) {
+  bpe::MarkedText text{"e\u0301"};
+  for (const bpe::Normalizer& normalize : pipeline.normalizers) normalize(text);
+  return text.text.ends_with("\u00e9");
+}
+
 /// As "left right", in order.
 std::vector<std::string> list_merges(const bpe::JsonTables& tables) {
   std::vector<std::string> merges;
@@ -83,6 +89,7 @@ std::vector<float> merge_scores(const bpe::Vocabulary& vocabulary, size_t merges
 
 void describe_merging(const bpe::Pipeline& pipeline, const std::vector<std::string>& merges,
                       int size, GgufMetadata& metadata) {
+  metadata.set_boolean("tokenizer.ggml.normalizer.nfc", normalizes_to_nfc(pipeline));
   if (pipeline.spelling.byte_level) {
     const auto rule = split_rule_name(pipeline);
     if (!rule) fail("GGUF has no name for the way that it splits text");
@@ -154,6 +161,7 @@ void describe_roles(const bpe::Pipeline& pipeline, std::span<const std::string> 
   constexpr std::array kEndRoles = {"eos", "eot", "eom"};
   for (size_t i = 0; i < std::min(ends.size(), kEndRoles.size()); ++i)
     set_role(kEndRoles[i], ends[i]);
+  if (ends.size() > kEndRoles.size()) metadata.set_integers("tokenizer.ggml.eos_token_ids", ends);
   for (const auto& [variable, role] :
        {std::pair{"unk_token", "unknown"}, {"pad_token", "padding"}, {"mask_token", "mask"}}) {
     if (!spellings.contains(variable)) continue;

@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/log.h"
 #include "formats/gguf.h"
 #include "text/bpe/pipeline.h"
 #include "text/bpe/split_rules.h"
@@ -33,16 +32,29 @@ StringTable read_gguf_pieces(const GgufFile& file) {
   return pieces;
 }
 
+void read_gguf_normalizer(const GgufFile& file, bool usually_nfc, Pipeline& pipeline) {
+  if (file.boolean("tokenizer.ggml.normalizer.nfc").value_or(usually_nfc)) {
+    pipeline.normalizers.push_back(unicode_normalizer(true, false));
+  }
+}
+
+/// Files from before May 2024 name none. A guess would give other ids than the model learned.
+std::string_view gguf_split_rule_name(const GgufFile& file) {
+  if (const auto name = file.string("tokenizer.ggml.pre")) return *name;
+  const std::optional<std::string_view> architecture = file.string("general.architecture");
+  if (architecture == "qwen2") return "qwen2";
+  if (architecture == "gpt2") return "gpt-2";
+  const std::vector<std::string_view> tokens = file.strings("tokenizer.ggml.tokens");
+  if (tokens.size() > 128000 && tokens[128000] == "<|begin_of_text|>") return "llama-bpe";
+  fail(
+      "it names no splitting rule (tokenizer.ggml.pre), so its token ids would differ from the "
+      "original model's; convert the model again, or use its folder");
+}
+
 /// Returns whether such a model starts a text with BOS when the file does not say.
 bool read_byte_level(const GgufFile& file, Pipeline& pipeline) {
-  const std::optional<std::string_view> name = file.string("tokenizer.ggml.pre");
-  if (!name) {
-    log_warning(
-        "{} names no splitting rule (tokenizer.ggml.pre), so token ids may differ from "
-        "the original model's",
-        file.path().string());
-  }
-  const SplitRule& rule = find_split_rule(name.value_or("default"));
+  const SplitRule& rule = find_split_rule(gguf_split_rule_name(file));
+  read_gguf_normalizer(file, rule.nfc, pipeline);
   if (file.boolean("tokenizer.ggml.add_space_prefix").value_or(false)) {
     pipeline.pre_tokenizers.push_back(prefix_words(" ", PrependScheme::always));
   }
@@ -67,6 +79,7 @@ bool read_byte_level(const GgufFile& file, Pipeline& pipeline) {
 void read_sentencepiece(const GgufFile& file, Pipeline& pipeline) {
   const std::string space(kMetaspace);
   const bool add_space = file.boolean("tokenizer.ggml.add_space_prefix").value_or(true);
+  read_gguf_normalizer(file, false, pipeline);
   if (add_space) pipeline.normalizers.push_back(prepend_normalizer(space));
   pipeline.pre_tokenizers.push_back(spell_spaces(space));
   pipeline.spelling = {.byte_fallback = true, .space = space, .strip_leading_space = add_space};

@@ -5,6 +5,12 @@
 namespace tokenmill::bpe {
 namespace {
 
+// `tokenizers` has an older table of punctuation, which lacks the first class and has two more.
+constexpr std::string_view kPunctuationPattern =
+    R"((?![\u061D\u09FD\u0A76\u0C77\u0C84\u1B7D\u1B7E\u2E43-\u2E5D\x{10EAD}-\x{10F89})"
+    R"(\x{1144B}-\x{1145D}\x{11660}-\x{116B9}\x{1183B}-\x{11FFF}\x{12FF1}\x{12FF2})"
+    R"(\x{16E97}-\x{16FE2}\x{1E95E}\x{1E95F}])[\p{P}$+<=>^`|~\u166D\x{111C9}])";
+
 /// Each pre-tokenizer is a few frames of stack.
 constexpr size_t kMaxSteps = 64;
 
@@ -95,7 +101,7 @@ bool read_pre_tokenizer(const Json& step, const std::string& type, std::vector<P
                               flag_field(step, "individual_digits") ? SplitBehavior::isolated
                                                                     : SplitBehavior::contiguous));
   } else if (type == "Punctuation") {
-    out.push_back(split_words(Pattern::regex(R"([\p{P}$+<=>^`|~])"), behavior_field(step)));
+    out.push_back(split_words(Pattern::regex(kPunctuationPattern), behavior_field(step)));
   } else if (type == "WhitespaceSplit") {
     out.push_back(split_words(Pattern::regex(R"(\s+)"), SplitBehavior::removed));
   } else {

@@ -11,6 +11,7 @@ struct SplitRule {
   std::vector<std::string_view> patterns;  ///< Each splits the words of the one before.
   bool ignore_merges = false;
   bool add_bos = false;  ///< Unless the file says.
+  bool nfc = false;      ///< Text is normalized first, unless the file says.
 };
 
 /// The rule for a value of tokenizer.ggml.pre. Fails if it is unknown.
