@@ -1,7 +1,6 @@
 #include "formats/checkpoint.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 
 #include "base/error.h"
@@ -88,11 +87,8 @@ class GgufCheckpoint final : public FileCheckpoint {
 
   /// Whether the tensor is a setting, or lies past the last layer that is run.
   bool is_spare(std::string_view name) const {
-    int layer = 0;
-    if (name.starts_with("blk."))
-      std::from_chars(name.data() + 4, name.data() + name.size(), layer);
-    return layer >= config_.layers || name == kGgufRopeDivisors || name == kGgufShortRopeDivisors ||
-           name == kGgufLongRopeDivisors;
+    return gguf_layer(name) >= config_.layers || name == kGgufRopeDivisors ||
+           name == kGgufShortRopeDivisors || name == kGgufLongRopeDivisors;
   }
 
   std::optional<Tensor> stored(const std::string& name, int64_t /*rows*/,
@@ -152,8 +148,16 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
     const auto head = find(kHeadName, config_.vocab_size, config_.hidden_size);
     if (!head || head->scaled) return false;
     const auto embeddings = find(kEmbeddingsName, config_.vocab_size, config_.hidden_size);
-    return embeddings && embeddings->type == head->type &&
-           !std::ranges::equal(embeddings->row(head->rows / 2), head->row(head->rows / 2));
+    if (!embeddings || embeddings->type != head->type) return false;
+    // Every row counts, since a fine-tune may train only those of its new tokens.
+    bool differs = false;
+    for (int64_t row = 0; row < head->rows && !differs; ++row) {
+      differs = as_text(embeddings->row(row)) != as_text(head->row(row));
+    }
+    for (const Tensor* tensor : {&*head, &*embeddings}) {
+      if (tensor->file != nullptr) tensor->file->release(tensor->bytes);
+    }
+    return differs;
   }
 
   void open_shard(const std::string& name) {

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cctype>
 
-#include "base/error.h"
-
 namespace tokenmill {
 
 void reject_placeholder(const std::filesystem::path& path, std::span<const std::byte> contents) {
@@ -24,8 +22,8 @@ void reject_placeholder(const std::filesystem::path& path, std::span<const std::
 }
 
 void fail_truncated(const std::filesystem::path& path, size_t has, size_t needs) {
-  fail("{} is truncated: it has {} bytes and needs at least {}; download it again", path.string(),
-       has, needs);
+  fail<TruncatedError>("{} is truncated: it has {} bytes and needs at least {}; download it again",
+                       path.string(), has, needs);
 }
 
 std::string quoted_name(std::string_view name) {

@@ -6,7 +6,15 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace tokenmill {
+
+/// The file ends too early.
+class TruncatedError : public Error {
+ public:
+  using Error::Error;
+};
 
 /// Fails if `contents` are what a failed download leaves: nothing, a web page or a Git LFS pointer.
 void reject_placeholder(const std::filesystem::path& path, std::span<const std::byte> contents);

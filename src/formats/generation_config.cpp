@@ -41,31 +41,56 @@ void add_eos_token(int64_t id, GenerationConfig& config) {
   }
 }
 
+/// Conversion keeps only one of a model's end tokens, so the rest are known by their spelling.
+void add_gguf_end_markers(const GgufFile& file, GenerationConfig& config) {
+  // Older files of Gemma and Phi-3 call these user-defined.
+  constexpr auto kTurnEnds = std::to_array<std::string_view>(
+      {"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>", "<|endoftext|>", "<|end|>",
+       "<end_of_turn>", "<|EOT|>", "<eos>", "<｜end▁of▁sentence｜>"});
+  // These must be control tokens: to Gemma and Qwen, </s> is an HTML tag.
+  constexpr auto kOtherEnds = std::to_array<std::string_view>(
+      {"</s>", "<|eot|>", "<EOT>", "_<EOT>", "▁<EOT>", "[EOT]", "[EOS]", "<end_of_utterance>",
+       "<turn|>", "<|tool_response>", "[e~[", "<|ifm|im_end|>", "<|return|>", "<|call|>",
+       "<|calls|>", "<|flush|>",
+       // Padding, and the start of another file or repository, end a completion of code.
+       "<|fim_pad|>", "<fim-pad>", "<fim_pad>", "<PAD>", "[PAD]", "<|fim_repo|>", "<|repo_name|>",
+       "<fim-repo>", "<REPO>", "<reponame>", "<|file_sep|>"});
+  constexpr int64_t kControlToken = 3;
+  constexpr int64_t kUserDefinedToken = 4;
+  const std::vector<std::string_view> tokens = file.strings("tokenizer.ggml.tokens");
+  const std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
+  const auto has = [](const auto& list, std::string_view token) {
+    return std::ranges::find(list, token) != list.end();
+  };
+  // In the Harmony format, <|end|> only parts the messages of one turn.
+  const bool is_harmony = (has(tokens, "<|return|>") && has(tokens, "<|call|>")) ||
+                          (has(tokens, "<|flush|>") && has(tokens, "<|calls|>"));
+  // The folders of Phi-3 and 3.5 list <|assistant|> too. Those of Phi-4 do not.
+  const bool is_phi3 = file.string("general.architecture") == "phi3" &&
+                       file.string("tokenizer.ggml.model") == "llama";
+  for (int64_t id = 0; id < std::min(std::ssize(tokens), std::ssize(types)); ++id) {
+    const std::string_view token = tokens[id];
+    if (types[id] != kControlToken && types[id] != kUserDefinedToken) continue;
+    if (is_harmony && token == "<|end|>") continue;
+    if (has(kTurnEnds, token) || (is_phi3 && token == "<|assistant|>") ||
+        (types[id] == kControlToken && has(kOtherEnds, token))) {
+      add_eos_token(id, config);
+    }
+  }
+}
+
 GenerationConfig generation_config_from_gguf(const GgufFile& file) {
   GenerationConfig config;
   read_sampling(file, file.path().string(),
                 {"general.sampling.temp", "general.sampling.top_k", "general.sampling.top_p",
                  "general.sampling.min_p", "general.sampling.penalty_repeat"},
                 config);
-  for (const std::string_view key : {"tokenizer.ggml.eos_token_id", "tokenizer.ggml.eot_token_id",
-                                     "tokenizer.ggml.eom_token_id"}) {
+  for (const char* role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
+    const std::string key = std::string("tokenizer.ggml.") + role + "_token_id";
     add_eos_token(file.integer(key).value_or(-1), config);
   }
-
-  // Conversion keeps only one of a model's end tokens, so the rest are known by their spelling.
-  constexpr std::array<std::string_view, 8> kEndMarkers = {
-      "<|eot_id|>",    "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-      "<|endoftext|>", "<|end|>",    "<end_of_turn>",   "<|EOT|>"};
-  constexpr int64_t kControlToken = 3;
-  constexpr int64_t kUserDefinedToken = 4;  // In older files of Gemma and Phi-3.
-  const std::vector<std::string_view> tokens = file.strings("tokenizer.ggml.tokens");
-  const std::vector<int64_t> types = file.integers("tokenizer.ggml.token_type");
-  for (int64_t id = 0; id < std::min(std::ssize(tokens), std::ssize(types)); ++id) {
-    const bool is_marker = types[id] == kControlToken || types[id] == kUserDefinedToken;
-    if (is_marker && std::ranges::count(kEndMarkers, tokens[id]) != 0) {
-      add_eos_token(id, config);
-    }
-  }
+  for (const int64_t id : file.integers("tokenizer.ggml.eos_token_ids")) add_eos_token(id, config);
+  add_gguf_end_markers(file, config);
   return config;
 }
 

@@ -174,22 +174,6 @@ bool is_gguf(const std::filesystem::path& path) {
   return start == kGgufMagic;
 }
 
-std::optional<std::string_view> leading_gguf_architecture(std::string_view start) {
-  using namespace std::string_view_literals;
-  constexpr size_t kHeaderBytes = 24;
-  // The key's length and text, and the number of the string type.
-  constexpr auto kEntry = "\x14\0\0\0\0\0\0\0general.architecture\x08\0\0\0"sv;
-  uint64_t size = 0;
-  const size_t value_at = kHeaderBytes + kEntry.size() + sizeof size;
-  if (start.size() < value_at || !start.starts_with(kGgufMagic) ||
-      !start.substr(kHeaderBytes).starts_with(kEntry)) {
-    return std::nullopt;
-  }
-  std::memcpy(&size, &start[value_at - sizeof size], sizeof size);
-  if (size > start.size() - value_at) return std::nullopt;
-  return start.substr(value_at, size);
-}
-
 std::vector<std::string> gguf_part_names(const std::string& name) {
   const auto ending = [](int part, int count) {
     return fmt::format("-{:05}-of-{:05}.gguf", part, count);
@@ -367,27 +351,29 @@ std::vector<float> GgufFile::floats(std::string_view key) const {
   return elements;
 }
 
+DType GgufFile::TensorEntry::dtype(std::string_view source) const {
+  if (const std::optional<DType> known = dtype_from_gguf(type)) return *known;
+  fail("{}: tensor {} has the type {}, which is not supported (supported: {})", source,
+       quoted_name(name), gguf_type_name(type), loadable_type_names());
+}
+
 Tensor GgufFile::tensor(const TensorEntry& entry) const {
   if (entry.part > 0) {
     return later_parts_[entry.part - 1]->tensor(
         {entry.name, entry.type, entry.rows, entry.columns, entry.offset});
   }
-  const std::optional<DType> type = dtype_from_gguf(entry.type);
-  if (!type) {
-    fail("{}: tensor {} has the type {}, which is not supported (supported: {})", path().string(),
-         quoted_name(entry.name), gguf_type_name(entry.type), loadable_type_names());
-  }
-  if (entry.columns % info(*type).block_values != 0) {
+  const DType type = entry.dtype(path().string());
+  if (entry.columns % info(type).block_values != 0) {
     fail("{} is damaged: tensor {} has rows of {} values, which are not whole {} blocks",
-         path().string(), quoted_name(entry.name), entry.columns, info(*type).name);
+         path().string(), quoted_name(entry.name), entry.columns, info(type).name);
   }
   // The limits on the header's numbers keep these sums far from overflow.
   const size_t start = data_start_ + entry.offset;
-  const size_t size = storage_bytes(*type, entry.rows * entry.columns);
+  const size_t size = storage_bytes(type, entry.rows * entry.columns);
   if (start + size > file_.bytes().size())
     fail_truncated(path(), file_.bytes().size(), start + size);
   return {.name = std::string(entry.name),
-          .type = *type,
+          .type = type,
           .rows = entry.rows,
           .columns = entry.columns,
           .bytes = file_.bytes().subspan(start, size),

@@ -22,9 +22,6 @@ bool is_gguf(const std::filesystem::path& path);
 /// belongs to. Any other name stands alone.
 std::vector<std::string> gguf_part_names(const std::string& name);
 
-/// The architecture, from the first bytes of a file that names it before all else, as is usual.
-std::optional<std::string_view> leading_gguf_architecture(std::string_view start);
-
 /// A mapped GGUF file, version 2 or 3. Opening reads the header only, so a file without weights, or
 /// with weights that cannot be loaded, still gives its metadata.
 ///
@@ -39,6 +36,9 @@ class GgufFile {
     int64_t columns;  ///< The innermost dimension, which GGUF lists first.
     uint64_t offset;  ///< From the start of the data section.
     int part = 0;     ///< Which file of a split model holds it.
+
+    /// Fails, starting with `source`, if the type cannot be loaded.
+    DType dtype(std::string_view source) const;
   };
 
   /// Whether to open the other files of a split model, whose first has all the metadata.

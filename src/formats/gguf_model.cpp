@@ -1,5 +1,6 @@
 #include "formats/gguf_model.h"
 
+#include <charconv>
 #include <map>
 
 #include "base/error.h"
@@ -17,20 +18,42 @@ DType main_weight_type(const GgufFile& file) {
     values[entry.type] += entry.rows * entry.columns;
     if (leader == nullptr || values[entry.type] > values[leader->type]) leader = &entry;
   }
-  if (leader == nullptr) return DType::f16;
-  const std::optional<DType> type = dtype_from_gguf(leader->type);
-  return type ? *type : file.tensor(*leader).type;  // The latter fails, naming the type.
+  return leader != nullptr ? leader->dtype(file.path().string()) : DType::f16;
 }
 
-}  // namespace
-
-ModelConfig config_from_gguf(const GgufFile& file) {
-  const std::string source = file.path().string();
+const Family& family_of_gguf(const GgufFile& file, const std::string& source) {
   const auto architecture = file.string("general.architecture");
   if (!architecture) fail("{}: general.architecture is missing", source);
   const Family& family = find_gguf_family(source, *architecture);
   if (file.string("general.type") == "adapter") fail("{} is an adapter, not a model", source);
-  const GgufSettings settings{file, source, fmt::format("{}.", *architecture)};
+  return family;
+}
+
+}  // namespace
+
+int gguf_layer(std::string_view tensor) {
+  int layer = 0;
+  if (tensor.starts_with("blk.")) {
+    std::from_chars(tensor.data() + 4, tensor.data() + tensor.size(), layer);
+  }
+  return layer;
+}
+
+void GgufHeaderCheck::check(const GgufFile& part, const std::string& source) {
+  if (!layers_) {
+    const Family& family = family_of_gguf(part, source);
+    const GgufSettings settings{part, source, fmt::format("{}.", family.gguf_architecture)};
+    layers_ = read_layer_count(settings);
+  }
+  for (const GgufFile::TensorEntry& entry : part.tensors()) {
+    if (gguf_layer(entry.name) < *layers_) entry.dtype(source);
+  }
+}
+
+ModelConfig config_from_gguf(const GgufFile& file) {
+  const std::string source = file.path().string();
+  const Family& family = family_of_gguf(file, source);
+  const GgufSettings settings{file, source, fmt::format("{}.", family.gguf_architecture)};
   if (!file.boolean(settings.prefix + "attention.causal").value_or(true)) {
     fail_unsupported(source, "attention that is not causal");
   }

@@ -128,4 +128,9 @@ void apply_rope(const RopeSettings& rope, std::string_view source, ModelConfig& 
   }
 }
 
+int default_context(const ModelConfig& config) {
+  if (config.long_rope_frequencies.empty()) return config.max_positions;
+  return std::min(config.max_positions, config.short_rope_positions);
+}
+
 }  // namespace tokenmill

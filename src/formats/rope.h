@@ -38,4 +38,8 @@ double yarn_magnitude(double factor, double weight = 1);
 /// max_positions where the scaling extends it. Errors start with `source`.
 void apply_rope(const RopeSettings& rope, std::string_view source, ModelConfig& config);
 
+/// The context unless one is asked for. LongRoPE's is the original one, since a longer context
+/// changes the logits of short prompts too.
+int default_context(const ModelConfig& config);
+
 }  // namespace tokenmill

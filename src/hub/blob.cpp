@@ -6,6 +6,7 @@
 #include <array>
 #include <system_error>
 #include <thread>
+#include <utility>
 
 #include "base/append_file.h"
 #include "base/files.h"
@@ -16,15 +17,26 @@ namespace tokenmill {
 namespace {
 
 constexpr int kMaxFruitlessAttempts = 4;
+/// The hub's storage answers 400 to a request for all of a very large file.
+constexpr uint64_t kMaxRangeBytes = uint64_t{256} << 20;
+constexpr uint64_t kWholeFile = UINT64_MAX;
 
-/// False if the last holder removed the file. Where the file system has no locks, verification
-/// still keeps the cache sound.
-bool take_turn(const AppendFile& lock, std::string_view purpose) {
-  if (!lock.try_lock()) {
-    log_info("waiting for another process that is downloading {}", purpose);
-    lock.wait_for_lock();
+/// Ends a transfer from a server that ignores ranges.
+struct EnoughReceived : std::exception {};
+
+/// Returns the held lock. Where the file system has no locks, verification still keeps the cache
+/// sound.
+std::unique_ptr<AppendFile> take_turn(const std::filesystem::path& path, std::string_view purpose) {
+  std::filesystem::create_directories(path.parent_path());
+  while (true) {
+    auto lock = std::make_unique<AppendFile>(path);
+    if (!lock->try_lock()) {
+      log_info("waiting for another process that is downloading {}", purpose);
+      lock->wait_for_lock();
+    }
+    // The last holder may have removed the file.
+    if (!lock->removed()) return lock;
   }
-  return !lock.removed();
 }
 
 std::string hex_digest(const EVP_MD* method, std::string_view prefix, const MappedFile& file) {
@@ -65,11 +77,11 @@ void check_disk_space(const RemoteFile& file, const AppendFile& partial) {
   }
 }
 
-/// One request for what `partial` still lacks.
-void continue_download(HubClient& client, const RemoteFile& file, const AppendFile& partial) {
+/// One request for the next of what `partial` lacks before byte `end`. Returns whether it is to be
+/// followed by another.
+bool download_range(HubClient& client, const RemoteFile& file, const AppendFile& partial,
+                    uint64_t end, DownloadProgress& progress) {
   const uint64_t offset = partial.size();
-  if (file.size && offset >= *file.size) return;
-  DownloadProgress progress(file.name, file.size, offset, client.settings().show_progress);
   const auto start_again = [&] {
     partial.truncate(0);
     fail<TransientError>("the server did not resume at byte {}", offset);
@@ -83,7 +95,6 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
         start_again();
       }
       done = partial.size();
-      if (*done == 0 && file.check_start) file.check_start(piece);
     }
     *done += piece.size();
     if (*done > file.size.value_or(*done)) {
@@ -92,21 +103,39 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
     }
     partial.append(piece);
     progress.update(*done);
+    if (*done > end) throw EnoughReceived();
   };
-  const HubResponse response = client.download(file.url, offset, take);
+  DownloadRange range{.begin = offset};
+  if (file.size) range.end = std::min(end, offset + kMaxRangeBytes);
+  const HubResponse response = client.download(file.url, range, take);
   if (response.status == 416) start_again();
   if (response.status / 100 != 2) fail("cannot download {}: status {}", file.name, response.status);
-  if (partial.size() < file.size.value_or(0)) {
-    fail<TransientError>("the transfer ended at byte {} of {}", partial.size(), *file.size);
+  if (!file.size || partial.size() >= end) return false;
+  if (response.status == 206 && partial.size() > offset) return true;
+  fail<TransientError>("the transfer ended at byte {} of {}", partial.size(), *file.size);
+}
+
+void continue_download(HubClient& client, const RemoteFile& file, const AppendFile& partial,
+                       uint64_t wanted) {
+  const uint64_t end = std::min(wanted, file.size.value_or(wanted));
+  if (partial.size() >= end) return;
+  DownloadProgress progress(file.name, file.size, partial.size(),
+                            wanted == kWholeFile && client.settings().show_progress);
+  try {
+    while (download_range(client, file, partial, end, progress)) {
+    }
+  } catch (const EnoughReceived&) {
+    return;
   }
 }
 
-/// Goes on for as long as attempts get further than the ones before.
-void finish_download(HubClient& client, const RemoteFile& file, const AppendFile& partial) {
+/// Gets the first `wanted` bytes. Goes on for as long as attempts get further than the ones before.
+void finish_download(HubClient& client, const RemoteFile& file, const AppendFile& partial,
+                     uint64_t wanted) {
   uint64_t furthest = partial.size();
   for (int fruitless = 0;;) {
     try {
-      continue_download(client, file, partial);
+      continue_download(client, file, partial, wanted);
       return;
     } catch (const TransientError& error) {
       fruitless = partial.size() > furthest ? 0 : fruitless + 1;
@@ -120,23 +149,24 @@ void finish_download(HubClient& client, const RemoteFile& file, const AppendFile
   }
 }
 
+std::filesystem::path partial_path(const std::filesystem::path& blob) {
+  std::filesystem::create_directories(blob.parent_path());
+  return blob.string() + ".incomplete";
+}
+
 }  // namespace
 
 void download_blob(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
                    const std::filesystem::path& lock) {
   if (std::filesystem::exists(blob)) return;
-  std::filesystem::create_directories(blob.parent_path());
-  std::filesystem::create_directories(lock.parent_path());
-  std::optional<AppendFile> turn;
-  while (!take_turn(turn.emplace(lock), file.name)) {
-  }
+  const auto turn = take_turn(lock, file.name);
   if (std::filesystem::exists(blob)) return;
 
-  const AppendFile partial(blob.string() + ".incomplete");
+  const AppendFile partial(partial_path(blob));
   check_disk_space(file, partial);
   // A mismatch may come from what an earlier run left, so it earns one try from the start.
   for (int attempt = 0; attempt < 2; ++attempt) {
-    finish_download(client, file, partial);
+    finish_download(client, file, partial, kWholeFile);
     if (matches_description(file, partial.path())) {
       partial.sync();
       std::filesystem::rename(partial.path(), blob);
@@ -146,6 +176,31 @@ void download_blob(HubClient& client, const RemoteFile& file, const std::filesys
   }
   std::filesystem::remove(partial.path());
   fail("{} does not match the checksum that the hub gave for it, and was discarded", file.name);
+}
+
+void check_blob_start(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
+                      const std::filesystem::path& lock, const StartCheck& check) {
+  const auto turn = take_turn(lock, file.name);
+  if (std::filesystem::exists(blob)) {
+    check(blob);
+    return;
+  }
+  const AppendFile partial(partial_path(blob));
+  // What an earlier run left may be damaged, so a refusal of it earns a try from the start.
+  bool is_fresh = partial.size() == 0;
+  for (uint64_t wanted = 1 << 20;;) {
+    finish_download(client, file, partial, wanted);
+    try {
+      if (check(partial.path()) || partial.size() < wanted) return;
+      wanted = 2 * partial.size();
+    } catch (const Error&) {
+      if (std::exchange(is_fresh, true)) {
+        std::filesystem::remove(partial.path());
+        throw;
+      }
+      partial.truncate(0);
+    }
+  }
 }
 
 bool is_hex(std::string_view text, size_t digits) {

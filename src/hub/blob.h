@@ -9,8 +9,9 @@
 
 namespace tokenmill {
 
-/// Sees the first piece of a file as it arrives, and may fail to stop the download.
-using StartCheck = std::function<void(std::string_view start)>;
+/// Sees a file that holds the start of a download. Returns false for more of it, and fails to
+/// refuse the file.
+using StartCheck = std::function<bool(const std::filesystem::path& start)>;
 
 /// A file as the hub describes it.
 struct RemoteFile {
@@ -18,13 +19,17 @@ struct RemoteFile {
   std::string url;
   std::string etag;  ///< The SHA-256 of a large file, or Git's SHA-1 of a small one.
   std::optional<uint64_t> size;
-  StartCheck check_start;
 };
 
 /// Makes sure that `blob` holds the file. It appears only whole and verified; an interrupted
 /// download continues from `blob`.incomplete. Processes take turns through the file `lock`.
 void download_blob(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
                    const std::filesystem::path& lock);
+
+/// Downloads only as much as `check` needs, for download_blob() to continue. Of a refused file
+/// nothing is kept.
+void check_blob_start(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
+                      const std::filesystem::path& lock, const StartCheck& check);
 
 /// Whether `text` is `digits` lower-case hexadecimal digits.
 bool is_hex(std::string_view text, size_t digits);

@@ -2,15 +2,62 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <charconv>
 #include <exception>
+#include <thread>
+
+#include "base/log.h"
 
 namespace tokenmill {
 namespace {
 
 constexpr int kMaxRedirects = 10;
+constexpr int kMaxWaits = 5;
+constexpr std::chrono::seconds kLongestWait = std::chrono::hours(1);
+
+/// A 429, or a busy server that says when to come back.
+class RateLimited : public TransientError {
+ public:
+  RateLimited(const std::string& message, std::optional<std::chrono::seconds> asked)
+      : TransientError(message), delay(asked) {}
+
+  std::optional<std::chrono::seconds> delay;
+};
+
+/// Of the quotas in a RateLimit header, such as `"api";r=0;t=55`, those with nothing remaining
+/// count: the seconds until the last of them is renewed.
+std::optional<std::chrono::seconds> time_to_new_quota(std::string quotas) {
+  std::erase(quotas, ' ');
+  std::optional<std::chrono::seconds> longest;
+  for (std::string_view rest = quotas; !rest.empty();) {
+    const std::string_view quota = rest.substr(0, rest.find(','));
+    rest.remove_prefix(std::min(rest.size(), quota.size() + 1));
+    const auto parameter = [&](std::string_view key) -> std::optional<uint32_t> {
+      const size_t at = quota.find(key);
+      if (at == std::string_view::npos) return std::nullopt;
+      uint32_t value = 0;
+      const auto result =
+          std::from_chars(quota.data() + at + key.size(), quota.data() + quota.size(), value);
+      return result.ec == std::errc() ? std::optional(value) : std::nullopt;
+    };
+    if (const auto reset = parameter(";t="); reset && parameter(";r=") == 0U) {
+      longest = std::max(longest, std::optional(std::chrono::seconds(*reset)));
+    }
+  }
+  return longest;
+}
+
+std::optional<std::chrono::seconds> requested_delay(CURL* curl, const HubResponse& response) {
+  if (response.status == 429) {
+    if (const auto delay = time_to_new_quota(response.header("ratelimit"))) return delay;
+  }
+  curl_off_t seconds = 0;
+  curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &seconds);
+  return seconds > 0 ? std::optional(std::chrono::seconds(seconds)) : std::nullopt;
+}
 
 /// "scheme://host:port", as libcurl itself will read the URL.
 std::string origin_of(const std::string& url) {
@@ -84,22 +131,44 @@ HubClient::HubClient(HubSettings settings)
     : settings_(std::move(settings)), curl_(nullptr, curl_easy_cleanup) {}
 
 HubResponse HubClient::head(const std::string& url) {
-  return follow(url, nullptr, std::nullopt);
+  return request(url, nullptr, std::nullopt);
 }
 
 HubResponse HubClient::get(const std::string& url, const BodySink& sink) {
-  return follow(url, &sink, std::nullopt);
+  return request(url, &sink, std::nullopt);
 }
 
-HubResponse HubClient::download(const std::string& url, uint64_t offset, const BodySink& sink) {
-  return follow(url, &sink, offset);
+HubResponse HubClient::download(const std::string& url, DownloadRange range, const BodySink& sink) {
+  return request(url, &sink, range);
+}
+
+HubResponse HubClient::request(const std::string& url, const BodySink* sink,
+                               std::optional<DownloadRange> range) {
+  using std::chrono::seconds;
+  for (int waits = 0;; ++waits) {
+    try {
+      return follow(url, sink, range);
+    } catch (const RateLimited& limited) {
+      if (!waits_) throw;
+      if (waits == kMaxWaits || limited.delay > kLongestWait) {
+        fail("{}; try again {}{}", limited.what(),
+             limited.delay ? fmt::format("in {} s", limited.delay->count()) : "later",
+             settings_.token.empty() ? ", or set HF_TOKEN for a higher rate limit" : "");
+      }
+      // A second more, since the server rounds.
+      const seconds delay =
+          limited.delay ? *limited.delay + seconds(1) : seconds(1 << std::min(waits, 3));
+      log_warning("{}; trying again in {} s", limited.what(), delay.count());
+      std::this_thread::sleep_for(delay);
+    }
+  }
 }
 
 HubResponse HubClient::follow(std::string url, const BodySink* sink,
-                              std::optional<uint64_t> offset) {
+                              std::optional<DownloadRange> range) {
   std::map<std::string, std::string> described;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HubResponse response = send(url, sink, offset);
+    HubResponse response = send(url, sink, range);
     for (const auto& [name, value] : response.headers) {
       if (name.starts_with("x-")) described.emplace(name, value);
     }
@@ -121,7 +190,7 @@ HubResponse HubClient::follow(std::string url, const BodySink* sink,
 }
 
 HubResponse HubClient::send(const std::string& url, const BodySink* sink,
-                            std::optional<uint64_t> offset) {
+                            std::optional<DownloadRange> range) {
   if (!curl_) curl_.reset(new_curl_handle());
   CURL* curl = curl_.get();
   curl_easy_reset(curl);
@@ -144,11 +213,14 @@ HubResponse HubClient::send(const std::string& url, const BodySink* sink,
     set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
     set(CURLOPT_XOAUTH2_BEARER, settings_.token.c_str());
   }
-  if (offset) {
+  if (range) {
     set(CURLOPT_CONNECTTIMEOUT, settings_.download_timeout.count());
     set(CURLOPT_LOW_SPEED_TIME, settings_.download_timeout.count());
     set(CURLOPT_LOW_SPEED_LIMIT, 1L);
-    if (*offset > 0) set(CURLOPT_RANGE, fmt::format("{}-", *offset).c_str());
+    if (range->begin > 0 || range->end) {
+      const std::string last = range->end ? std::to_string(*range->end - 1) : "";
+      set(CURLOPT_RANGE, fmt::format("{}-{}", range->begin, last).c_str());
+    }
   } else {
     set(CURLOPT_TIMEOUT, settings_.metadata_timeout.count());
   }
@@ -164,7 +236,10 @@ HubResponse HubClient::send(const std::string& url, const BodySink* sink,
   transfer.read_head();
   const int status = transfer.response.status;
   if (status == 408 || status == 429 || status >= 500) {
-    fail<TransientError>("{} answered with status {}", origin, status);
+    const std::string message = fmt::format("{} answered with status {}", origin, status);
+    const std::optional<std::chrono::seconds> delay = requested_delay(curl, transfer.response);
+    if (status == 429 || delay) throw RateLimited(message, delay);
+    throw TransientError(message);
   }
   return transfer.response;
 }

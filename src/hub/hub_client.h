@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -27,6 +28,12 @@ struct HubResponse {
   std::optional<uint64_t> count(const std::string& name) const;
 };
 
+/// Bytes of a file. Without an `end`, all that follow.
+struct DownloadRange {
+  uint64_t begin = 0;
+  std::optional<uint64_t> end;
+};
+
 /// HTTP requests to the hub over one reused connection. They follow redirects, and send the token
 /// to the endpoint's own scheme, host and port only. Statuses 408, 429 and 5xx are TransientErrors.
 class HubClient {
@@ -38,21 +45,28 @@ class HubClient {
 
   const HubSettings& settings() const { return settings_; }
 
+  /// From now on, a request that is told to come back later does so, up to five times.
+  void wait_when_rate_limited() { waits_ = true; }
+
   /// The hub describes a file in the X- headers of a redirect, so the result keeps those.
   HubResponse head(const std::string& url);
   /// For small replies: the whole request must fit the metadata time-out.
   HubResponse get(const std::string& url, const BodySink& sink);
-  /// Asks for the bytes from `offset` on. A server may ignore that and answer 200.
-  HubResponse download(const std::string& url, uint64_t offset, const BodySink& sink);
+  /// A server may ignore the range and answer 200.
+  HubResponse download(const std::string& url, DownloadRange range, const BodySink& sink);
 
  private:
   struct Transfer;
 
-  HubResponse follow(std::string url, const BodySink* sink, std::optional<uint64_t> offset);
-  HubResponse send(const std::string& url, const BodySink* sink, std::optional<uint64_t> offset);
+  HubResponse request(const std::string& url, const BodySink* sink,
+                      std::optional<DownloadRange> range);
+  HubResponse follow(std::string url, const BodySink* sink, std::optional<DownloadRange> range);
+  HubResponse send(const std::string& url, const BodySink* sink,
+                   std::optional<DownloadRange> range);
 
   HubSettings settings_;
   std::unique_ptr<void, void (*)(void*)> curl_;
+  bool waits_ = false;
 };
 
 /// Percent-encodes everything but unreserved characters and those in `kept`.

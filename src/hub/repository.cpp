@@ -95,15 +95,10 @@ void Repository::refuse(const HubResponse& response) const {
   fail("the hub answered with status {} for {}", response.status, id_);
 }
 
-/// The response is a 200, or a 404 that may be about the file alone.
-HubResponse Repository::describe(const std::string& url) {
+HubResponse Repository::with_retries(const std::function<HubResponse()>& request) const {
   for (int attempt = 1;; ++attempt) {
     try {
-      const HubResponse response = client_.head(url);
-      const std::string code = response.header("x-error-code");
-      const bool absent = response.status == 404 && (code.empty() || code == "EntryNotFound");
-      if (response.status != 200 && !absent) refuse(response);
-      return response;
+      return request();
     } catch (const TransientError& error) {
       if (attempt >= attempts_) fail("cannot look up {}: {}", id_, error.what());
       std::this_thread::sleep_for(std::chrono::milliseconds(125 << attempt));
@@ -111,13 +106,24 @@ HubResponse Repository::describe(const std::string& url) {
   }
 }
 
+/// The response is a 200, or a 404 that may be about the file alone.
+HubResponse Repository::describe(const std::string& url) {
+  HubResponse response = with_retries([&] { return client_.head(url); });
+  const std::string code = response.header("x-error-code");
+  const bool absent = response.status == 404 && (code.empty() || code == "EntryNotFound");
+  if (response.status != 200 && !absent) refuse(response);
+  return response;
+}
+
 void Repository::connect(const std::string& probe, int attempts) {
   attempts_ = attempts;
+  if (attempts > 1) client_.wait_when_rate_limited();
   if (commit_ == revision_) return;
   const HubResponse response = describe(file_url(revision_, probe));
   commit_ = response.header("x-repo-commit");
   if (commit_.empty() && response.status == 404) request_listing();
   if (is_hex(commit_, kCommitDigits)) return;
+  if (listing_requested_ && !listing_answered_) throw Error(listing_failure_);
   if (response.status == 404) refuse(response);
   fail("the server named no commit (X-Repo-Commit) for {}; is HF_ENDPOINT a Hugging Face hub?",
        id_);
@@ -132,7 +138,12 @@ void Repository::request_listing() {
     const auto collect = [&](const HubResponse& /*response*/, std::string_view piece) {
       if (body.append(piece).size() > kMaxListingBytes) fail("it is too long");
     };
-    const int status = client_.get(url, collect).status;
+    const auto request = [&] {
+      body.clear();
+      return client_.get(url, collect);
+    };
+    const int status = with_retries(request).status;
+    listing_answered_ = true;
     if (status != 200) fail("status {}", status);
     const JsonFields model = JsonFields::parse(body, "the listing");
     Listing listing;
@@ -140,12 +151,10 @@ void Repository::request_listing() {
       const std::string name = file.string("rfilename").value_or("");
       if (is_safe_name(name)) listing.files.insert(name);
     }
-    if (const auto gguf = model.object("gguf")) {
-      listing.gguf_architecture = gguf->string("architecture").value_or("");
-    }
     if (commit_.empty()) commit_ = model.string("sha").value_or("");
     listing_ = std::move(listing);
   } catch (const Error& error) {
+    listing_failure_ = error.what();
     // Mirrors often serve files only, and the usual names are enough.
     log_line(LogLevel::debug, fmt::format("no listing of {}: {}", id_, error.what()));
   }
@@ -162,15 +171,25 @@ std::set<std::string> Repository::cached_files() const {
 
 Repository::Listing Repository::list() {
   if (attempts_ > 0 && !listing_requested_) request_listing();
-  return listing_ ? *listing_ : Listing{.files = cached_files()};
+  return listing_ ? *listing_ : Listing{.files = cached_files(), .failure = listing_failure_};
 }
 
-bool Repository::fetch(const std::string& name, const StartCheck& check_start) {
+std::filesystem::path Repository::blob_path(const RemoteFile& file) const {
+  return folder_ / "blobs" / file.etag;
+}
+
+std::filesystem::path Repository::lock_path(const RemoteFile& file) const {
+  return client_.settings().cache / ".locks" / folder_.filename() / (file.etag + ".lock");
+}
+
+bool Repository::is_cached(const std::string& name) const {
   if (!is_safe_name(name)) fail("{} refers to the unsafe file name {}", id_, quoted_name(name));
-  if (commit_.empty()) return false;
-  if (std::filesystem::exists(snapshot() / name)) return true;
+  return !commit_.empty() && std::filesystem::exists(snapshot() / name);
+}
+
+std::optional<RemoteFile> Repository::find_remote(const std::string& name) {
   const std::filesystem::path absence = folder_ / ".no_exist" / commit_ / name;
-  if (attempts_ == 0 || std::filesystem::exists(absence)) return false;
+  if (attempts_ == 0 || std::filesystem::exists(absence)) return std::nullopt;
 
   // Some mirrors know branches only, so the commit is spelled out just when the branch has moved.
   std::string url = file_url(revision_, name);
@@ -184,20 +203,30 @@ bool Repository::fetch(const std::string& name, const StartCheck& check_start) {
     const bool certain = response.header("x-error-code") == "EntryNotFound" ||
                          (listing_ && !listing_->files.contains(name));
     if (certain) write_small_file(absence, "");
-    return false;
+    return std::nullopt;
   }
-  const RemoteFile file{
-      .name = name,
-      .url = url,
-      .etag = read_etag(response, name),
-      .size = response.count(response.headers.contains("x-linked-size") ? "x-linked-size"
-                                                                        : "content-length"),
-      .check_start = check_start};
-  const std::filesystem::path blob = folder_ / "blobs" / file.etag;
-  download_blob(client_, file, blob,
-                client_.settings().cache / ".locks" / folder_.filename() / (file.etag + ".lock"));
-  link_to_blob(blob, snapshot() / name);
+  const char* size =
+      response.headers.contains("x-linked-size") ? "x-linked-size" : "content-length";
+  return RemoteFile{name, url, read_etag(response, name), response.count(size)};
+}
+
+bool Repository::fetch(const std::string& name) {
+  if (is_cached(name)) return true;
+  const std::optional<RemoteFile> file = find_remote(name);
+  if (!file) return false;
+  download_blob(client_, *file, blob_path(*file), lock_path(*file));
+  link_to_blob(blob_path(*file), snapshot() / name);
   return true;
+}
+
+bool Repository::check_start(const std::string& name, const StartCheck& check) {
+  if (is_cached(name)) {
+    check(snapshot() / name);
+    return true;
+  }
+  const std::optional<RemoteFile> file = find_remote(name);
+  if (file) check_blob_start(client_, *file, blob_path(*file), lock_path(*file), check);
+  return file.has_value();
 }
 
 void Repository::save_revision(bool replace) const {

@@ -20,7 +20,7 @@ class Repository {
  public:
   struct Listing {
     std::set<std::string> files;
-    std::string gguf_architecture;  ///< Empty if unknown.
+    std::string failure;  ///< Why the hub, when asked, gave none.
   };
 
   Repository(const HubSettings& settings, std::string id, std::string revision);
@@ -28,7 +28,8 @@ class Repository {
   const std::string& id() const { return id_; }
   std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
 
-  /// Learns which commit the revision names now, by asking about the file `probe`.
+  /// Learns which commit the revision names now, by asking about the file `probe`. With more than
+  /// one attempt, rate limits are waited out.
   void connect(const std::string& probe, int attempts);
 
   std::set<std::string> cached_files() const;
@@ -36,13 +37,20 @@ class Repository {
   Listing list();
 
   /// Brings a file into the snapshot. False if there is none, or none cached when not connected.
-  bool fetch(const std::string& name, const StartCheck& check_start = {});
+  bool fetch(const std::string& name);
+  /// Shows `check` the file, or as much of its start as it needs. False as for fetch().
+  bool check_start(const std::string& name, const StartCheck& check);
 
   /// Makes the revision name this commit for later offline use.
   void save_revision(bool replace) const;
 
  private:
   std::string file_url(const std::string& revision, const std::string& name) const;
+  std::filesystem::path blob_path(const RemoteFile& file) const;
+  std::filesystem::path lock_path(const RemoteFile& file) const;
+  bool is_cached(const std::string& name) const;
+  std::optional<RemoteFile> find_remote(const std::string& name);
+  HubResponse with_retries(const std::function<HubResponse()>& request) const;
   HubResponse describe(const std::string& url);
   void request_listing();
   [[noreturn]] void refuse(const HubResponse& response) const;
@@ -55,6 +63,8 @@ class Repository {
   int attempts_ = 0;    ///< For each question to the hub; 0 until connected.
   bool listing_requested_ = false;
   std::optional<Listing> listing_;
+  std::string listing_failure_;
+  bool listing_answered_ = false;  ///< If only with a denial.
 };
 
 }  // namespace tokenmill

@@ -3,15 +3,15 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <vector>
 
 #include "base/log.h"
 #include "formats/checkpoint.h"
-#include "formats/families/family.h"
-#include "formats/gguf.h"
+#include "formats/damage.h"
+#include "formats/gguf_model.h"
 #include "formats/hf_config.h"
 #include "formats/safetensors.h"
+#include "hub/gguf_choice.h"
 #include "hub/repository.h"
 
 namespace tokenmill {
@@ -38,67 +38,63 @@ std::optional<HubName> parse_hub_name(const std::string& model) {
   return is_id ? std::optional(name) : std::nullopt;
 }
 
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 bool has_safetensors(const FileNames& files) {
   return files.contains(std::string(kSafetensorsName)) ||
          files.contains(std::string(kSafetensorsIndexName));
 }
 
-/// The language models among the GGUF files, narrowed to those of the type `choice` if given. A
-/// split model is listed by its first part.
-std::vector<std::string> gguf_files(const FileNames& files, const std::string& choice = "") {
-  std::vector<std::string> found;
-  const std::string ending = lower_case(choice) + ".gguf";
-  for (const std::string& file : files) {
-    std::string name = "/" + lower_case(file);
-    if (const auto parts = gguf_part_names(file); parts.size() > 1) {
-      if (file != parts[0]) continue;
-      name = name.substr(0, name.rfind("-00001-of-")) + ".gguf";
-    }
-    if (!name.ends_with(ending) || name.find("mmproj") != std::string::npos) continue;
-    // F16 must not choose BF16.
-    const auto before = static_cast<unsigned char>(name[name.size() - ending.size() - 1]);
-    if (choice.empty() || std::isalnum(before) == 0) found.push_back(file);
-  }
-  return found;
+void require_file(Repository& repository, const std::string& name) {
+  if (!repository.fetch(name)) fail("{} has no {}", repository.id(), name);
 }
 
-void require_file(Repository& repository, const std::string& name,
-                  const StartCheck& check_start = {}) {
-  if (!repository.fetch(name, check_start)) fail("{} has no {}", repository.id(), name);
+[[noreturn]] void fail_without_listing(const Repository& repository, std::string_view failure) {
+  fail("cannot list the files of {0} ({1}); for a GGUF model, name the file as {0}:FILE.gguf",
+       repository.id(), failure);
+}
+
+std::string choose_gguf(Repository& repository, const std::string& type) {
+  const Repository::Listing listing = repository.list();
+  const std::vector<std::string> models = gguf_models(listing.files);
+  const std::vector<std::string> matches = choose_gguf_models(models, type);
+  if (matches.size() == 1) return matches[0];
+  if (!listing.failure.empty()) fail_without_listing(repository, listing.failure);
+  if (models.empty()) fail("{0} lists no GGUF files; name one as {0}:FILE.gguf", repository.id());
+  fail<UsageError>("choose one of the GGUF files of {0}, as {0}:TYPE or {0}:FILE.gguf: {1}",
+                   repository.id(), fmt::join(models, ", "));
+}
+
+/// Refuses a model that cannot run before the weights of any of its parts are fetched.
+void check_gguf_headers(Repository& repository, const std::vector<std::string>& names) {
+  GgufHeaderCheck headers;
+  for (const std::string& name : names) {
+    const std::string source = fmt::format("{}:{}", repository.id(), name);
+    const auto check = [&](const std::filesystem::path& start) {
+      std::optional<GgufFile> part;
+      try {
+        part.emplace(start);
+      } catch (const TruncatedError&) {
+        return false;
+      } catch (const Error& error) {
+        fail("{}: {}", source, error.what());
+      }
+      headers.check(*part, source);
+      return true;
+    };
+    if (!repository.check_start(name, check)) fail("{} has no {}", repository.id(), name);
+  }
 }
 
 std::filesystem::path fetch_gguf(Repository& repository, const std::string& choice,
                                  ModelParts parts) {
-  // Only the tokenizer of a model that cannot run is of any use.
-  const auto check_architecture = [&](std::string_view architecture) {
-    if (parts == ModelParts::text || architecture.empty()) return;
-    find_gguf_family(repository.id(), architecture);
-  };
-  std::string file = choice;
-  if (!choice.ends_with(".gguf")) {
-    const Repository::Listing listing = repository.list();
-    const std::vector<std::string> matches = gguf_files(listing.files, choice);
-    if (matches.size() != 1) {
-      const std::vector<std::string> all = gguf_files(listing.files);
-      if (all.empty()) fail("{0} lists no GGUF files; name one as {0}:FILE.gguf", repository.id());
-      fail<UsageError>("choose one of the GGUF files of {0}, as {0}:TYPE or {0}:FILE.gguf: {1}",
-                       repository.id(), fmt::join(all, ", "));
-    }
-    check_architecture(listing.gguf_architecture);
-    file = matches[0];
-  }
+  // The tokenizer is of use even if the model cannot run.
+  const bool must_run = parts != ModelParts::text;
+  const std::string file = choice.ends_with(".gguf") ? choice : choose_gguf(repository, choice);
   std::vector<std::string> names = gguf_part_names(file);
-  if (parts == ModelParts::text) names.resize(1);
-  // A file that is named outright, or comes from a mirror, has had no listing to vouch for it.
-  const auto check_start = [&](std::string_view start) {
-    check_architecture(leading_gguf_architecture(start).value_or(""));
-  };
-  for (const std::string& name : names) require_file(repository, name, check_start);
+  if (!must_run) names.resize(1);
+  if (must_run && !std::ranges::includes(repository.cached_files(), names)) {
+    check_gguf_headers(repository, names);
+  }
+  for (const std::string& name : names) require_file(repository, name);
   return repository.snapshot() / names[0];
 }
 
@@ -138,9 +134,18 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
   const bool seen_before = files.contains("config.json") &&
                            (parts == ModelParts::config || files.contains("tokenizer.json")) &&
                            (parts != ModelParts::everything || has_safetensors(files));
-  if (!seen_before) files = repository.list().files;
-  if (!has_safetensors(files) && !gguf_files(files).empty()) {
+  const Repository::Listing listing =
+      seen_before ? Repository::Listing{.files = files} : repository.list();
+  files = listing.files;
+  if (!has_safetensors(files) && !gguf_models(files).empty()) {
     return fetch_gguf(repository, choice, parts);
+  }
+  if (!listing.failure.empty()) {
+    if (!repository.fetch("config.json")) fail_without_listing(repository, listing.failure);
+    // These change the answers, so they are asked for by name.
+    files.insert(
+        {"additional_chat_templates/default.jinja", "additional_chat_templates/tool_use.jinja"});
+    for (const auto& [name, method] : kQuantizationFiles) files.emplace(name);
   }
 
   require_file(repository, "config.json");

@@ -1,7 +1,10 @@
 #include "formats/gguf.h"
 
+#include <cmath>
+
 #include "formats/checkpoint.h"
 #include "formats/generation_config.h"
+#include "formats/gguf_model.h"
 #include "formats/model_files.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -128,13 +131,49 @@ TEST_F(Gguf, LayersThatPredictFurtherTokensAreLeftOut) {
       1);
 }
 
-TEST_F(Gguf, TheArchitectureShowsInTheFirstBytes) {
-  const std::string start = GgufBuilder().set("general.architecture", "mamba").bytes();
-  const size_t end = start.find("mamba") + 5;
-  for (size_t size = 0; size <= start.size(); ++size) {
-    EXPECT_EQ(leading_gguf_architecture(std::string_view(start).substr(0, size)).value_or(""),
-              size < end ? "" : "mamba");
-  }
+TEST_F(Gguf, AHeaderIsRefusedOnlyForTensorsThatRun) {
+  constexpr uint32_t kIq3S = 21;
+  llama_.set("llama.block_count", 2).set("llama.nextn_predict_layers", 1);
+  GgufHeaderCheck headers;
+  headers.check(GgufFile(save(llama_.add("blk.1.ffn_up.weight", {256}, {}, kIq3S))), "first");
+  const GgufFile second(save(GgufBuilder().add("output.weight", {256}, {}, kIq3S)));
+  EXPECT_ERROR(headers.check(second, "second"),
+               "second: tensor 'output.weight' has the type IQ3_S");
+}
+
+TEST_F(Gguf, WindowsThatConvertersLeaveOutAreRestored) {
+  const auto window = [&](const GgufBuilder& file) {
+    return read_model_config(save(file)).layer(0).window;
+  };
+  llama_.set("llama.embedding_length", 4096)
+      .set("llama.feed_forward_length", 14336)
+      .set("llama.attention.head_count", 32)
+      .set("llama.attention.head_count_kv", 8)
+      .set("llama.context_length", 32768)
+      .set("llama.rope.freq_base", 1e4F);
+  EXPECT_EQ(window(llama_), 4096);
+  EXPECT_EQ(window(GgufBuilder(llama_).set("llama.rope.freq_base", 1e6F)), 0);
+  EXPECT_EQ(window(GgufBuilder(llama_).set("llama.rope.scaling.factor", 4.0F)), 0);
+  EXPECT_EQ(window(GgufBuilder(llama_).set("llama.attention.sliding_window", 0)), 0);
+
+  GgufBuilder phi = GgufBuilder::model("phi3").set("phi3.context_length", 4096);
+  EXPECT_EQ(window(phi), 2047);
+  EXPECT_EQ(window(GgufBuilder(phi).set("phi3.attention.sliding_window", 0)), 0);
+  EXPECT_EQ(window(phi.set("phi3.context_length", 131072)), 0);
+}
+
+TEST_F(Gguf, GemmasScaleGoesByItsWidthAtAnyDepth) {
+  const auto query_scalar = [&](const std::string& name, int width, int layers) {
+    const GgufBuilder file = GgufBuilder::model(name)
+                                 .set(name + ".embedding_length", width)
+                                 .set(name + ".block_count", layers)
+                                 .set(name + ".attention.head_count", 32)
+                                 .set(name + ".attention.key_length", 128);
+    return std::lround(std::pow(read_model_config(save(file)).attention_scale, -2));
+  };
+  EXPECT_EQ(query_scalar("gemma2", 4608, 40), 144);
+  EXPECT_EQ(query_scalar("gemma3", 5376, 62), 168);
+  EXPECT_EQ(query_scalar("gemma3", 3840, 62), 128);
 }
 
 TEST_F(Gguf, RopeFreqsAreDivisors) {
@@ -199,6 +238,29 @@ TEST_F(Gguf, EndMarkersCountOnlyAsControlTokens) {
   EXPECT_THAT(config.eos_tokens, ElementsAre(2, 1));
   EXPECT_EQ(config.temperature, 0.5F);
   EXPECT_EQ(config.top_k, std::nullopt);
+}
+
+TEST_F(Gguf, EndTokensThatTheFileDoesNotNameAreFound) {
+  const auto ends = [&](GgufBuilder file, const std::vector<std::string>& tokens,
+                        const std::vector<int32_t>& types) {
+    file.set_strings("tokenizer.ggml.tokens", tokens)
+        .set_integers("tokenizer.ggml.token_type", types)
+        .set("tokenizer.ggml.eos_token_id", 0);
+    return read_generation_config(save(file)).eos_tokens;
+  };
+  // Gemma 3, whose </s> is an HTML tag; then a Llama 2 that was tuned for ChatML; then Qwen.
+  EXPECT_THAT(ends(llama_, {"<end_of_turn>", "<eos>", "</s>"}, {3, 3, 4}), ElementsAre(0, 1));
+  EXPECT_THAT(ends(llama_, {"<|im_end|>", "<s>", "</s>"}, {3, 3, 3}), ElementsAre(0, 2));
+  EXPECT_THAT(ends(llama_, {"<|im_end|>", "<|file_sep|>", "</s>"}, {3, 3, 1}), ElementsAre(0, 1));
+  EXPECT_THAT(ends(llama_, {"<|return|>", "<|end|>", "<|call|>"}, {3, 3, 3}), ElementsAre(0, 2));
+  llama_.set_integers("tokenizer.ggml.eos_token_ids", {0, 2});
+  EXPECT_THAT(ends(llama_, {"a", "b", "c"}, {1, 1, 1}), ElementsAre(0, 2));
+
+  GgufBuilder phi = GgufBuilder::model("phi3");
+  const std::vector<std::string> markers = {"<|endoftext|>", "<|assistant|>", "<|end|>"};
+  EXPECT_THAT(ends(phi.set("tokenizer.ggml.model", "llama"), markers, {3, 3, 3}),
+              ElementsAre(0, 1, 2));
+  EXPECT_THAT(ends(phi.set("tokenizer.ggml.model", "gpt2"), markers, {3, 3, 3}), ElementsAre(0, 2));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote
@@ -17,6 +18,7 @@ class Request:
     range: str | None
     authorization: str | None
     to_storage: bool
+    time: float
 
 
 def is_large(name):
@@ -40,7 +42,10 @@ class MockHub:
         self.honours_ranges = True
         self.error = None  # (status, X-Error-Code) for every request
         self.etag = etag
-        self.extra_listing = {}
+        self.refusals = []  # (part of "METHOD path", status, headers); each answers one request
+        self.largest_reply = None  # storage answers 400 to a request for more, as Xet's bridge does
+        self.longest_range = None  # ranges are cut to this
+        self.size = len  # what the hub announces for a large file
         self.faults = []  # each changes the body of one download of a large file
         self.servers = [ThreadingHTTPServer(("127.0.0.1", 0), Handler) for _ in range(2)]
         self.url, self.storage_url = (f"http://127.0.0.1:{s.server_port}" for s in self.servers)
@@ -89,12 +94,19 @@ class Handler(BaseHTTPRequestHandler):
         to_storage = self.server is hub.servers[1]
         asked = (self.headers["Range"], self.headers["Authorization"])
         self.path, _, self.query = self.path.partition("?")
-        hub.requests.append(Request(self.command, unquote(self.path), *asked, to_storage))
-        if hub.error:
+        hub.requests.append(
+            Request(self.command, unquote(self.path), *asked, to_storage, time.monotonic())
+        )
+        if refusal := next(
+            (r for r in hub.refusals if r[0] in f"{self.command} {self.path}"), None
+        ):
+            hub.refusals.remove(refusal)
+            self.reply(*refusal[1:])
+        elif hub.error:
             self.reply(hub.error[0], {"X-Error-Code": hub.error[1]})
         elif self.path.startswith(f"/api/models/{MODEL}/") and not hub.mirror:
             siblings = [{"rfilename": name} for name in hub.files]
-            listing = {"sha": hub.commit, "siblings": siblings, **hub.extra_listing}
+            listing = {"sha": hub.commit, "siblings": siblings}
             self.reply(200, body=json.dumps(listing).encode())
         elif self.path.startswith(f"/{MODEL}/resolve/"):
             revision, name = self.path.split("/", 4)[4].split("/", 1)
@@ -122,14 +134,19 @@ class Handler(BaseHTTPRequestHandler):
         if not is_large(name):
             return self.reply(307, {**about, "Location": f"{self.path}?cached"}, b"Redirecting")
         location = f"{hub.storage_url}/{MODEL}/resolve/{commit}/{quote(name)}"
-        linked = {"X-Linked-Etag": tag, "X-Linked-Size": len(data), "Location": location}
+        linked = {"X-Linked-Etag": tag, "X-Linked-Size": hub.size(data), "Location": location}
         return self.reply(302, {**about, **linked})
 
     def send_file(self, hub, name, data, headers):
-        status = 200
+        status, start, end = 200, 0, hub.size(data)
         if self.headers["Range"] and hub.honours_ranges:
-            start = int(self.headers["Range"].removeprefix("bytes=").rstrip("-"))
-            headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
-            status, data = 206, data[start:]
+            first, last = self.headers["Range"].removeprefix("bytes=").split("-")
+            status, start, end = 206, int(first), int(last) + 1 if last else end
+        if self.server is hub.servers[1] and end - start > (hub.largest_reply or end):
+            return self.reply(400)
+        if status == 206:
+            end = min(end, len(data), start + (hub.longest_range or end))
+            headers["Content-Range"] = f"bytes {start}-{end - 1}/{len(data)}"
+            data = data[start:end]
         faulty = hub.faults and self.command == "GET" and is_large(name)
         self.reply(status, headers, hub.faults.pop(0)(data) if faulty else data, len(data))

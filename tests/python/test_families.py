@@ -152,6 +152,16 @@ def test_a_stored_head_outweighs_a_claim_that_it_is_tied(our_logits, tmp_path):
     assert_matches("mistral", tmp_path, our_logits)
 
 
+def test_so_does_one_that_differs_in_a_single_row(our_logits, tmp_path):
+    family = copy.deepcopy(tiny("mistral"))
+    head = family.model.lm_head.weight.data
+    head[:-1] = family.model.model.embed_tokens.weight.data[:-1]
+    file = family.save(tmp_path) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"tie_word_embeddings": True}))
+    expected = their_logits(tmp_path, TOKENS)
+    assert relative_error(expected, our_logits(tmp_path, TOKENS, "reference")) < 2e-5
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_a_configuration_alone_plans_and_runs(case, tokenmill, our_logits, tmp_path):
     model = tiny(case).model

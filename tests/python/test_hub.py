@@ -98,8 +98,10 @@ class Client:
         self.partial.parent.mkdir(parents=True)
         self.partial.write_bytes(data)
 
-    def weight_ranges(self):
-        return [r.range for r in self.hub.downloads() if r.path.endswith(WEIGHTS)]
+    def weight_offsets(self):
+        """Where each request for the weights began."""
+        ranges = [r.range for r in self.hub.downloads() if r.path.endswith(WEIGHTS)]
+        return [int(asked.removeprefix("bytes=").split("-")[0]) for asked in ranges]
 
 
 @pytest.fixture
@@ -185,24 +187,82 @@ def test_a_cut_download_resumes(hub, client, honours_ranges):
     hub.honours_ranges = honours_ranges
     hub.faults = [lambda data: data[:500_000]]
     client.run(LOAD)
-    assert client.weight_ranges() == [None, "bytes=500000-"]
+    assert client.weight_offsets() == [0, 500_000]
     assert client.blob.read_bytes() == WEIGHT_BYTES
 
 
 @pytest.mark.parametrize(
-    ("left", "ranges"),
+    ("left", "offsets"),
     [
-        (WEIGHT_BYTES[:1000], ["bytes=1000-"]),
-        (bytes(1000), ["bytes=1000-", None]),
+        (WEIGHT_BYTES[:1000], [1000]),
+        (bytes(1000), [1000, 0]),
         (WEIGHT_BYTES, []),
     ],
     ids=["sound", "damaged", "whole"],
 )
-def test_an_earlier_run_is_continued(client, left, ranges):
+def test_an_earlier_run_is_continued(client, left, offsets):
     client.leave_partial(left)
     client.run(LOAD)
-    assert client.weight_ranges() == ranges
+    assert client.weight_offsets() == offsets
     assert client.blob.read_bytes() == WEIGHT_BYTES
+
+
+def test_a_very_large_file_is_asked_for_in_bounded_ranges(hub, client):
+    hub.size, hub.largest_reply = lambda data: 400 << 20, 300 << 20
+    hub.longest_range = 500_000
+    # The file is not that large, but what there is of it arrives.
+    assert "status 400" not in client.run(LOAD, status=1)
+    assert client.partial.read_bytes() == WEIGHT_BYTES
+
+
+def test_ranges_follow_each_other(hub, client):
+    hub.longest_range = 500_000
+    assert "trying again" not in client.run(LOAD)
+    assert client.weight_offsets() == [0, 500_000, 1_000_000]
+    assert client.blob.read_bytes() == WEIGHT_BYTES
+
+
+@pytest.mark.parametrize(
+    ("asked", "status", "headers"),
+    [
+        ("HEAD /", 429, {"Retry-After": 1}),
+        ("GET /api/", 429, {"RateLimit": '"api";r=0;t=1', "Retry-After": 9999}),
+        (f"GET /{MODEL}/resolve/main/{WEIGHTS}", 503, {"Retry-After": 1}),
+        ("HEAD /", 429, {"RateLimit": '"api";r=7;t=9999'}),
+    ],
+)
+def test_a_rate_limit_is_waited_out(hub, client, asked, status, headers):
+    hub.refusals = [(asked, status, headers)]
+    assert f"status {status}; trying again in" in client.run(LOAD)
+    refused, again, *_ = (r for r in hub.requests if asked in f"{r.method} {r.path}")
+    assert again.path == refused.path
+    assert again.time - refused.time >= 1
+    assert hub.downloaded() == {*TEXT_FILES, WEIGHTS}
+
+
+def test_a_rate_limit_delays_no_cached_model_and_nothing_for_hours(hub, client):
+    hub.refusals = [("HEAD /", 429, {"Retry-After": 86400})]
+    assert "status 429; try again in" in client.run(TOKENIZE, status=1)
+    client.run(TOKENIZE)
+    hub.refusals = [("HEAD /", 429, {"Retry-After": 3000})]
+    assert "using the cached copy" in client.run(TOKENIZE)
+
+
+@pytest.mark.parametrize("model", [MODEL, f"{MODEL}:Q8_0"])
+def test_a_listing_that_fails_is_not_called_empty(hub, client, model):
+    hub.publish({"m-Q8_0.gguf": b"1"})
+    hub.refusals = [("GET /api/", 429, {"Retry-After": 86400})]
+    message = client.run(PLAN, model, status=1)
+    assert "cannot list the files" in message
+    assert "status 429" in message
+
+
+def test_files_that_change_the_answers_need_no_listing(hub, client):
+    hub.mirror = True
+    client.run(TOKENIZE)
+    assert hub.downloaded() == set(TEXT_FILES)
+    hub.publish({**FILES, "quant_config.json": b'{"w_bit": 4, "version": "GEMV"}'})
+    assert "the AWQ layout 'gemv'" in client.run(LOAD, status=1)
 
 
 def test_wrong_bytes_never_enter_the_cache(hub, client):
@@ -228,7 +288,7 @@ def test_waits_for_another_downloader(client):
         client.partial.rename(client.blob)
     process.communicate(timeout=300)
     assert process.returncode == 0
-    assert client.weight_ranges() == []
+    assert client.weight_offsets() == []
 
 
 def test_shards_from_a_mirror_with_no_listing(hub, client):
@@ -287,20 +347,18 @@ def describe_gguf_model(writer):
     writer.add_layer_norm_rms_eps(1e-5)
 
 
-def test_gguf_repositories(hub, client):
-    writer = gguf.GGUFWriter(client.home / "made.gguf", "llama")
+def gguf_header(folder, architecture="llama"):
+    writer = gguf.GGUFWriter(folder / "made.gguf", architecture)
     describe_gguf_model(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.close()
-    model = (client.home / "made.gguf").read_bytes()
+    return (folder / "made.gguf").read_bytes()
 
+
+def test_gguf_repositories(hub, client):
+    model = gguf_header(client.home)
     hub.publish({"m-F16.gguf": model, "mmproj-F16.gguf": b"1"})
-    hub.extra_listing = {"gguf": {"architecture": "mamba"}}
-    for command in (LOAD, PLAN):
-        assert "'mamba' is not supported" in client.run(command, status=1)
-    assert not hub.downloaded()
-    hub.extra_listing = {}
     client.run(PLAN)
     assert hub.downloaded() == {"m-F16.gguf"}
     client.run(PLAN, HF_HUB_OFFLINE="1")
@@ -313,15 +371,67 @@ def test_gguf_repositories(hub, client):
     assert hub.downloaded() == {"m-F16.gguf"}
 
 
+COMPANIONS = [
+    *(f"{kind}-m-Q8_0.gguf" for kind in ("mtp", "eagle3", "dflash", "mmproj", "imatrix")),
+    *("imatrix.gguf", "m.imatrix.gguf", "m-eagle3-Q8_0.gguf", "MTP/m-Q8_0.gguf"),
+]
+
+
+@pytest.mark.parametrize(
+    ("choice", "others", "chosen"),
+    [
+        (":Q8_0", [*COMPANIONS, "m-Q4_K_M.gguf"], "m-Q8_0.gguf"),
+        ("", COMPANIONS, "m-Q8_0.gguf"),
+        ("", [*COMPANIONS, "m-Q8_0.gguf", "mtp-m-Q4_K_M.gguf"], "m.q4_k_m.gguf"),
+        (":Q8_0", ["mtp-m-Q8_0.gguf", "m-F16.gguf"], "m-MTP-imatrix-Q8_0.gguf"),
+    ],
+)
+def test_a_type_chooses_the_model_among_its_companions(hub, client, choice, others, chosen):
+    hub.publish({**dict.fromkeys(others, b"1"), chosen: gguf_header(client.home)})
+    client.run(PLAN, MODEL + choice)
+    assert hub.downloaded() == {chosen}
+
+
 def test_a_named_gguf_of_another_architecture_stops_at_its_first_bytes(hub, client):
-    writer = gguf.GGUFWriter(client.home / "made.gguf", "mamba")
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.close()
-    hub.publish({"m.gguf": (client.home / "made.gguf").read_bytes() + bytes(1 << 20)})
+    hub.publish({"m.gguf": gguf_header(client.home, "mamba") + bytes(2 << 20)})
     hub.mirror = True
     assert "'mamba' is not supported" in client.run(LOAD, f"{MODEL}:m.gguf", status=1)
-    assert not any(blob.stat().st_size for blob in client.home.rglob("blobs/*"))
+    assert [request.range for request in hub.downloads()] == [f"bytes=0-{(1 << 20) - 1}"]
+    assert not list(client.home.rglob("blobs/*"))
+
+
+def large_gguf_parts(folder):
+    """Two parts of 4 MB. The first has 1.5 MB of header, and the second is in IQ3_S."""
+    last_type = gguf.GGMLQuantizationType.IQ3_S
+    writer = gguf.GGUFWriter(folder / "m.gguf", "llama", split_max_tensors=1)
+    describe_gguf_model(writer)
+    writer.add_description("x" * 1_500_000)
+    writer.add_tensor("blk.0.ffn_up.weight", np.zeros((1024, 1024), np.float32))
+    writer.add_tensor("output.weight", np.zeros((9000, 440), np.uint8), raw_dtype=last_type)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return {path.name: path.read_bytes() for path in sorted(folder.glob("m-*.gguf"))}
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_an_unsupported_type_in_any_part_is_refused_from_its_header(hub, client, honours_ranges):
+    hub.publish(large_gguf_parts(client.home))
+    hub.honours_ranges = honours_ranges
+    message = client.run(LOAD, status=1)
+    assert "m-00002-of-00002.gguf: tensor 'output.weight' has the type IQ3_S" in message
+    assert sum(blob.stat().st_size for blob in client.home.rglob("blobs/*")) < 4_000_000
+    assert all(int(request.range.split("-")[1]) < 4_000_000 for request in hub.downloads())
+
+
+def test_a_damaged_start_from_an_earlier_run_refuses_no_gguf(hub, client):
+    data = gguf_header(client.home) + bytes(2 << 20)
+    hub.publish({"m.gguf": data})
+    client.partial = client.partial.with_stem(etag("m.gguf", data))
+    client.leave_partial(bytes(1000))
+    client.run(PLAN)
+    assert client.partial.with_suffix("").read_bytes() == data
 
 
 @pytest.mark.parametrize("choice", ["Q4_K_M", "Q4_K_M/m-Q4_K_M-00002-of-00003.gguf"])
@@ -338,7 +448,7 @@ def test_a_split_gguf_is_one_choice(hub, client, choice):
     parts = {f"Q4_K_M/{path.name}": path.read_bytes() for path in client.home.glob("m-*.gguf")}
 
     hub.publish({**parts, "m-Q8_0.gguf": b"1", "m-IQ4_K_M.gguf": b"2"})
-    assert "00002" not in client.run(PLAN, status=2)
+    assert "00002" not in client.run(PLAN, f"{MODEL}:Q5_0", status=2)
     client.run(PLAN, f"{MODEL}:{choice}")
     assert hub.downloaded() == set(parts)
     client.run(PLAN, f"{MODEL}:{choice}", HF_HUB_OFFLINE="1")

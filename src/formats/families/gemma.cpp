@@ -23,14 +23,15 @@ void read_gemma_json(const JsonFields& settings, int period, ModelConfig& config
   config.logit_softcap = read_factor(settings, "final_logit_softcapping", 0);
 }
 
-/// GGUF does not record the scale of the scores, which is unusual in the 27B models alone.
-void read_gemma_gguf(const GgufSettings& settings, int period, int layers_of_27b,
+/// GGUF does not record the scale of the scores, which is unusual in the 27B models alone. They
+/// are known by their width, which pruning or merging layers leaves as it is.
+void read_gemma_gguf(const GgufSettings& settings, int period, int width_of_27b,
                      ModelConfig& config) {
   read_llama_shape(settings, config);
   read_windows(settings, period, config);
-  set_gemma_blocks(
-      config.layers == layers_of_27b ? 1.0 * config.hidden_size / config.heads : config.head_dim,
-      config);
+  set_gemma_blocks(config.hidden_size == width_of_27b ? 1.0 * config.hidden_size / config.heads
+                                                      : config.head_dim,
+                   config);
   config.activation = Activation::gelu_tanh;
   config.logit_softcap = settings.factor("final_logit_softcapping", 0);
 }
@@ -41,7 +42,7 @@ void read_gemma2_json(const JsonFields& settings, ModelConfig& config) {
 }
 
 void read_gemma2_gguf(const GgufSettings& settings, ModelConfig& config) {
-  read_gemma_gguf(settings, 2, 46, config);
+  read_gemma_gguf(settings, 2, 4608, config);
   config.attention_softcap = settings.factor("attn_logit_softcapping", 0);
   // The first files have no window in their metadata.
   if (settings.integer("attention.sliding_window")) return;
@@ -77,7 +78,7 @@ void read_gemma3_json(const JsonFields& settings, ModelConfig& config) {
 }
 
 void read_gemma3_gguf(const GgufSettings& settings, ModelConfig& config) {
-  read_gemma_gguf(settings, 6, 62, config);
+  read_gemma_gguf(settings, 6, 5376, config);
   config.qk_norm = true;
   config.max_positions = settings.size("context_length", kMaxPositions);
   set_local_rope(settings.source,

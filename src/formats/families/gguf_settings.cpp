@@ -74,6 +74,12 @@ const GgufFile::TensorEntry* GgufSettings::tensor(std::string_view name) const {
   return found != file.tensors().end() ? &*found : nullptr;
 }
 
+int read_layer_count(const GgufSettings& settings) {
+  const int layers = settings.size("block_count", kMaxLayers);
+  if (settings.integer("nextn_predict_layers").value_or(0) == 0) return layers;
+  return layers - settings.size("nextn_predict_layers", layers - 1);
+}
+
 void read_dense_shape(const GgufSettings& settings, ModelConfig& config) {
   const GgufFile& file = settings.file;
   // The embedding may have padding rows past the last token.
@@ -84,11 +90,7 @@ void read_dense_shape(const GgufSettings& settings, ModelConfig& config) {
                                            : settings.size("vocab_size", kMaxVocabSize, tokens);
   config.hidden_size = settings.size("embedding_length", kMaxHiddenSize);
   config.intermediate_size = settings.size("feed_forward_length", kMaxIntermediateSize);
-  // Layers that predict further tokens come last, and are not run.
-  config.layers = settings.size("block_count", kMaxLayers);
-  if (settings.integer("nextn_predict_layers").value_or(0) != 0) {
-    config.layers -= settings.size("nextn_predict_layers", config.layers - 1);
-  }
+  config.layers = read_layer_count(settings);
   config.heads = settings.size("attention.head_count", kMaxHeads);
   config.kv_heads = settings.size("attention.head_count_kv", kMaxHeads, config.heads);
   config.head_dim =

@@ -35,6 +35,9 @@ struct GgufSettings {
   const GgufFile::TensorEntry* tensor(std::string_view name) const;
 };
 
+/// Without the layers that predict further tokens, which come last and are not run.
+int read_layer_count(const GgufSettings& settings);
+
 /// What Llama has, but for RoPE. Every layer gets a default spec.
 void read_dense_shape(const GgufSettings& settings, ModelConfig& config);
 

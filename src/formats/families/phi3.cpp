@@ -17,6 +17,10 @@ void read_phi3_gguf(const GgufSettings& settings, ModelConfig& config) {
   read_dense_shape(settings, config);
   apply_rope(read_rope(settings, config), settings.source, config);
   read_windows(settings, 0, config);
+  // The first files of Phi-3-mini-4k and Phi-3-medium-4k have no window in their metadata.
+  if (!settings.integer("attention.sliding_window") && config.max_positions == 4096) {
+    for (LayerSpec& spec : config.layer_specs) spec.window = 2047;
+  }
 }
 
 }  // namespace

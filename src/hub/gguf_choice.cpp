@@ -1,0 +1,74 @@
+#include "hub/gguf_choice.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+
+#include "formats/gguf.h"
+
+namespace tokenmill {
+namespace {
+
+constexpr std::string_view kDefaultGgufType = "Q4_K_M";
+
+/// Files that accompany a model: draft heads, importance matrices and vision projectors.
+constexpr auto kCompanionWords =
+    std::to_array<std::string_view>({"mtp", "eagle3", "dflash", "dspark", "imatrix", "mmproj"});
+
+/// In lower case and without the ending, with a slash before and after each word.
+std::string name_as_words(std::string_view name) {
+  if (name.ends_with(".gguf")) {
+    const bool is_split = gguf_part_names(std::string(name)).size() > 1;
+    name = name.substr(0, name.rfind(is_split ? "-00001-of-" : ".gguf"));
+  }
+  std::string words = "/";
+  for (const unsigned char c : name) {
+    words += std::isalnum(c) != 0 ? static_cast<char>(std::tolower(c)) : '/';
+  }
+  return words + '/';
+}
+
+bool is_companion(const std::string& file) {
+  const std::string words = name_as_words(file.substr(file.rfind('/') + 1));
+  const auto leads = [&](std::string_view word) {
+    return words.starts_with("/" + std::string(word) + "/");
+  };
+  return words.find("mmproj") != std::string::npos || std::ranges::any_of(kCompanionWords, leads);
+}
+
+/// Further into a name, such a word may also describe a model: NAME-MTP-Q8_0.gguf.
+bool may_be_companion(const std::string& file) {
+  const std::string words = name_as_words(file);
+  return std::ranges::any_of(kCompanionWords, [&](std::string_view word) {
+    return words.find("/" + std::string(word) + "/") != std::string::npos;
+  });
+}
+
+std::vector<std::string> likeliest_models(const std::vector<std::string>& models) {
+  std::vector<std::string> certain = models;
+  std::erase_if(certain, may_be_companion);
+  return certain.empty() ? models : certain;
+}
+
+}  // namespace
+
+std::vector<std::string> gguf_models(const std::set<std::string>& files) {
+  std::vector<std::string> models;
+  for (const std::string& file : files) {
+    if (file.ends_with(".gguf") && file == gguf_part_names(file)[0] && !is_companion(file)) {
+      models.push_back(file);
+    }
+  }
+  return models;
+}
+
+std::vector<std::string> choose_gguf_models(const std::vector<std::string>& models,
+                                            const std::string& type) {
+  // Whole words, since F16 must not choose BF16.
+  const std::string ending = name_as_words(type.empty() ? kDefaultGgufType : type);
+  std::vector<std::string> matches = models;
+  std::erase_if(matches, [&](const auto& file) { return !name_as_words(file).ends_with(ending); });
+  return likeliest_models(matches.empty() && type.empty() ? models : matches);
+}
+
+}  // namespace tokenmill
