@@ -57,9 +57,11 @@ void run_command(const std::string& name, const std::vector<std::string>& argume
   const auto command = found->second.make();
   Flags flags;
   command->declare(flags);
-  if (apply_settings(flags, arguments, keys_of_all_commands()) == Intent::help) {
+  const SharedKeys keys = keys_of_all_commands();
+  if (apply_settings(flags, arguments, keys) == Intent::help) {
     fmt::print("{}", command_help(name, found->second.summary, flags));
   } else {
+    refuse_unknown_variables(keys);
     command->run();
   }
 }

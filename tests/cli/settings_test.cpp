@@ -218,6 +218,19 @@ TEST_F(SettingsTest, AnEmptyKeyNeverOpensTheServer) {
   EXPECT_ERROR(parse({"--api-key", "--port", "1"}), "--api-key needs a value");
   EXPECT_ERROR(parse_file("api-key: #x"), "has no value");
   EXPECT_ERROR(parse_file("api-key: []"), "has no value");
+  EXPECT_ERROR(parse_file("\n"), "c.yaml: is empty");
+  EXPECT_ERROR(parse_file("api-key: [a, ' ']"), "is empty");
+  EXPECT_ERROR(parse_file("api-key: ${KEY}"), "the name of a variable");
+  EXPECT_ERROR(parse_file("api-key: {{ key }}"), "must be text");
+  set_variable("TOKENMILL_API_KEY", "");
+  EXPECT_ERROR(parse({}), "TOKENMILL_API_KEY: is empty");
+  EXPECT_THAT(parse({"--api-key", "a"}).keys, ElementsAre("a"));
+}
+
+TEST_F(SettingsTest, AServicesAddressIsNoPort) {
+  set_variable("TOKENMILL_PORT", "tcp://10.0.0.1:80");
+  EXPECT_EQ(parse({}).port, 8000);
+  EXPECT_EQ(parse_file("port: 1").port, 1);
 }
 
 TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {

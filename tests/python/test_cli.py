@@ -90,6 +90,50 @@ def test_a_flag_overrides_a_variable_and_a_variable_the_file(tokenmill, tmp_path
     assert rendered("--chat-template", '{{ "flag" }}', **variable).stdout == "flag"
 
 
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("TOKENMILL_API_KEY", "", "TOKENMILL_API_KEY: is empty"),
+        ("TOKENMILL_API_KEY", ",", "TOKENMILL_API_KEY: is empty"),
+        ("TOKENMILL_API_KEY", "$(KEY)", "the name of a variable"),
+        ("TOKENMILL_ADMIN_KEY", " ", "TOKENMILL_ADMIN_KEY: is empty"),
+        ("VLLM_API_KEY", "", "VLLM_API_KEY: is empty"),
+        ("VLLM_API_KEY", " ,\n", "VLLM_API_KEY: is empty"),
+        ("TOKENMILL_CONFIG", "", "TOKENMILL_CONFIG: is empty"),
+        ("TOKENMILL_APIKEY", "hunter2", "TOKENMILL_APIKEY; did you mean TOKENMILL_API_KEY?"),
+        ("TOKENMILL_API_KEYS", "", "did you mean TOKENMILL_API_KEY?"),
+        ("tokenmill_api_key", "hunter2", "did you mean TOKENMILL_API_KEY?"),
+        ("TOKENMILL_CONFG", "a.yaml", "did you mean TOKENMILL_CONFIG?"),
+        ("TOKENMILL_", "hunter2", "unknown variable"),
+    ],
+)
+def test_an_empty_or_mistyped_variable_starts_no_server(tokenmill, tmp_path, name, value, message):
+    result = call(tokenmill, "serve", tmp_path, "--port", 0, **{name: value})
+    assert result.returncode == 2 and message in result.stderr
+    assert "listening" not in result.stderr and "hunter2" not in result.stderr
+
+
+def test_variables_of_other_commands_the_build_and_linked_services_pass(tokenmill, tmp_path):
+    variables = {"TOKENMILL_CALIBRATION": "a", "TOKENMILL_CUDA": "ON", "tokenmill_folder": "a"}
+    for service in ("TOKENMILL", "TOKENMILL_ROUTER"):
+        links = {
+            "SERVICE_HOST": "10.0.0.1",
+            "SERVICE_PORT": "8000",
+            "SERVICE_PORT_HTTP": "8000",
+            "PORT": "tcp://10.0.0.1:8000",
+            "PORT_8000_TCP": "tcp://10.0.0.1:8000",
+            "PORT_8000_TCP_ADDR": "10.0.0.1",
+            "PORT_8000_TCP_PORT": "8000",
+            "PORT_53_UDP_PROTO": "udp",
+            "NAME": "/web/tokenmill",
+            "ENV_HOME": "/data",
+        }
+        variables |= {f"{service}_{name}": value for name, value in links.items()}
+    (tmp_path / "cut.gguf").write_bytes(b"GGUF")
+    result = call(tokenmill, "serve", tmp_path / "cut.gguf", "--port", 0, **variables)
+    assert result.returncode == 1 and "cut.gguf" in result.stderr
+
+
 def test_a_file_for_serve_works_with_other_commands(tokenmill, smollm):
     config = ROOT / "deploy/tokenmill.yaml"
     result = call(tokenmill, "tokenize", smollm, "--config", config, text="Hello")

@@ -40,18 +40,20 @@ Json yaml_to_json(const YAML::Node& node, int& values_left) {
 }
 
 /// A value as it would be typed after its flag: nested ones become JSON.
-std::string yaml_to_flag_value(const YAML::Node& node, int& values_left) {
+std::string yaml_to_flag_value(const YAML::Node& node, const Flag& flag, int& values_left) {
+  // As `{{ key }}` is, in a template that was not filled in.
+  if (flag.is_secret && !node.IsScalar()) fail<UsageError>("must be text");
   return node.IsScalar() ? node.Scalar() : dump_json(yaml_to_json(node, values_left));
 }
 
 std::vector<std::string> yaml_to_flag_values(const YAML::Node& node, const Flag& flag) {
   int values_left = kMaxNestedValues;
-  if (!node.IsSequence()) return {yaml_to_flag_value(node, values_left)};
+  if (!node.IsSequence()) return {yaml_to_flag_value(node, flag, values_left)};
   if (flag.arity != Flag::Arity::many) fail<UsageError>("takes one value, not a list");
   std::vector<std::string> values;
   for (const auto& item : node) {
     if (item.IsNull()) fail<UsageError>("has an empty item");
-    values.push_back(yaml_to_flag_value(item, values_left));
+    values.push_back(yaml_to_flag_value(item, flag, values_left));
   }
   return values;
 }
@@ -69,6 +71,8 @@ std::vector<YAML::Node> load_yaml_documents(const std::filesystem::path& path) {
   std::vector<YAML::Node> documents;
   try {
     text = read_file(path, kMaxConfigBytes);
+    // As a failed template leaves it, without the keys that it should have held.
+    if (trimmed(text).empty() && is_regular_file(path)) fail("{}: is empty", path.string());
     // YAML allows lines to end in a carriage return alone; yaml-cpp does not.
     if (text.find('\n') == std::string::npos) std::replace(text.begin(), text.end(), '\r', '\n');
     for (const YAML::Node& document : YAML::LoadAll(text)) {

@@ -63,7 +63,8 @@ std::string_view leading_name(std::string_view text) {
   return text.substr(0, std::min(text.find_first_of("=: \t\r\n"), kLongestName));
 }
 
-std::string suggestion(std::string_view wrong, const std::vector<std::string>& candidates) {
+const std::string* nearest_name(std::string_view wrong,
+                                const std::vector<std::string>& candidates) {
   const std::string name = canonical_name(wrong);
   const std::string_view stem = std::string_view(name).substr(name.starts_with("--") ? 2 : 0);
   const size_t near = std::max<size_t>(2, stem.size() / 3);
@@ -80,6 +81,11 @@ std::string suggestion(std::string_view wrong, const std::vector<std::string>& c
       best_distance = distance;
     }
   }
+  return best;
+}
+
+std::string suggestion(std::string_view wrong, const std::vector<std::string>& candidates) {
+  const std::string* best = nearest_name(wrong, candidates);
   return best == nullptr ? "" : "; did you mean '" + *best + "'?";
 }
 

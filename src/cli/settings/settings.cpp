@@ -6,10 +6,20 @@
 namespace tokenmill {
 namespace {
 
+/// What a shell or a template makes of a variable that is not set must not leave a server open.
+void check_secret(std::string_view text, const std::string& origin) {
+  if (text.find_first_not_of(", \t\r\n") == std::string_view::npos) {
+    fail<UsageError>("{}: is empty", origin);
+  }
+  if ((text.starts_with("${") && text.ends_with('}')) ||
+      (text.starts_with("$(") && text.ends_with(')'))) {
+    fail<UsageError>("{}: is the name of a variable, not its value", origin);
+  }
+}
+
 void assign_flag(Flag& flag, const Assignment& assignment) {
   for (const std::string& text : assignment.values) {
-    // Most often an unset shell variable, which must not leave a server open.
-    if (flag.is_secret && text.empty()) fail<UsageError>("{}: is empty", assignment.origin);
+    if (flag.is_secret) check_secret(text, assignment.origin);
     try {
       flag.set(text);
     } catch (const Error& error) {
@@ -51,7 +61,9 @@ Intent apply_settings(Flags& flags, const std::vector<std::string>& arguments,
   if (assignments.contains("help")) return Intent::help;
   assignments.merge(read_variables(flags));
   if (const auto config = assignments.find("config"); config != assignments.end()) {
-    assignments.merge(read_config_file(flags, config->second.values.front(), shared));
+    const std::string& path = config->second.values.front();
+    if (path.empty()) fail<UsageError>("{}: is empty", config->second.origin);
+    assignments.merge(read_config_file(flags, path, shared));
   }
 
   // First, so that the other flags' notices obey it.

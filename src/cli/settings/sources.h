@@ -30,6 +30,9 @@ Assignments read_variables(const Flags& flags);
 Assignments read_config_file(Flags& flags, const std::filesystem::path& path,
                              const SharedKeys& shared);
 
+/// Throws UsageError for a TOKENMILL_ variable that nothing reads, as a mistyped one for a key.
+void refuse_unknown_variables(const SharedKeys& keys);
+
 /// "true" or "false" for the opposite of a switch's value. Errors start with `origin`.
 std::string negated_switch(const std::string& text, const std::string& origin);
 
