@@ -12,9 +12,10 @@
 
 namespace tokenmill {
 
-AppendFile::AppendFile(std::filesystem::path path)
+AppendFile::AppendFile(std::filesystem::path path, Readers readers)
     : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666)) {
+      descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
+                       readers == Readers::owner ? 0600 : 0666)) {
   check(descriptor_ >= 0);
 }
 
@@ -54,6 +55,10 @@ void AppendFile::truncate(uint64_t size) const {
 
 void AppendFile::sync() const {
   check(fsync(descriptor_) == 0);
+}
+
+void AppendFile::make_private() const {
+  fchmod(descriptor_, 0600);
 }
 
 bool AppendFile::try_lock() const {

@@ -10,7 +10,10 @@ namespace tokenmill {
 /// A file that is created if need be and written at its end. Failures name it.
 class AppendFile {
  public:
-  explicit AppendFile(std::filesystem::path path);
+  /// Who may read the file if it is created: those whom the umask allows, or its owner alone.
+  enum class Readers : uint8_t { usual, owner };
+
+  explicit AppendFile(std::filesystem::path path, Readers readers = Readers::usual);
   AppendFile(const AppendFile&) = delete;
   AppendFile& operator=(const AppendFile&) = delete;
   ~AppendFile();
@@ -22,6 +25,9 @@ class AppendFile {
   void append(std::string_view bytes) const;
   void truncate(uint64_t size) const;
   void sync() const;
+
+  /// Leaves access to the owner alone, if this process and the file system can.
+  void make_private() const;
 
   /// Takes an exclusive lock, held until destruction, or returns false if another has it. Where
   /// the file system has no locks, everybody gets one.

@@ -3,12 +3,15 @@
 import json
 import os
 import pty
+import shutil
+import stat
 import subprocess
 from contextlib import contextmanager, suppress
 
 import pytest
 from openai.types.chat import ChatCompletion
 
+from conftest import ROOT
 from serving import CHAT, COMPLETIONS, ENDLESS, PATIENCE, serve, tiny_model, user, wait_until
 
 DUMMY = ["--load-format", "dummy", "--threads", "1"]
@@ -54,11 +57,22 @@ class Job:
         assert (done.returncode, done.stdout) == (status, b""), done.stderr
         return done.stderr.decode()
 
-    def run(self, lines=None, *flags, **options):
+    def refusal(self, *flags, status=2, **options):
+        """The log of a run that must leave every file as it was."""
+
+        def files():
+            return {p: p.read_bytes() for p in self.output.parent.iterdir() if p.is_file()}
+
+        before = files()
+        log = self.call(*flags, status=status, **options)
+        assert files() == before
+        return log
+
+    def run(self, lines=None, *flags, journal_stays=False, **options):
         if lines is not None:
             self.write(lines)
         self.log = self.call(*flags, **options)
-        assert not self.journal.exists()
+        assert self.journal.exists() == journal_stays
         return [json.loads(each) for each in self.output.read_bytes().splitlines()]
 
     def recorded(self):
@@ -156,7 +170,23 @@ def test_unseeded_requests_follow_their_ids_and_the_jobs_seed(job):
     assert answers(job.run(lines, "--seed", "1")) != first
 
 
-def test_model_names_count_only_if_the_job_has_some(job):
+def test_a_line_for_another_model_is_not_answered(job):
+    def naming(*names):
+        return [line(i, model=name, prompt="a", max_tokens=1) for i, name in enumerate(names)]
+
+    for names in (["Qwen/Qwen3-8B"], [job.model.name, "other"], ["gpt-oss-20b"], [7]):
+        job.write(naming(*names))
+        assert f"line {len(names)} is for the model '{names[-1]}', not" in job.refusal()
+    for names in (["gpt-4o", "gpt-4o-mini"], ["gpt-4o", job.model.name]):
+        job.write(naming(*names))
+        assert "but line 1 for 'gpt-4o'" in job.refusal()
+    for names in ([str(job.model), job.model.name, None], ["gpt-4o", None, "gpt-4o"]):
+        results = job.run(naming(*names))
+        assert [each["response"]["body"]["model"] for each in results] == [str(job.model)] * 3
+    assert "answers the requests for gpt-4o" in job.log
+
+
+def test_served_names_choose_the_lines_that_are_answered(job):
     lines = [line(name, model=name, prompt="a", max_tokens=1) for name in ("ours", "other")]
     ours, other = job.run(lines, "--served-model-name", "ours")
     assert ours["response"]["body"]["model"] == "ours"
@@ -166,14 +196,14 @@ def test_model_names_count_only_if_the_job_has_some(job):
 def test_killed_runs_resume_to_the_same_answers(job):
     lines = unseeded(60, max_tokens=12)
     expected = answers(job.run(lines))
-    job.output.write_text("the last job's")
+    last_job = job.output.read_bytes()
     # One at a time, and the endless request sorts last: no run can end before it is killed.
     job.write([*lines, line("endless", **ENDLESS)])
     for records in (5, 20, 35):
         with job.running(records, "--max-num-seqs", "1"):
             pass
         job.journal.write_bytes(job.journal.read_bytes()[:-9])
-    assert job.output.read_text() == "the last job's"
+    assert job.output.read_bytes() == last_job
     kept = job.recorded()
     assert answers(job.run(lines)) == expected
     assert f"resuming: {kept} of 60" in job.log
@@ -189,9 +219,115 @@ def test_only_changed_lines_are_answered_again(job):
         lines[0],
     ]
     expected = answers(job.run(changed))
+    job.output.unlink()
     job.interrupt(lines)
-    assert answers(job.run(changed)) == expected
+    assert answers(job.run(changed, journal_stays=True)) == expected
     assert "resuming: 2 of 4" in job.log
+
+
+def test_an_empty_or_wrong_input_costs_a_killed_job_nothing(job):
+    lines = unseeded(3)
+    job.interrupt(lines)
+    for text in ("", "custom_id,prompt", line("other", prompt="a")):
+        assert "holds 3 answers" in job.refusal("-i", "-", input=text.encode())
+    assert len(job.run(lines[:1], journal_stays=True)) == 1
+    assert "holds 2 answers" in job.log
+    assert len(job.run(lines)) == 3
+    assert "resuming: 3 of 3" in job.log
+
+
+def test_a_restart_discards_nothing_until_it_has_an_answer(job):
+    job.interrupt(unseeded(2))
+    before = job.journal.read_bytes()
+    bad = line("bad", prompt="!", temperature="hot")
+    job.call("--restart", "-i", "-", input=b"")
+    job.call("--restart", "--max-model-len", "1M", status=2)
+    job.call("--restart", "-i", "-", input=bad.encode(), status=1)
+    assert job.journal.read_bytes() == before
+    results = job.run([bad, *unseeded(1)], "--restart")
+    assert [each["response"]["status_code"] for each in results] == [400, 200]
+
+
+def test_finished_answers_give_way_only_to_answers(job):
+    lines = unseeded(3)
+    job.run(lines)
+    for other in ([], lines[:2], ["custom_id,prompt"], [line("other", prompt="a")]):
+        assert "does not replace" in job.refusal("-i", "-", input="\n".join(other).encode())
+    assert "does not replace" in job.refusal("--restart", "-i", "-", input=b"")
+    assert '(3, the first to "r0")' in job.refusal("--max-model-len", "4")
+
+    # These show only after the work, which is kept.
+    before = job.output.read_bytes()
+    job.write([*lines[:2], line("r2", prompt="a", temperature="hot")])
+    assert '(1, the first to "r2")' in job.call(status=2)
+    job.write([*lines[:2], *["{}"] * 50_000])
+    assert '(1, the first to "r2")' in job.call(status=2)
+    assert job.output.read_bytes() == before
+    assert len(job.run([*lines, line("more", prompt="a")])) == 4
+    assert "resuming: 2 of 4" in job.log
+
+
+def test_requests_and_other_files_are_never_replaced(job):
+    job.run(unseeded(2))
+    assert "swapped" in job.refusal("-i", job.output, "-o", job.input)
+    with job.input.open() as requests:
+        assert "swapped" in job.refusal("-i", "-", "-o", job.input, stdin=requests)
+    for name, link in [("soft", os.symlink), ("hard", os.link)]:
+        link(job.input, job.input.with_name(name))
+        assert "would replace the input" in job.refusal("-o", job.input.with_name(name))
+    for text in (job.output.read_text() + "My notes", '{"a": 1}', "\0"):
+        job.output.write_text(text)
+        assert "something other than results" in job.refusal("--restart")
+
+
+def test_an_output_that_is_a_stream_is_refused(job):
+    job.write(unseeded(1))
+    os.mkfifo(job.output)
+    for output in (job.output, "-", "/dev/stdout", "/dev/null"):
+        assert "not a regular file" in job.refusal("-o", output)
+    with job.output.with_name("log").open("ab") as log:
+        done = subprocess.run(job.command("-o", "/dev/stdout"), stdout=log, stderr=subprocess.PIPE)
+    assert done.returncode == 2 and b"also standard output" in done.stderr
+
+
+def test_the_output_keeps_its_mode_and_link_and_the_journal_is_private(job):
+    target = job.output.with_name("target")
+    job.output.symlink_to("target")
+    job.journal = target.with_suffix(".journal")
+    job.interrupt(unseeded(1))
+    assert stat.S_IMODE(job.journal.stat().st_mode) == 0o600
+    job.run(umask=0o027)
+    assert stat.S_IMODE(target.stat().st_mode) == 0o640
+    for mode in (0o600, 0o664):
+        target.chmod(mode)
+        assert len(job.run()) == 1
+        assert job.output.is_symlink() and stat.S_IMODE(target.stat().st_mode) == mode
+
+
+RELEASED_FLAGS = {
+    "defaults": "",
+    "flags": "--served-model-name house-model -q int8 --kv-cache-dtype int8 --max-model-len 1536 "
+    "--seed 3 --temperature 0.7 --top-p 0.9 --top-k 20 --min-p 0.01 --presence-penalty 0.1 "
+    "--frequency-penalty 0.2 --repetition-penalty 1.1 --max-tokens 1200 --generation-config vllm "
+    "--allow-special-tokens",
+}
+
+
+@pytest.mark.parametrize("name", RELEASED_FLAGS)
+def test_a_journal_of_the_release_resumes_whole(tokenmill, tmp_path, name):
+    folder = shutil.copytree(ROOT / "tests/released/368607a/batch", tmp_path / "moved")
+    output, journal = folder / f"{name}.jsonl", folder / f"{name}.jsonl.journal"
+    records = [record.split(b" ", 3) for record in journal.read_bytes().splitlines()[1:]]
+    command = [tokenmill, "batch", folder / "model", "-i", folder / "requests.jsonl", "-o", output]
+    flags = ["--threads", "1", *RELEASED_FLAGS[name].split()]
+    done = subprocess.run([*command, *flags], capture_output=True, text=True, timeout=PATIENCE)
+    assert done.returncode == 0, done.stderr
+    assert "resuming: 5 of 6" in done.stderr and not journal.exists()
+    left, *resumed = (json.loads(each)["response"] for each in output.read_bytes().splitlines())
+    assert left["body"]["usage"]["completion_tokens"] == 1000
+    assert {each["request_id"]: (each["status_code"], each["body"]) for each in resumed} == {
+        request.decode(): (int(status), json.loads(body)) for _, request, status, body in records
+    }
 
 
 def test_another_model_or_setting_is_refused_and_loses_nothing(job, smollm, tiny, tmp_path):
@@ -250,7 +386,7 @@ def test_files_that_cannot_work_are_named_and_left_alone(job):
     job.write(["custom_id,prompt"])
     assert "no line succeeded" in job.call(status=1)
     assert "would replace the input" in job.call("-o", job.input, status=2)
-    assert "must be a file" in job.call("-o", job.input.parent, status=2)
+    assert "not a regular file" in job.call("-o", job.input.parent, status=2)
     assert not job.journal.exists()
     job.journal.write_text("Dear diary")
     assert "not a batch journal" in job.call("--restart", status=1)

@@ -69,7 +69,14 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   Json& body = request["body"];
   body.erase("stream");
   body.erase("stream_options");
-  if (!check_model_) body.erase("model");
+  if (const auto model = body.find("model"); !check_model_ && model != body.end()) {
+    if (model->is_string()) {
+      entry.model = model->get<std::string>();
+    } else if (!model->is_null()) {
+      entry.model = dump_json(*model);
+    }
+    body.erase(model);
+  }
   if (Json& seed = body["seed"]; seed.is_null() || dump_json(seed) == "-1") {
     seed = Digest::of(entry.custom_id, seed_).low;
   }

@@ -22,6 +22,7 @@ struct Entry {
   Digest digest;                   ///< Of the request, or of its position if it is none.
   std::optional<Fault> fault;      ///< Then the line is no request, and the rest is empty.
 
+  std::string model;  ///< The name that was dropped from the body, if any.
   std::string url;
   std::string body;
   std::string prompt;  ///< Requests whose prompts start alike are neighbours in this order.
@@ -31,10 +32,13 @@ struct Entry {
 class EntryParser {
  public:
   /// A request without a seed gets one from `seed` and its custom_id. Unless `check_model`, the
-  /// model that it names is dropped.
+  /// model that it names moves out of its body.
   EntryParser(uint64_t seed, bool check_model) : seed_(seed), check_model_(check_model) {}
 
   Entry parse(const Line& line);
+
+  /// Whether a request so far had this custom_id, given as JSON.
+  bool has(std::string_view custom_id) const { return ids_.contains(Digest::of(custom_id)); }
 
  private:
   void read_request(const Line& line, Entry& entry);

@@ -3,17 +3,20 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <set>
 #include <tuple>
 #include <utility>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/output_file.h"
 #include "base/progress_meter.h"
 #include "cli/batch/entry.h"
 #include "cli/batch/identity.h"
 #include "cli/batch/journal.h"
+#include "cli/batch/model_names.h"
+#include "cli/batch/old_output.h"
 #include "hub/resolve.h"
 
 namespace tokenmill::batch {
@@ -23,18 +26,6 @@ namespace {
 constexpr size_t kWindowLines = 50'000;
 constexpr size_t kWindowBytes = size_t{64} << 20;
 constexpr uint64_t kMostLoggedFaults = 5;
-
-/// The file that the results will replace. A link is followed, so that it stays a link.
-std::filesystem::path checked_output(const JobOptions& options) {
-  if (options.output == "-" || options.output.filename().empty() ||
-      (exists(options.output) && !is_regular_file(options.output))) {
-    fail<UsageError>("the output must be a file, beside which the job's journal is kept");
-  }
-  if (std::error_code ignored; equivalent(options.input, options.output, ignored)) {
-    fail<UsageError>("the output would replace the input");
-  }
-  return is_symlink(options.output) ? weakly_canonical(options.output) : options.output;
-}
 
 /// Passes the requests that have ended from the API's thread to the job's.
 class EndedRequests {
@@ -62,34 +53,68 @@ class BatchJob {
  public:
   explicit BatchJob(const JobOptions& options)
       : options_(options),
-        output_path_(checked_output(options)),
         input_(options.input),
         parser_(options.seed, !options.settings.model.names.empty()),
-        output_(output_path_),
-        journal_(output_path_.string() + ".journal"),
+        model_names_(options.settings.model.runtime.model),
+        output_(options.output),
+        journal_(output_.path().string() + ".journal"),
         server_(options.settings.server_options()) {}
 
   void run() {
-    // Before the model, so that an unreadable input starts no download.
+    if (std::error_code ignored; equivalent(options_.input, options_.output, ignored)) {
+      fail<UsageError>("the output would replace the input");
+    }
+    // Before the model, so that a wrong file starts no download.
     std::vector<Entry> window = read_window();
+    check_old_output();
     RuntimeOptions& runtime = server_.models.front().runtime;
     runtime.model =
         resolve_model(runtime.model, runtime.revision,
                       runtime.loading.random_weights ? ModelParts::text : ModelParts::everything);
     journal_.begin(job_identity(options_, runtime.model), options_.restart);
+    check_journal_fits(window);
 
     for (; !window.empty(); window = read_window()) {
+      check_model_names(window);
       answer(window);
       for (const Entry& entry : window) write(entry);
       window.clear();
     }
+    progress_.reset();
+    check_old_output();
     output_.commit();
-    journal_.clear();
+    journal_.finish();
     report();
   }
 
  private:
   using Clock = std::chrono::steady_clock;
+
+  bool input_ended() const { return input_.bytes_left() == 0U; }
+
+  /// By what is known so far: an unread line may have any custom_id, and a request may yet succeed.
+  void check_old_output() const {
+    require_nothing_lost(output_.path(), [this](const std::string& id) {
+      return (parser_.has(id) || !input_ended()) && !failed_ids_.contains(Digest::of(id));
+    });
+  }
+
+  void check_journal_fits(const std::vector<Entry>& first_window) const {
+    const auto is_answered = [this](const Entry& each) { return journal_.contains(each.digest); };
+    if (journal_.unclaimed() == 0 || !input_ended()) return;
+    if (std::ranges::any_of(first_window, is_answered)) return;
+    fail<UsageError>(
+        "{}.journal holds {} answers, and the input has none of their requests; check the input, "
+        "or discard them with --restart",
+        output_.path().string(), journal_.unclaimed());
+  }
+
+  void check_model_names(const std::vector<Entry>& window) {
+    for (const Entry& entry : window) {
+      if (journal_.contains(entry.digest)) model_names_.accept(entry);
+    }
+    for (const Entry& entry : window) model_names_.check(entry);
+  }
 
   std::vector<Entry> read_window() {
     std::vector<Entry> window;
@@ -110,6 +135,7 @@ class BatchJob {
     for (Entry& entry : window) {
       if (entry.fault) continue;
       if (journal_.contains(entry.digest)) {
+        journal_.claim(entry.digest);
         ++resumed;
       } else {
         entries.push_back(&entry);
@@ -178,7 +204,10 @@ class BatchJob {
     std::optional<ReplyPart> reply;
     std::optional<Fault> fault = entry.fault;
     if (!fault) reply = journal_.reply(entry.digest);
-    if (reply && reply->status != 200) fault = fault_of(*reply);
+    if (reply && reply->status != 200) {
+      fault = fault_of(*reply);
+      failed_ids_.insert(Digest::of(entry.custom_id));
+    }
     output_.write(output_line(entry, reply, fault));
     if (!fault || ++failed_ > kMostLoggedFaults) return;
     if (progress_) progress_->clear();
@@ -186,7 +215,10 @@ class BatchJob {
   }
 
   void report() {
-    progress_.reset();
+    if (journal_.unclaimed() > 0) {
+      log_warning("{}.journal stays: it holds {} answers to requests that the input lacks",
+                  output_.path().string(), journal_.unclaimed());
+    }
     if (api_) {
       log_info("read {} tokens ({} from the prefix cache) and generated {} in {:.1f} s",
                prompt_tokens_, cached_tokens_, output_tokens_, seconds());
@@ -199,10 +231,10 @@ class BatchJob {
   }
 
   const JobOptions& options_;
-  const std::filesystem::path output_path_;
   LineReader input_;
   EntryParser parser_;
-  AtomicFile output_;
+  ModelNames model_names_;
+  OutputFile output_;
   Journal journal_;
   ServerOptions server_;
   EndedRequests ended_;
@@ -211,6 +243,7 @@ class BatchJob {
 
   uint64_t lines_read_ = 0;
   uint64_t failed_ = 0;
+  std::set<Digest> failed_ids_;  ///< Of the requests that got an error.
   // Of this run alone.
   Clock::time_point started_;
   uint64_t bytes_posted_ = 0;

@@ -16,7 +16,8 @@ struct JobOptions {
 };
 
 /// Answers every line of the input, going on from where an earlier run stopped. Fails, after
-/// writing the output, if there were lines and none succeeded.
+/// writing the output, if there were lines and none succeeded. It destroys no answer that it does
+/// not replace with one, unless told to restart.
 void run_job(const JobOptions& options);
 
 }  // namespace tokenmill::batch

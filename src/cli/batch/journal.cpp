@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <utility>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -18,11 +19,16 @@ constexpr size_t kStatusField = 4;
 /// A killed process loses nothing that it wrote. This bounds what a power cut does.
 constexpr std::chrono::seconds kSyncInterval(5);
 
+[[noreturn]] void fail_as_no_journal(const std::filesystem::path& path) {
+  fail("{} is not a batch journal; move it away, or choose another output", path.string());
+}
+
 }  // namespace
 
 Journal::Journal(const std::filesystem::path& path) {
+  if (exists(path) && !is_regular_file(path)) fail_as_no_journal(path);
   do {
-    if (!file_.emplace(path).try_lock()) {
+    if (!file_.emplace(path, AppendFile::Readers::owner).try_lock()) {
       fail("another run is writing this output: it holds {}", path.string());
     }
   } while (file_->removed());
@@ -30,29 +36,35 @@ Journal::Journal(const std::filesystem::path& path) {
 
 Journal::~Journal() {
   std::error_code ignored;
-  if (begun_ ? places_.empty() : file_size(file_->path(), ignored) == 0) {
+  if (worthless_ || file_size(file_->path(), ignored) == 0) {
     std::filesystem::remove(file_->path(), ignored);
   }
 }
 
 void Journal::begin(const Json& settings, bool restart) {
   const std::string start = file_->read(0, std::min<uint64_t>(file_->size(), kJournalMagic.size()));
-  if (!kJournalMagic.starts_with(start)) {
-    fail("{} is not a batch journal; move it away, or choose another output",
-         file_->path().string());
-  }
-  uint64_t end = 0;
+  if (!kJournalMagic.starts_with(start)) fail_as_no_journal(file_->path());
+  file_->make_private();
+  const std::string our_header =
+      fmt::format("{}{}{}\n", kJournalMagic, kJournalVersion, dump_json(settings));
   std::ifstream lines(file_->path(), std::ios::binary);
   std::string header;
-  if (!restart && std::getline(lines, header) && lines.peek() != EOF) {
+  const bool has_records = std::getline(lines, header) && lines.peek() != EOF;
+  if (has_records && restart) {
+    new_header_ = our_header;
+    return;
+  }
+  uint64_t end = 0;
+  if (has_records) {
     require_settings(header, settings);
     end = read_records(lines, header.size() + 1);
   }
   if (!lines.is_open() || lines.bad()) fail("cannot read {}", file_->path().string());
   file_->truncate(end);
-  begun_ = true;
-  if (end > 0) return;
-  file_->append(fmt::format("{}{}{}\n", kJournalMagic, kJournalVersion, dump_json(settings)));
+  if (end == 0) file_->append(our_header);
+  unclaimed_ =
+      std::ranges::count_if(places_, [](const auto& each) { return each.second.unclaimed; });
+  worthless_ = unclaimed_ == 0;
 }
 
 void Journal::require_settings(const std::string& header, const Json& settings) const {
@@ -86,18 +98,39 @@ uint64_t Journal::read_records(std::istream& lines, uint64_t offset) {
     end = offset + line.size() + 1;
     const auto request = Digest::from_hex(record.substr(0, Digest::kHexDigits));
     if (!request || record[kDigestField] == '5') continue;
-    places_[*request] = {offset + 2 * kDigestField, record.size() - kDigestField};
+    places_[*request] = {offset + 2 * kDigestField, record.size() - kDigestField,
+                         record[kDigestField] == '2'};
   }
   return end;
 }
 
 ReplyPart Journal::reply(const Digest& request) const {
+  if (const auto held = held_back_.find(request); held != held_back_.end()) return held->second;
   const Place& place = places_.at(request);
   const std::string text = file_->read(place.offset, place.size);
   return {std::stoi(text.substr(0, kStatusField)), text.substr(kStatusField)};
 }
 
+void Journal::claim(const Digest& request) {
+  const auto place = places_.find(request);
+  if (place != places_.end() && std::exchange(place->second.unclaimed, false)) --unclaimed_;
+}
+
 void Journal::add(const Digest& request, const ReplyPart& reply) {
+  if (new_header_) {
+    if (reply.status != 200) {
+      held_back_[request] = reply;
+      return;
+    }
+    file_->truncate(0);
+    file_->append(*std::exchange(new_header_, std::nullopt));
+    for (const auto& [failed, error] : std::exchange(held_back_, {})) append(failed, error);
+  }
+  append(request, reply);
+  if (reply.status == 200) worthless_ = false;
+}
+
+void Journal::append(const Digest& request, const ReplyPart& reply) {
   const std::string record = fmt::format("{} {} {}", request.hex(), reply.status, reply.json);
   const uint64_t offset = file_->size();
   file_->append(fmt::format("{} {}\n", Digest::of(record).hex(), record));

@@ -18,39 +18,53 @@ namespace tokenmill::batch {
 /// is `CHECKSUM REQUEST STATUS REPLY`, and counts only if it is whole.
 class Journal {
  public:
-  /// Creates the file if need be. Fails if another process has it.
+  /// Creates the file if need be, for its owner alone. Fails if another process has it.
   explicit Journal(const std::filesystem::path& path);
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
-  /// Removes a file that holds no reply.
+  /// Removes a file that holds no answer, which is a reply with status 200.
   ~Journal();
 
   /// Reads what earlier runs left, unless `restart`. Fails, changing nothing, if they had other
   /// `settings` (a JSON object) or the file is something else. Call it once, before the rest.
+  /// A restart discards nothing until it has an answer of its own.
   void begin(const Json& settings, bool restart);
 
-  bool contains(const Digest& request) const { return places_.contains(request); }
+  bool contains(const Digest& request) const {
+    return places_.contains(request) || held_back_.contains(request);
+  }
   ReplyPart reply(const Digest& request) const;
 
   /// A failure that is not the request's fault lasts only for this run.
   void add(const Digest& request, const ReplyPart& reply);
 
-  /// Forgets the replies, so that the file goes too.
-  void clear() { places_.clear(); }
+  /// Notes that the job's input has this request.
+  void claim(const Digest& request);
+  /// The answers of earlier runs whose requests the input has not had.
+  uint64_t unclaimed() const { return unclaimed_; }
+
+  /// Call once the claimed replies are in the output. The file goes unless it has other answers.
+  void finish() { worthless_ = unclaimed_ == 0 && !new_header_; }
 
  private:
   struct Place {
     uint64_t offset;
     uint64_t size;
+    bool unclaimed = false;
   };
 
   /// The end of the last whole record.
   uint64_t read_records(std::istream& lines, uint64_t offset);
+  void append(const Digest& request, const ReplyPart& reply);
   void require_settings(const std::string& header, const Json& settings) const;
 
   std::optional<AppendFile> file_;
   std::map<Digest, Place> places_;
-  bool begun_ = false;
+  uint64_t unclaimed_ = 0;
+  bool worthless_ = false;
+  // While a restart has no answer, and the file is still the earlier run's.
+  std::optional<std::string> new_header_;
+  std::map<Digest, ReplyPart> held_back_;
   std::chrono::steady_clock::time_point synced_ = std::chrono::steady_clock::now();
 };
 
