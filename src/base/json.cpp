@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <limits>
 #include <unordered_map>
 #include <vector>
 
@@ -15,7 +16,8 @@ namespace {
 /// which is quadratic on a vocabulary or a hostile request.
 class JsonBuilder : public Json::json_sax_t {
  public:
-  explicit JsonBuilder(std::string_view source) : source_(source) {}
+  JsonBuilder(std::string_view source, size_t max_numbers)
+      : source_(source), max_numbers_(max_numbers) {}
 
   Json take() { return std::move(root_); }
 
@@ -30,6 +32,7 @@ class JsonBuilder : public Json::json_sax_t {
   bool start_array(size_t /*size*/) override { return open(); }
 
   bool key(std::string& name) override {
+    count(kNumbersPerString);
     open_.back().keys.push_back(std::move(name));
     return true;
   }
@@ -75,7 +78,16 @@ class JsonBuilder : public Json::json_sax_t {
     return true;
   }
 
+  void count(size_t numbers) {
+    counted_ += numbers;
+    if (counted_ <= max_numbers_) return;
+    fail<UsageError>(
+        "{} has too many values: it may have {} numbers, or {} strings, arrays and objects",
+        source_, max_numbers_, max_numbers_ / kNumbersPerString);
+  }
+
   bool add(Json value) {
+    count(value.is_string() || value.is_structured() ? kNumbersPerString : 1);
     if (open_.empty()) {
       root_ = std::move(value);
     } else {
@@ -84,7 +96,11 @@ class JsonBuilder : public Json::json_sax_t {
     return true;
   }
 
+  static constexpr size_t kNumbersPerString = 8;
+
   std::string_view source_;
+  size_t max_numbers_;
+  size_t counted_ = 0;
   std::vector<Container> open_;
   Json root_;
 };
@@ -107,7 +123,11 @@ std::string with_non_finite_as_null(std::string text) {
 }  // namespace
 
 Json parse_json(std::string_view text, std::string_view source) {
-  JsonBuilder builder(source);
+  return parse_json(text, source, std::numeric_limits<size_t>::max());
+}
+
+Json parse_json(std::string_view text, std::string_view source, size_t max_numbers) {
+  JsonBuilder builder(source, max_numbers);
   Json::sax_parse(text, &builder);
   return builder.take();
 }

@@ -18,6 +18,10 @@ inline constexpr int kMaxJsonDepth = 64;
 /// counts. Throws UsageError, starting with `source`, on bad syntax or nesting over kMaxJsonDepth.
 Json parse_json(std::string_view text, std::string_view source);
 
+/// The same for a stranger's text, whose tree could otherwise take twenty times its bytes. It may
+/// have `max_numbers` numbers, or an eighth as many strings, arrays and objects.
+Json parse_json(std::string_view text, std::string_view source, size_t max_numbers);
+
 /// Reads a file of at most 256 MiB as Python wrote it: bare NaN and Infinity become null.
 Json read_json_file(const std::filesystem::path& path);
 

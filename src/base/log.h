@@ -12,6 +12,17 @@ enum class LogLevel : uint8_t { debug, info, warning, error, off };
 
 void set_log_level(LogLevel level);
 
+/// From now on logging never waits for standard error: lines that it does not take are dropped.
+void queue_log();
+
+/// Gives queued lines two seconds to be written.
+void flush_log();
+
+uint64_t dropped_log_lines();
+
+/// Writes `line`, which has its own end, as it is and whatever the level.
+void log_raw(std::string_view line);
+
 /// Writes one line to standard error. Control characters are escaped, so text cannot forge a line.
 void log_line(LogLevel level, std::string_view message);
 

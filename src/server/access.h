@@ -16,6 +16,10 @@ enum class Guard : uint8_t { none, metrics, api, admin };
 /// Decides who may call what. It keeps only digests of the keys.
 class Access {
  public:
+  using Digest = std::array<unsigned char, 32>;
+
+  static Digest digest(std::string_view key);
+
   /// Throws UsageError for a key that no client could send.
   explicit Access(const AccessOptions& options);
 
@@ -26,9 +30,6 @@ class Access {
   std::optional<int> check_key(const HttpHead& head, Guard guard) const;
 
  private:
-  using Digest = std::array<unsigned char, 32>;
-
-  static Digest digest(std::string_view key);
   static std::vector<Digest> digests(const std::vector<std::string>& keys);
 
   std::vector<Digest> api_keys_;

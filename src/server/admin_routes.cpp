@@ -30,7 +30,7 @@ struct VersionChange {
 /// A mistyped field is refused, since without `name` the first model would be changed.
 VersionChange read_change(const Services& services, const Call& call, bool loads) {
   if (!services.loaded) throw ApiError(503, "The models could not be loaded.");
-  const Json request = call.body.empty() ? Json::object() : parse_json(call.body, "The request");
+  const Json request = call.body.empty() ? Json::object() : call.parse_body();
   Fields fields(request, "The request");
   VersionChange change{.name = fields.text("name")};
   if (loads) {

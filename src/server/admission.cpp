@@ -3,9 +3,20 @@
 #include <algorithm>
 #include <cmath>
 
-#include "server/api_error.h"
-
 namespace tokenmill {
+namespace {
+
+/// Connections bound how many there are of these, so a short request always finds memory.
+constexpr size_t kSmallClaimBytes = size_t{16} << 10;
+constexpr size_t kBodyBytesPerToken = 4;
+
+}  // namespace
+
+ApiError memory_full() {
+  return {429,
+          "This key's open requests hold too much memory. Try again when some have ended.",
+          {.code = "queue_full", .retry_after = 1}};
+}
 
 void RateBucket::refill(Instant now) {
   if (now <= refilled_) return;
@@ -21,7 +32,7 @@ int RateBucket::seconds_until_ready(Instant now) {
 
 void RateBucket::spend(int64_t amount, Instant now) {
   refill(now);
-  balance_ -= static_cast<double>(amount);
+  balance_ = std::min(per_minute_, balance_ - static_cast<double>(amount));
 }
 
 void Admission::Tenant::check_rates(Instant now) {
@@ -35,33 +46,52 @@ void Admission::Tenant::check_rates(Instant now) {
                  {.code = "rate_limit_exceeded", .retry_after = wait});
 }
 
-Admission::Admission(const AdmissionOptions& options, int tenants)
+Admission::Admission(const AdmissionOptions& options, int keys)
     : max_queued_(options.max_queued),
-      tenants_(std::max(tenants, 1), Tenant{RateBucket(options.requests_per_minute),
-                                            RateBucket(options.tokens_per_minute)}) {}
+      memory_({options.memory_bytes, keys > 1 ? 0.5 : 1, kSmallClaimBytes}, std::max(keys, 1) + 1),
+      tenants_(std::max(keys, 1), Tenant{RateBucket(options.requests_per_minute),
+                                         RateBucket(options.tokens_per_minute)}) {}
 
-void Admission::check_rates(int tenant, Instant now) {
+int64_t Admission::enter(int tenant, size_t body_bytes, Instant now) {
   const std::lock_guard lock(mutex_);
-  tenants_.at(tenant).check_rates(now);
+  Tenant& own = tenants_.at(tenant);
+  own.check_rates(now);
+  // One file that is sent by mistake must not lock a key out for hours.
+  const auto deposit =
+      std::min<int64_t>(body_bytes / kBodyBytesPerToken, 2 * own.tokens.per_minute());
+  own.requests.spend(1, now);
+  own.tokens.spend(deposit, now);
+  return deposit;
 }
 
 std::unique_ptr<Admission::Ticket> Admission::admit(const Demand& demand, int running,
                                                     Instant now) {
-  const std::lock_guard lock(mutex_);
-  Tenant& tenant = tenants_.at(demand.tenant);
-  tenant.check_rates(now);
-  std::unique_ptr<Ticket> ticket = take_places(demand, running);
-  tenant.requests.spend(1, now);
-  tenant.tokens.spend(demand.prompt_tokens, now);
+  std::unique_ptr<Ticket> ticket = reserve(demand, running);
+  ticket->charge_tokens(demand.prompt_tokens - demand.deposit, now);
   return ticket;
 }
 
 std::unique_ptr<Admission::Ticket> Admission::reserve(const Demand& demand, int running) {
-  const std::lock_guard lock(mutex_);
-  return take_places(demand, running);
+  if (demand.bytes > memory_.most()) {
+    fail<UsageError>(
+        "The request would hold {} MiB, and a key may hold {}. Ask for fewer prompts, choices or "
+        "logprobs at once.",
+        demand.bytes >> 20, memory_.most() >> 20);
+  }
+  try {
+    take_places(demand, running);
+    auto ticket = std::make_unique<Ticket>(*this, demand);
+    if (!ticket->memory_.resize(demand.bytes)) throw memory_full();
+    return ticket;
+  } catch (const ApiError&) {  // A full server is not the sender's fault.
+    const std::lock_guard lock(mutex_);
+    tenants_[demand.tenant].tokens.spend(-demand.deposit, steady_now());
+    throw;
+  }
 }
 
-std::unique_ptr<Admission::Ticket> Admission::take_places(const Demand& demand, int running) {
+void Admission::take_places(const Demand& demand, int running) {
+  const std::lock_guard lock(mutex_);
   int& all = sequences_[demand.model];
   int& own = tenants_.at(demand.tenant).sequences[demand.model];
   // One tenant that fills the queue must not lock the others out.
@@ -70,10 +100,8 @@ std::unique_ptr<Admission::Ticket> Admission::take_places(const Demand& demand, 
     throw ApiError(429, "The server's queue is full. Try again shortly.",
                    {.code = "queue_full", .retry_after = 1});
   }
-  auto ticket = std::make_unique<Ticket>(*this, demand);
   all += demand.sequences;
   own += demand.sequences;
-  return ticket;
 }
 
 void Admission::Ticket::release(int sequences) {

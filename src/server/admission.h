@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "server/api_error.h"
 #include "server/clock.h"
+#include "server/fair_budget.h"
 #include "server/options.h"
 
 namespace tokenmill {
@@ -21,7 +23,10 @@ class RateBucket {
   /// Whole seconds until there is one unit to spend.
   int seconds_until_ready(Instant now);
 
+  /// A negative amount is a refund.
   void spend(int64_t amount, Instant now);
+
+  double per_minute() const { return per_minute_; }
 
  private:
   void refill(Instant now);
@@ -31,7 +36,7 @@ class RateBucket {
   Instant refilled_;
 };
 
-/// Bounds each model's queue and each tenant's rates. Thread-safe.
+/// Bounds each model's queue, the memory that requests hold, and each tenant's rates. Thread-safe.
 class Admission {
  public:
   struct Demand {
@@ -39,13 +44,17 @@ class Admission {
     std::string model;
     int sequences = 1;
     int64_t prompt_tokens = 0;
+    size_t bytes = 0;     ///< That the request holds until it ends.
+    int64_t deposit = 0;  ///< What enter() took.
   };
 
   /// A request's places in the queue or the engine. Destroying it gives back those that are left.
   class Ticket {
    public:
     Ticket(Admission& admission, Demand demand)
-        : admission_(admission), demand_(std::move(demand)) {}
+        : admission_(admission),
+          demand_(std::move(demand)),
+          memory_(admission.memory_, demand_.tenant) {}
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
     ~Ticket() { release(demand_.sequences); }
@@ -54,16 +63,24 @@ class Admission {
     void charge_tokens(int64_t tokens, Instant now);
 
    private:
+    friend class Admission;
+
     Admission& admission_;
     Demand demand_;
+    FairBudget::Claim memory_;
   };
 
-  Admission(const AdmissionOptions& options, int tenants);
+  /// Tenant number `keys`, or 1 without keys, stands for requests that need no API key.
+  Admission(const AdmissionOptions& options, int keys);
 
-  /// Throws the 429 that admit() would for the tenant's rates, before any work is spent.
-  void check_rates(int tenant, Instant now);
+  FairBudget& memory() { return memory_; }
 
-  /// `running` is how many sequences the model's engine has started. Throws a 429.
+  /// Counts a request against the tenant's rates before any work is spent, or throws a 429. Returns
+  /// a deposit of tokens for the body, which is the price of a request that never gets to admit().
+  int64_t enter(int tenant, size_t body_bytes, Instant now);
+
+  /// `running` is how many sequences the model's engine has started. Throws a 429, or a 400 for a
+  /// request that could never fit.
   std::unique_ptr<Ticket> admit(const Demand& demand, int running, Instant now);
 
   /// Only takes places in the queue, for a request that may come to need them. Throws a 429.
@@ -78,12 +95,16 @@ class Admission {
     void check_rates(Instant now);
   };
 
-  std::unique_ptr<Ticket> take_places(const Demand& demand, int running);
+  void take_places(const Demand& demand, int running);
 
   const int max_queued_;
+  FairBudget memory_;
   std::mutex mutex_;
   std::vector<Tenant> tenants_;
   std::map<std::string, int> sequences_;
 };
+
+/// The 429 for a tenant that has no room in Admission::memory().
+ApiError memory_full();
 
 }  // namespace tokenmill

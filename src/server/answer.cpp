@@ -57,11 +57,11 @@ std::unique_ptr<Answer> ready_answer(HttpReply reply) {
   return std::make_unique<ReadyAnswer>(std::move(reply));
 }
 
-std::unique_ptr<Answer> deferred_answer(TaskQueue& queue,
+std::unique_ptr<Answer> deferred_answer(const Executor& queue,
                                         std::function<std::unique_ptr<Answer>()> make, Wake wake) {
   auto job = std::make_shared<AnswerJob>();
   job->make = std::move(make);
-  queue.post([weak = std::weak_ptr(job), wake = std::move(wake)] {
+  queue([weak = std::weak_ptr(job), wake = std::move(wake)] {
     if (const std::shared_ptr<AnswerJob> wanted = weak.lock()) wanted->run();
     wake();
   });

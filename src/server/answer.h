@@ -6,7 +6,6 @@
 #include <string>
 
 #include "server/http.h"
-#include "server/task_queue.h"
 
 namespace tokenmill {
 
@@ -21,9 +20,12 @@ class Answer {
 
 std::unique_ptr<Answer> ready_answer(HttpReply reply);
 
+/// Runs a task on another thread.
+using Executor = std::function<void(std::function<void()>)>;
+
 /// Runs `make` on `queue`, calls `wake`, and from then on acts as what it made or threw. If the
 /// result is destroyed before the task starts, `make` is dropped with all that it holds.
-std::unique_ptr<Answer> deferred_answer(TaskQueue& queue,
+std::unique_ptr<Answer> deferred_answer(const Executor& queue,
                                         std::function<std::unique_ptr<Answer>()> make, Wake wake);
 
 }  // namespace tokenmill

@@ -2,12 +2,15 @@
 
 #include <array>
 
+#include "base/machine.h"
+
 namespace tokenmill {
 
 enum class Lane : uint8_t {
   probe,    ///< At once, also while the models load. Not logged unless it is refused.
   instant,  ///< The same, but logged.
   worker,
+  metered,  ///< On a worker, and counted against the key's rates.
   loader,
 };
 
@@ -22,15 +25,16 @@ struct Route {
 namespace {
 
 constexpr size_t kLargeRequestBytes = size_t{64} << 10;
-constexpr int kThreadsPerQueue = 2;
+/// No GET route reads a body, and some take requests from anyone.
+constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", Guard::api, Lane::worker, answer_chat},
-    {"POST", "/v1/completions", Guard::api, Lane::worker, answer_completion},
+    {"POST", "/v1/chat/completions", Guard::api, Lane::metered, answer_chat},
+    {"POST", "/v1/completions", Guard::api, Lane::metered, answer_completion},
     {"GET", "/v1/models", Guard::api, Lane::worker, answer_models},
     {"GET", kModelPathPrefix, Guard::api, Lane::worker, answer_model},
-    {"POST", "/tokenize", Guard::api, Lane::worker, answer_tokenize},
-    {"POST", "/detokenize", Guard::api, Lane::worker, answer_detokenize},
+    {"POST", "/tokenize", Guard::api, Lane::metered, answer_tokenize},
+    {"POST", "/detokenize", Guard::api, Lane::metered, answer_detokenize},
     {"GET", "/tokenizer_info", Guard::api, Lane::worker, answer_tokenizer_info},
     {"GET", "/version", Guard::api, Lane::instant, answer_version},
     {"GET", "/metrics", Guard::metrics, Lane::probe, answer_metrics},
@@ -72,10 +76,22 @@ class Api::Exchange final : public HttpExchange {
   Exchange& operator=(const Exchange&) = delete;
 
   ~Exchange() override {
+    call_->cancelled = true;
     api_.services_.metrics.close_request(route_ != nullptr ? route_->path : "other", call_->status);
   }
 
   bool wants_body() const override { return !call_->error && !answer_; }
+
+  bool is_expendable() const override { return expendable_; }
+
+  void hold_body(size_t bytes) override {
+    if (route_->method == "GET" && bytes > kMaxUnusedBodyBytes) {
+      throw ApiError(413, "This route takes no body.");
+    }
+    if (!call_->body_memory->resize(bytes)) throw memory_full();
+  }
+
+  void hold_events(size_t bytes) override { call_->hold_reply(bytes); }
 
   void start(std::string body) override {
     call_->body = std::move(body);
@@ -83,23 +99,30 @@ class Api::Exchange final : public HttpExchange {
     auto make = [call = call_, handler = route_->handler, &services = api_.services_] {
       return handler(services, *call);
     };
-    call_->queue = choose_queue();
-    call_->patient_queue = &api_.large_requests_;
-    if (call_->queue != nullptr) {
-      answer_ = deferred_answer(*call_->queue, make, call_->wake);
-    } else {
-      attempt([&] { answer_ = make(); });
-    }
+    attempt([&] {
+      if (route_->lane == Lane::metered) {
+        call_->deposit =
+            api_.services_.admission.enter(call_->tenant, call_->body.size(), steady_now());
+      }
+      choose_queues();
+      answer_ = call_->queue ? deferred_answer(call_->queue, make, call_->wake) : make();
+    });
   }
 
   void abort(const ApiError& error) override {
     call_->error = error;
+    call_->cancelled = true;
     answer_.reset();
   }
 
   std::optional<HttpReply> poll_reply() override {
     std::optional<HttpReply> reply;
-    if (answer_) attempt([&] { reply = answer_->poll_reply(); });
+    if (answer_) {
+      attempt([&] {
+        reply = answer_->poll_reply();
+        if (reply && !reply->streamed) call_->hold_reply(reply->body.size());
+      });
+    }
     if (call_->error) reply = error_reply(*call_->error);
     if (!reply) return reply;
     reply->headers.insert(reply->headers.end(), headers_.begin(), headers_.end());
@@ -150,12 +173,35 @@ class Api::Exchange final : public HttpExchange {
     if (api_.draining_ && (route_->lane != Lane::probe || route_->handler == answer_ready)) {
       throw ApiError(503, "The server is shutting down.", {.retry_after = 1});
     }
+    call_->tenant = route_->guard == Guard::api ? call_->key.value_or(0) : api_.keys_;
+    call_->body_memory.emplace(api_.services_.admission.memory(), call_->tenant);
+    // Probes and operators get their answer however full the server is.
+    if (route_->guard == Guard::api) {
+      call_->reply_memory.emplace(api_.services_.admission.memory(), call_->tenant);
+      if (!place_.emplace(api_.open_requests_, call_->tenant).resize(1)) {
+        throw ApiError(503, "The server has too many connections.", {.retry_after = 1});
+      }
+    }
+    expendable_ = route_->lane == Lane::probe;
   }
 
-  TaskQueue* choose_queue() const {
-    if (route_->lane == Lane::loader) return &api_.loader_;
-    if (route_->lane != Lane::worker) return nullptr;
-    return call_->body.size() < kLargeRequestBytes ? &api_.small_requests_ : &api_.large_requests_;
+  void choose_queues() {
+    const auto workers = [this](TaskSize size) -> Executor {
+      return [&queue = api_.workers_, tenant = call_->tenant, size](std::function<void()> task) {
+        queue.post(tenant, size, std::move(task));
+      };
+    };
+    if (route_->lane == Lane::probe || route_->lane == Lane::instant) return;
+    if (route_->lane == Lane::loader) {
+      call_->queue = [&queue = api_.loader_](std::function<void()> task) {
+        queue.post(std::move(task));
+      };
+    } else if (call_->body.size() < kLargeRequestBytes) {
+      call_->queue = workers(TaskSize::small);
+      call_->patient_queue = workers(TaskSize::large);
+    } else {
+      call_->queue = workers(TaskSize::large);
+    }
   }
 
   HttpReply preflight_reply() const {
@@ -179,8 +225,21 @@ class Api::Exchange final : public HttpExchange {
   const std::shared_ptr<Call> call_;
   const Route* route_;
   HttpHeaders headers_;
+  std::optional<FairBudget::Claim> place_;
+  bool expendable_ = true;
   std::unique_ptr<Answer> answer_;
 };
+
+Api::Api(const ServerOptions& options)
+    : services_(options),
+      access_(options.access),
+      keys_(std::max<int>(1, std::ssize(options.access.api_keys))),
+      open_requests_({static_cast<size_t>(options.http.max_connections), keys_ > 1 ? 0.875 : 1},
+                     keys_ + 1),
+      workers_({.tenants = keys_ + 1,
+                .threads_per_tenant = keys_ > 1 ? 1 : FairQueue::kThreadsPerSize,
+                .others_wait = [this](int tenant) { return open_requests_.held_by_others(tenant); },
+                .cores = std::max(2, default_thread_count()) / 8.0}) {}
 
 std::unique_ptr<HttpExchange> Api::open(HttpHead head, Wake wake) {
   return std::make_unique<Exchange>(*this, std::move(head), std::move(wake));
@@ -190,8 +249,7 @@ void Api::load(std::function<void(std::exception_ptr)> done) {
   loader_.post([this, done = std::move(done)] {
     try {
       services_.models.load_all();
-      small_requests_.start(kThreadsPerQueue);
-      large_requests_.start(kThreadsPerQueue);
+      workers_.start();
     } catch (const std::exception&) {
       done(std::current_exception());
       return;

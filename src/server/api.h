@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "server/access.h"
+#include "server/fair_queue.h"
 #include "server/http.h"
 #include "server/routes.h"
 #include "server/task_queue.h"
@@ -14,7 +15,7 @@ namespace tokenmill {
 /// Guards and routes requests, and keeps their slow parts off the transport's thread.
 class Api final : public HttpHandler {
  public:
-  explicit Api(const ServerOptions& options) : services_(options), access_(options.access) {}
+  explicit Api(const ServerOptions& options);
 
   /// Loads the models on another thread, and calls `done` there with null or the failure.
   void load(std::function<void(std::exception_ptr)> done);
@@ -31,8 +32,9 @@ class Api final : public HttpHandler {
   Services services_;
   const Access access_;
   bool draining_ = false;
-  TaskQueue large_requests_;  ///< Apart, so that small ones never wait behind them.
-  TaskQueue small_requests_;  ///< After those, as its tasks may post to them.
+  const int keys_;  ///< At least one.
+  FairBudget open_requests_;
+  FairQueue workers_;
   TaskQueue loader_;
 };
 

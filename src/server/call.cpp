@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstdio>
 #include <ctime>
 #include <random>
 
+#include "base/json.h"
+#include "base/log.h"
+#include "server/admission.h"
 #include "server/json_writer.h"
 
 namespace tokenmill {
@@ -14,6 +16,7 @@ namespace {
 
 constexpr size_t kMaxRequestIdBytes = 128;
 constexpr size_t kMaxLoggedPathBytes = 256;
+constexpr size_t kMaxBodyNumbers = 4'000'000;
 
 /// The client's own, if it is fit for a header and a log.
 std::string request_id(std::string_view given) {
@@ -75,8 +78,22 @@ Call::Call(HttpHead request_head, Wake waker, RequestLogOptions log_options)
       log(log_options) {}
 
 Call::~Call() {
-  // Not through the log, whose prefix would keep the line from being JSON.
-  if (log.enabled) std::fputs((log_entry() + '\n').c_str(), stderr);
+  // The log's usual prefix would keep the line from being JSON.
+  if (log.enabled) log_raw(log_entry() + '\n');
+}
+
+Json Call::parse_body() const {
+  return parse_json(body, "The request", kMaxBodyNumbers);
+}
+
+void Call::drop_body() {
+  if (log.contents) return;
+  std::string().swap(body);
+  body_memory->resize(0);
+}
+
+void Call::hold_reply(size_t bytes) {
+  if (reply_memory && !reply_memory->extend(bytes)) throw memory_full();
 }
 
 std::string Call::log_entry() const {

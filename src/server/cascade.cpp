@@ -102,7 +102,7 @@ class CascadeAnswer final : public Answer {
     const auto start = [call = call_.shared_from_this(), large = large_] {
       return start_completion(*call, std::move(large->prepared), std::move(large->ticket));
     };
-    return deferred_answer(*call_.queue, start, call_.wake);
+    return deferred_answer(call_.queue, start, call_.wake);
   }
 
   /// Stops the small model, puts its work in its metrics, and returns how many tokens it made.

@@ -4,14 +4,20 @@
 
 #include "engine/guide.h"
 #include "scheduler/hash.h"
+#include "server/access.h"
+#include "server/request_bytes.h"
 
 namespace tokenmill {
 namespace {
 
 /// One poll stops after about this many tokens and alternatives, to give other connections a turn.
 constexpr size_t kWorkPerPoll = 4096;
-/// An unstreamed reply is held whole, so it may have only this many.
-constexpr size_t kMaxWorkPerReply = 4'000'000;
+
+void check_reply_size(size_t entries) {
+  if (entries <= kMaxReplyEntries) return;
+  fail<UsageError>("The reply has over {} tokens and alternatives. Stream it, or ask for less.",
+                   kMaxReplyEntries);
+}
 
 /// The same for a request that is run again, and another for each turn of a conversation, even
 /// from a client that repeats its request id.
@@ -46,7 +52,6 @@ class Completion final : public Answer {
       Choice choice{std::move(generation), TextStream(tokenizer, params_.text)};
       choice.times.arrival = call_.arrival;
       choice.output.index = static_cast<int>(choices_.size());
-      choice.output.parts.content = prompt_of(choice).echo;
       choice.output.prompt_ids = prompt_of(choice).tokens;
       choice.output.call_seed = hash_step(call_seed, choice.output.index);
       if (params_.reply.needs_parser())
@@ -89,6 +94,7 @@ class Completion final : public Answer {
     SequenceTimes times;
     std::vector<ScoredToken> prompt_scores;
     bool prompt_read = false;
+    size_t held_bytes = 0;
   };
 
   const EncodedPrompt& prompt_of(const Choice& choice) const {
@@ -106,15 +112,21 @@ class Completion final : public Answer {
       work += (update.tokens.size() + update.prompt_scores.size()) *
               (1 + params_.sampling.logprobs.value_or(0));
       apply(choice, std::move(update), events);
+      if (!params_.stream) count_held_bytes(choice);
     }
     ticket_->charge_tokens(record_.usage.output - tokens_before, steady_now());
     total_work_ += work;
-    if (!params_.stream && total_work_ > kMaxWorkPerReply) {
-      fail<UsageError>("The reply has over {} tokens and alternatives. Stream it, or ask for less.",
-                       kMaxWorkPerReply);
+    if (!params_.stream) {
+      check_reply_size(total_work_);
+      call_.hold_reply(2 * held_bytes_);  // Joining the parts copies them.
     }
     if (work >= kWorkPerPoll) call_.wake();
     return unfinished_ == 0;
+  }
+
+  void count_held_bytes(Choice& choice) {
+    const size_t bytes = choice.output.bytes() + written_[choice.output.index].size();
+    held_bytes_ += bytes - std::exchange(choice.held_bytes, bytes);
   }
 
   void apply(Choice& choice, GenerationUpdate update, std::string& events) {
@@ -147,6 +159,7 @@ class Completion final : public Answer {
   void note_prompt_read(Choice& choice, int cached_tokens) {
     choice.prompt_read = true;
     const EncodedPrompt& prompt = prompt_of(choice);
+    choice.output.parts.content = prompt.echo;
     if (choice.output.index % params_.n == 0) {
       record_.usage.cached += cached_tokens;
       model_->metrics.count_prompt(std::ssize(prompt.tokens));
@@ -206,6 +219,7 @@ class Completion final : public Answer {
   std::vector<std::string> written_;  ///< For a whole reply, each choice that has ended.
   size_t next_choice_ = 0;
   size_t total_work_ = 0;
+  size_t held_bytes_ = 0;  ///< Of a whole reply.
 };
 
 Request request_for(const Call& call, const CompletionParams& params, const EncodedPrompt& prompt,
@@ -214,7 +228,7 @@ Request request_for(const Call& call, const CompletionParams& params, const Enco
           .sampling = prompt.sampling,
           .choice = choice,
           .priority = params.priority,
-          .tenant = static_cast<uint64_t>(call.key.value_or(0)),
+          .tenant = static_cast<uint64_t>(call.tenant),
           .cache_salt = params.cache_salt,
           .grammar = prompt.grammar};
 }
@@ -228,14 +242,23 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version, Ca
   Fields fields(request, "The request");
   params = read_completion(fields, chat, model->defaults);
   call.completion->ignored_fields = fields.unread();
-  prompts = encode_prompts(model->runtime, params, request, options.special_tokens_in_messages);
-  const bool can_move = call.patient_queue != nullptr && call.queue != call.patient_queue;
+  prompts = encode_prompts(model->runtime, params, request, options.special_tokens_in_messages,
+                           &call.cancelled);
   const auto grammar = model->formats.fit(params, request, prompts.front().tokens,
-                                          can_move ? Patience::brief : Patience::full);
+                                          call.patient_queue ? Patience::brief : Patience::full);
   for (EncodedPrompt& prompt : prompts) {
     prompt.grammar = grammar;
     model->runtime.engine().validate(request_for(call, params, prompt, 0));
     prompt_tokens += std::ssize(prompt.tokens);
+  }
+  if (params.sampling.prompt_logprobs && !params.stream) {
+    check_reply_size((prompt_tokens - prompts.size()) * params.n *
+                     (1 + *params.sampling.prompt_logprobs));
+  }
+  // Hashed, so that no salt can spell another key's, and the longest still fits.
+  if (call.key && !options.keys_share_prefixes) {
+    const Access::Digest salt = Access::digest(params.cache_salt);
+    params.cache_salt = fmt::format("{} ", *call.key).append(salt.begin(), salt.end());
   }
   const auto is_tokens = [](const PromptInput& input) {
     return !std::holds_alternative<std::string>(input);
@@ -247,8 +270,12 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version, Ca
 }
 
 Admission::Demand PreparedCompletion::demand(const Call& call) const {
-  return {call.key.value_or(0), model->name(), static_cast<int>(prompts.size()) * params.n,
-          prompt_tokens};
+  return {call.tenant,
+          model->name(),
+          static_cast<int>(prompts.size()) * params.n,
+          prompt_tokens,
+          request_bytes(params, prompts),
+          call.deposit};
 }
 
 std::unique_ptr<Admission::Ticket> PreparedCompletion::admit(Admission& admission,

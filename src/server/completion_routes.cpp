@@ -20,18 +20,17 @@ std::unique_ptr<Answer> start_request(Services& services, Call& call, const Json
 }
 
 std::unique_ptr<Answer> route_completion(Services& services, Call& call, bool chat) {
-  services.admission.check_rates(call.key.value_or(0), steady_now());
-  Json request = parse_json(call.body, "The request");
-  if (!call.log.contents) std::string().swap(call.body);
   try {
-    return start_request(services, call, request, chat);
+    auto answer = start_request(services, call, call.parse_body(), chat);
+    call.drop_body();
+    return answer;
   } catch (const NeedsPatience&) {
     // A short request can hold a grammar that is slow to compile. Others must not wait for it.
-    call.queue = call.patient_queue;
-    auto again = [&services, held = call.shared_from_this(), request = std::move(request), chat] {
-      return start_request(services, *held, request, chat);
+    call.queue = std::exchange(call.patient_queue, nullptr);
+    const auto again = [&services, held = call.shared_from_this(), chat] {
+      return route_completion(services, *held, chat);
     };
-    return deferred_answer(*call.queue, std::move(again), call.wake);
+    return deferred_answer(call.queue, again, call.wake);
   }
 }
 

@@ -52,6 +52,14 @@ class HttpExchange {
   virtual bool wants_body() const = 0;
   virtual void start(std::string body) = 0;
 
+  /// Whether the connection may be closed for another's sake: anyone could have sent this request.
+  virtual bool is_expendable() const = 0;
+
+  /// The transport holds this much of the body, or of events that the client has not taken. They
+  /// throw ApiError if there is no room.
+  virtual void hold_body(size_t bytes) = 0;
+  virtual void hold_events(size_t bytes) = 0;
+
   /// Ends the request with `error`, as its reply or as the last event of its stream.
   virtual void abort(const ApiError& error) = 0;
 

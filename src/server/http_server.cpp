@@ -1,5 +1,6 @@
 #include "server/http_server.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -7,6 +8,7 @@
 
 #include "base/log.h"
 #include "server/http_socket.h"
+#include "server/idle_list.h"
 // After http_socket.h, which prepares for Asio.
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
@@ -16,10 +18,12 @@
 namespace tokenmill {
 namespace {
 
-/// Connections past the limit that are still told why they are refused.
+/// Connections past the limit, for probes and for telling requests why they are refused.
 constexpr size_t kSpareConnections = 256;
-/// All open requests together may hold this many bodies of the largest size.
-constexpr size_t kBodyBudget = 32;
+/// A connection that is younger may be about to speak, so it gives way only when the spares run
+/// out.
+constexpr double kSilenceSeconds = 1;
+constexpr std::chrono::seconds kTrimDelay(2);
 constexpr double kLingerSeconds = 5;
 
 void raise_file_limit(size_t connections) {
@@ -43,7 +47,7 @@ ApiError unavailable(const std::string& message) {
 struct HttpShared {
   HttpOptions options;
   HttpHandler* handler = nullptr;
-  size_t body_bytes = 0;
+  IdleList idle;
   bool draining = false;
 };
 
@@ -52,9 +56,6 @@ class HttpTurn {
  public:
   HttpTurn(HttpSocket& socket, HttpShared& shared)
       : socket_(socket), shared_(shared), parser_(shared.options.max_body_bytes) {}
-  HttpTurn(const HttpTurn&) = delete;
-  HttpTurn& operator=(const HttpTurn&) = delete;
-  ~HttpTurn() { shared_.body_bytes -= body_bytes_; }
 
   Async<> read_head() {
     const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);
@@ -62,11 +63,11 @@ class HttpTurn {
   }
 
   /// True if the whole reply was sent.
-  Async<bool> answer(bool over_capacity) {
-    if (over_capacity) error_ = unavailable("The server has too many connections.");
+  Async<bool> answer() {
     framing_.head_only = parser_.head().method == "HEAD";
     parser_.head().peer = socket_.peer();
     exchange_ = shared_.handler->open(std::move(parser_.head()), socket_.make_wake());
+    if (!error_ && !exchange_->is_expendable()) shared_.idle.remove(socket_);
     if (!error_ && exchange_->wants_body()) co_await read_body();
     if (error_) exchange_->abort(*error_);
 
@@ -113,38 +114,61 @@ class HttpTurn {
       co_await flush();
     }
     const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);
-    while (parse() && claim_body_memory() && !parser_.done()) co_await receive(deadline);
-    if (!error_) exchange_->start(std::move(parser_.body()));
+    socket_.set_reads_body(true);
+    while (parse() && hold_body() && !parser_.done()) co_await receive(deadline);
+    socket_.set_reads_body(false);
+    std::string body = std::move(parser_.body());
+    if (!error_) exchange_->start(std::move(body));
   }
 
-  bool claim_body_memory() {
-    const size_t added = parser_.body().size() - body_bytes_;
-    if (shared_.body_bytes + added > kBodyBudget * shared_.options.max_body_bytes) {
-      error_ = ApiError(429, "The open requests are too large to take another.",
-                        {.code = "queue_full", .retry_after = 1});
-      return false;
+  bool hold_body() {
+    try {
+      exchange_->hold_body(parser_.body().size());
+    } catch (const ApiError& error) {
+      error_ = error;
     }
-    shared_.body_bytes += added;
-    body_bytes_ += added;
-    return true;
+    return !error_;
   }
 
-  /// Nothing is polled while a write waits, so a slow reader piles up token ids, never text.
+  /// Events that a slow reader has not taken wait here, where they count against its key.
   Async<bool> stream() {
-    std::string events;
-    Instant comment_due = seconds_after(steady_now(), shared_.options.sse_keep_alive);
+    const HttpOptions& options = shared_.options;
+    size_t sent = 0;  // Of the output.
+    Instant active = steady_now();
     while (!socket_.peer_left()) {
-      events.clear();
-      const bool last = exchange_->poll_events(events);
       const Instant now = steady_now();
-      if (events.empty() && now >= comment_due) events = ": keep-alive\n\n";
-      if (!events.empty()) comment_due = seconds_after(now, shared_.options.sse_keep_alive);
+      const bool was_drained = output_.empty();
+      std::string events;
+      const bool last = exchange_->poll_events(events);
+      if (events.empty() && was_drained && seconds_between(active, now) >= options.sse_keep_alive) {
+        events = ": keep-alive\n\n";
+      }
       append_stream_part(output_, events, last, framing_);
-      const bool sent = co_await flush();
-      if (last || !sent) co_return sent;
-      co_await wait(comment_due);
+      const size_t taken = socket_.send_some(std::string_view(output_).substr(sent));
+      if (taken > 0 || (was_drained && !output_.empty())) active = now;
+      sent += taken;
+      if (2 * sent >= output_.size()) output_ = output_.substr(std::exchange(sent, 0));
+      std::string().swap(events);
+      if (!hold_events()) break;
+      if (last)
+        co_return co_await socket_.send(std::string_view(output_).substr(sent),
+                                        options.client_timeout);
+      if (!output_.empty() && seconds_between(active, now) >= options.client_timeout) break;
+      co_await wait(
+          seconds_after(active, output_.empty() ? options.sse_keep_alive : options.client_timeout));
     }
     co_return false;
+  }
+
+  bool hold_events() {
+    if (output_.empty()) output_.shrink_to_fit();
+    try {
+      exchange_->hold_events(output_.size());
+    } catch (const ApiError& error) {
+      exchange_->abort(error);
+      return false;
+    }
+    return true;
   }
 
   Async<> wait(Instant deadline) {
@@ -165,7 +189,6 @@ class HttpTurn {
   std::unique_ptr<HttpExchange> exchange_;
   Framing framing_;
   std::string output_;
-  size_t body_bytes_ = 0;
 };
 
 class HttpServer::Loop {
@@ -204,47 +227,73 @@ class HttpServer::Loop {
  private:
   Async<> accept() {
     boost::asio::steady_timer pause(io_);
+    Instant next_warning;
     while (acceptor_.is_open()) {
       boost::system::error_code error;
       auto token = boost::asio::redirect_error(boost::asio::use_awaitable, error);
       Tcp::socket accepted = co_await acceptor_.async_accept(token);
       if (!acceptor_.is_open()) break;
-      if (error) {  // Most likely out of descriptors, which passes as connections end.
-        log_warning("cannot accept a connection: {}", error.message());
-        pause.expires_after(std::chrono::milliseconds(200));
-        co_await pause.async_wait(token);
-      } else if (sockets_.size() < max_connections() + kSpareConnections) {
-        adopt(std::make_shared<HttpSocket>(std::move(accepted)));
+      if (!error) {
+        if (make_room()) adopt(std::make_shared<HttpSocket>(std::move(accepted)));
+        continue;
       }
+      // Most likely out of descriptors.
+      if (steady_now() >= next_warning) {
+        log_warning("cannot accept a connection: {}", error.message());
+        next_warning = seconds_after(steady_now(), kLingerSeconds);
+      }
+      if (close_oldest_idle(kSilenceSeconds)) continue;
+      pause.expires_after(std::chrono::milliseconds(200));
+      co_await pause.async_wait(token);
     }
   }
 
+  bool make_room() {
+    while (sockets_.size() >= max_connections() && close_oldest_idle(kSilenceSeconds)) {
+    }
+    return sockets_.size() < max_connections() + kSpareConnections || close_oldest_idle(0);
+  }
+
+  bool close_oldest_idle(double least_seconds) {
+    const IdleList::Entry* oldest = shared_.idle.oldest();
+    if (oldest == nullptr || seconds_between(oldest->since, steady_now()) < least_seconds)
+      return false;
+    close(*oldest->socket);
+    return true;
+  }
+
+  void close(HttpSocket& socket) {
+    socket.close();
+    sockets_.erase(&socket);
+    shared_.idle.remove(socket);
+  }
+
   void adopt(const std::shared_ptr<HttpSocket>& socket) {
-    const bool over_capacity = sockets_.size() >= max_connections();
     sockets_.insert(socket.get());
-    boost::asio::co_spawn(io_, converse(*socket, over_capacity),
+    shared_.idle.add(*socket);
+    boost::asio::co_spawn(io_, converse(*socket),
                           [this, socket](const std::exception_ptr& failure) {
                             if (failure) log_warning("dropped a connection after a failure");
-                            socket->close();
-                            sockets_.erase(socket.get());
+                            close(*socket);
                             end_turn(*socket);
                           });
   }
 
-  Async<> converse(HttpSocket& socket, bool over_capacity) {
-    const double patience = over_capacity ? kLingerSeconds : shared_.options.idle_timeout;
+  Async<> converse(HttpSocket& socket) {
     for (bool again = true; again;) {
       if (socket.input().empty()) {
-        co_await socket.receive(seconds_after(steady_now(), patience));
+        co_await socket.receive(seconds_after(steady_now(), shared_.options.idle_timeout));
       } else {  // Requests sent ahead must not keep the thread to themselves.
         co_await boost::asio::post(io_, boost::asio::use_awaitable);
       }
       if (socket.input().empty()) co_return;
       HttpTurn turn(socket, shared_);
       co_await turn.read_head();
+      if (socket.broken()) co_return;
       if (!shared_.draining) busy_.insert(&socket);
-      const bool answered = co_await turn.answer(over_capacity);
-      if (!answered) co_return;
+      const bool answered = co_await turn.answer();
+      if (!answered || socket.broken()) co_return;
+      shared_.idle.add(socket);
       again = turn.keep_alive();
       end_turn(socket);
     }
@@ -254,6 +303,19 @@ class HttpServer::Loop {
   void end_turn(HttpSocket& socket) {
     busy_.erase(&socket);
     if (shared_.draining && busy_.empty()) stop();
+    // Twice, since a worker or the engine may let go of the request a little later.
+    if (std::exchange(trims_due_, 2) == 0) trim_heap_soon();
+  }
+
+  /// The allocator keeps what large requests have freed, unless it is asked.
+  void trim_heap_soon() {
+    if (!acceptor_.is_open()) return;
+    trim_timer_.expires_after(kTrimDelay);
+    trim_timer_.async_wait([this](const boost::system::error_code& error) {
+      if (error) return;
+      malloc_trim(0);
+      if (--trims_due_ > 0) trim_heap_soon();
+    });
   }
 
   void await_signal() {
@@ -283,6 +345,7 @@ class HttpServer::Loop {
     acceptor_.close();
     signals_.cancel();
     drain_timer_.cancel();
+    trim_timer_.cancel();
     for (HttpSocket* socket : sockets_) socket->interrupt();
   }
 
@@ -293,6 +356,8 @@ class HttpServer::Loop {
   Tcp::acceptor acceptor_{io_};
   boost::asio::signal_set signals_{io_, SIGTERM, SIGINT};
   boost::asio::steady_timer drain_timer_{io_};
+  boost::asio::steady_timer trim_timer_{io_};
+  int trims_due_ = 0;
   std::unordered_set<HttpSocket*> sockets_;
   std::unordered_set<HttpSocket*> busy_;  ///< Those with a request that a drain waits for.
 };

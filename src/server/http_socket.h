@@ -42,6 +42,12 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   bool peer_left() const { return peer_left_; }
   bool interrupted() const { return interrupted_; }
 
+  /// Only a body is read in large pieces, so that thousands of waiting connections hold little.
+  void set_reads_body(bool reads_body) {
+    reads_body_ = reads_body;
+    if (!reads_body) input_.shrink_to_fit();
+  }
+
   /// Adds to input(). False if nothing came.
   Async<bool> receive(Instant deadline) {
     const size_t before = input_.size();
@@ -52,27 +58,39 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
     co_return input_.size() > before;
   }
 
-  /// False if the peer left, or took nothing for `patience` seconds.
-  Async<bool> send(std::string_view bytes, double patience) {
-    while (!bytes.empty()) {
+  /// Writes what the peer has room for, and returns how much that was.
+  size_t send_some(std::string_view bytes) {
+    size_t sent = 0;
+    while (sent < bytes.size() && !blocked_ && !broken_) {
       boost::system::error_code error;
-      bytes.remove_prefix(socket_.write_some(boost::asio::buffer(bytes), error));
-      if (!error) continue;
-      if (error != boost::asio::error::would_block) co_return false;
-
-      writable_ = false;
-      socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](auto /*error*/) {
-        self->writable_ = true;
-        self->timer_.cancel();
-      });
-      const Instant deadline = seconds_after(steady_now(), patience);
-      while (!writable_ && !interrupted_ && steady_now() < deadline) co_await sleep(deadline);
-      if (!writable_) co_return false;
+      sent += socket_.write_some(boost::asio::buffer(bytes.substr(sent)), error);
+      if (error == boost::asio::error::would_block) {
+        blocked_ = true;
+        socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](auto /*error*/) {
+          self->blocked_ = false;
+          self->woken_ = true;
+          self->timer_.cancel();
+        });
+      } else if (error) {
+        broken_ = peer_left_ = true;
+      }
     }
-    co_return true;
+    return sent;
   }
 
-  /// Returns after a Wake, or when the peer leaves, the server stops or the deadline passes.
+  /// False if the peer left, or took nothing for `patience` seconds.
+  Async<bool> send(std::string_view bytes, double patience) {
+    while (true) {
+      bytes.remove_prefix(send_some(bytes));
+      if (bytes.empty() || broken_) co_return bytes.empty();
+      const Instant deadline = seconds_after(steady_now(), patience);
+      while (blocked_ && !interrupted_ && steady_now() < deadline) co_await sleep(deadline);
+      if (blocked_) co_return false;
+    }
+  }
+
+  /// Returns after a Wake, or when the peer has room again or leaves, the server stops or the
+  /// deadline passes.
   Async<> wait_for_wake(Instant deadline) {
     while (!woken_ && can_wait(deadline)) {
       // Reading is how a disconnect shows. Requests sent ahead are kept, up to a point.
@@ -111,9 +129,18 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
     }
   }
 
-  void close() { std::ignore = socket_.close(ignored_); }
+  /// Every wait ends, as if the peer had left.
+  void close() {
+    std::ignore = socket_.close(ignored_);
+    broken_ = peer_left_ = true;
+    timer_.cancel();
+  }
+
+  bool broken() const { return broken_; }
 
  private:
+  static constexpr size_t kHeadReadBytes = 4096;
+
   bool can_wait(Instant deadline) const {
     return !peer_left_ && !interrupted_ && steady_now() < deadline;
   }
@@ -132,7 +159,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   void read() {
     std::array<char, size_t{64} << 10> bytes;
     boost::system::error_code error;
-    input_.append(bytes.data(), socket_.read_some(boost::asio::buffer(bytes), error));
+    const auto room = boost::asio::buffer(bytes, reads_body_ ? bytes.size() : kHeadReadBytes);
+    input_.append(bytes.data(), socket_.read_some(room, error));
     if (error && error != boost::asio::error::would_block) peer_left_ = true;
     reading_ = false;
     timer_.cancel();
@@ -144,7 +172,9 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   std::string peer_;
   std::string input_;
   bool reading_ = false;
-  bool writable_ = false;
+  bool reads_body_ = false;
+  bool blocked_ = false;  ///< Until the peer has room for more.
+  bool broken_ = false;   ///< Nothing can be sent any more.
   bool woken_ = false;
   bool peer_left_ = false;
   bool interrupted_ = false;

@@ -25,8 +25,13 @@ class RequestParser::Beast : public boost::beast::http::basic_parser<true> {
   }
 
   void on_field_impl(boost::beast::http::field /*field*/, Text name, Text value,
-                     Code& /*error*/) override {
-    if (!head_ended_) head.headers.emplace_back(ascii_lower(name), value);
+                     Code& error) override {
+    if (head_ended_) return;
+    if (head.headers.size() == kMaxHeaders) {
+      error = boost::beast::http::error::header_limit;
+    } else {
+      head.headers.emplace_back(ascii_lower(name), value);
+    }
   }
 
   void on_header_impl(Code& error) override {
@@ -86,6 +91,9 @@ void RequestParser::parse(std::string& input) {
   if (error == Fault::body_limit) {
     throw ApiError(413, fmt::format("The request's body is over {} bytes (--max-body-bytes).",
                                     beast_->max_body_bytes));
+  }
+  if (error == Fault::header_limit) {
+    throw ApiError(431, fmt::format("The request has over {} headers.", kMaxHeaders));
   }
   const bool incomplete = error == Fault::need_more && had_head && input.size() < kMaxHeadBytes;
   if (error && !incomplete) {

@@ -10,6 +10,7 @@
 namespace tokenmill {
 
 inline constexpr size_t kMaxHeadBytes = size_t{32} << 10;
+inline constexpr size_t kMaxHeaders = 128;
 
 /// Reads one request.
 class RequestParser {

@@ -21,16 +21,19 @@ void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
   json.field("max_model_len", model.runtime.engine().max_model_len());
 }
 
-std::vector<TokenId> tokenize_request(const Services& services, const Runtime& runtime,
+std::vector<TokenId> tokenize_request(const Services& services, Runtime& runtime, const Call& call,
                                       const Json& request, Fields& fields) {
+  const EncodeLimits limits =
+      request_encode_limits(kMaxReplyEntries, runtime.engine().max_model_len(), &call.cancelled);
   if (fields.find("messages") != nullptr) {
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
-    return encode_chat(runtime, request, services.options.generation.special_tokens_in_messages);
+    return encode_chat(runtime, request, services.options.generation.special_tokens_in_messages,
+                       limits);
   }
   const std::optional<std::string> prompt = fields.text("prompt");
   if (!prompt) refuse_field("prompt", "or 'messages' is required");
   const bool add_special = fields.flag("add_special_tokens").value_or(true);
-  return runtime.tokenizer().encode(*prompt, {.add_special = add_special});
+  return runtime.tokenizer().encode(*prompt, {.add_special = add_special, .limits = limits});
 }
 
 }  // namespace
@@ -78,10 +81,12 @@ std::unique_ptr<Answer> answer_model(Services& services, Call& call) {
 }
 
 std::unique_ptr<Answer> answer_tokenize(Services& services, Call& call) {
-  const Json request = parse_json(call.body, "The request");
+  const Json request = call.parse_body();
   Fields fields(request, "The request");
   const auto model = services.models.find(fields.text("model"));
-  const std::vector<TokenId> tokens = tokenize_request(services, model->runtime, request, fields);
+  const std::vector<TokenId> tokens =
+      tokenize_request(services, model->runtime, call, request, fields);
+  call.drop_body();
   return object_answer([&](JsonWriter& json) {
     json.field("count", tokens.size());
     json.field("max_model_len", model->runtime.engine().max_model_len());
@@ -96,14 +101,14 @@ std::unique_ptr<Answer> answer_tokenize(Services& services, Call& call) {
 }
 
 std::unique_ptr<Answer> answer_detokenize(Services& services, Call& call) {
-  const Json request = parse_json(call.body, "The request");
+  const Json request = call.parse_body();
   Fields fields(request, "The request");
   const auto model = services.models.find(fields.text("model"));
   const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
   if (!tokens) refuse_field("tokens", "is required");
   check_token_ids(model->runtime, *tokens, "tokens");
   return object_answer([&](JsonWriter& json) {
-    json.field("prompt", model->runtime.tokenizer().decode(*tokens, false));
+    json.field("prompt", decode_for_reply(model->runtime.tokenizer(), *tokens, 0));
   });
 }
 

@@ -45,7 +45,9 @@ namespace {
 constexpr size_t kFewestOpenRequests = 64;
 
 ServerOptions without_limits(ServerOptions options) {
-  options.admission = {.max_queued = std::numeric_limits<int>::max()};
+  options.admission = {.max_queued = std::numeric_limits<int>::max(),
+                       .memory_bytes = size_t{1} << 60};
+  options.http.max_connections = std::numeric_limits<int>::max();
   options.log.enabled = false;
   return options;
 }

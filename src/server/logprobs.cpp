@@ -106,7 +106,7 @@ void LogprobList::write_chat_fields(JsonWriter& json, TokenId token, float logpr
 void LogprobList::flush(JsonWriter& json) {
   const auto write = [&](std::string_view key, std::string& elements) {
     json.key(key).begin_array().raw(elements).end_array();
-    elements.clear();
+    std::string().swap(elements);
   };
   json.begin_object();
   if (params_->chat) {

@@ -24,6 +24,10 @@ class LogprobList {
 
   void add_output(const ScoredToken& token);
 
+  size_t bytes() const {
+    return names_.size() + offsets_.size() + scores_.size() + alternatives_.size();
+  }
+
   /// Writes what was added since the last call.
   void flush(JsonWriter& json);
 

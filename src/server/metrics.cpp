@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "base/batch.h"
+#include "base/log.h"
 #include "server/reply_writer.h"
 
 namespace tokenmill {
@@ -194,6 +195,11 @@ struct Metrics::Series {
           .Name("tokenmill:cascade_requests_total")
           .Help("Requests that a cascade gave to one of its models.")
           .Register(registry);
+  prometheus::Counter& dropped_lines = prometheus::BuildCounter()
+                                           .Name("tokenmill:log_lines_dropped_total")
+                                           .Help("Log lines that standard error did not take.")
+                                           .Register(registry)
+                                           .Add({});
   prometheus::Gauge& open = prometheus::BuildGauge()
                                 .Name("tokenmill:http_requests_open")
                                 .Help("HTTP requests in progress, with this one.")
@@ -224,6 +230,8 @@ void Metrics::count_cascade(const std::string& name, const std::string& outcome,
 }
 
 std::string Metrics::text() const {
+  prometheus::Counter& dropped = series_->dropped_lines;
+  dropped.Increment(static_cast<double>(dropped_log_lines()) - dropped.Value());
   return prometheus::TextSerializer().Serialize(series_->registry.Collect());
 }
 

@@ -117,7 +117,7 @@ ModelRegistry::Versions ModelRegistry::install(Slot& slot, const ServedModel& se
 }
 
 void ModelRegistry::announce(ModelVersion& version) {
-  version.metrics.set_cache_config(version.report().kv_blocks,
+  version.metrics.set_cache_config(version.report().kv_tokens / kBlockTokens,
                                    version.served.runtime.engine.prefix_caching);
   log_info("serving '{}' version {} from {}", version.name(), version.number,
            version.served.runtime.model);

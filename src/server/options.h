@@ -31,15 +31,17 @@ struct AccessOptions {
 };
 
 struct AdmissionOptions {
-  int max_queued = 2048;        ///< Sequences that may wait for one model.
-  int requests_per_minute = 0;  ///< Per key; 0 is unlimited.
-  int tokens_per_minute = 0;    ///< Per key, read and generated; 0 is unlimited.
+  int max_queued = 2048;                    ///< Sequences that may wait for one model.
+  size_t memory_bytes = size_t{512} << 20;  ///< What open requests may hold, outside the KV cache.
+  int requests_per_minute = 0;              ///< Per key; 0 is unlimited.
+  int tokens_per_minute = 0;                ///< Per key, read and generated; 0 is unlimited.
 };
 
 struct GenerationOptions {
   /// Turns a model's own sampling defaults into the server's.
   std::function<SamplingParams(SamplingParams)> defaults = std::identity();
   bool special_tokens_in_messages = false;
+  bool keys_share_prefixes = false;  ///< A hit tells a key what another has sent.
 };
 
 struct RequestLogOptions {

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "server/api_error.h"
 #include "server/reply_fields.h"
+#include "server/thinking.h"
 #include "server/unsupported.h"
 
 namespace tokenmill {
@@ -137,6 +138,10 @@ void read_length(Fields& fields, CompletionParams& params) {
 
   params.truncate_prompt_tokens = fields.integer("truncate_prompt_tokens", -1);
   if (params.truncate_prompt_tokens == 0) refuse_field("truncate_prompt_tokens", "may not be 0");
+  const std::string side = fields.text("truncation_side").value_or("left");
+  if (side != "left" && side != "right")
+    refuse_field("truncation_side", R"(must be "left" or "right")");
+  params.truncation_keeps_start = side == "right";
 }
 
 void read_chat_fields(Fields& fields, CompletionParams& params) {
@@ -144,6 +149,7 @@ void read_chat_fields(Fields& fields, CompletionParams& params) {
   if (messages == nullptr || !messages->is_array() || messages->empty()) {
     refuse_field("messages", "must be an array of at least one message");
   }
+  for (const std::string_view name : kThinkingSwitches) fields.flag(name);
   const int alternatives = fields.integer("top_logprobs", 0, kMaxLogprobs).value_or(0);
   if (fields.flag("logprobs").value_or(false)) {
     params.sampling.logprobs = alternatives;

@@ -20,6 +20,9 @@ inline constexpr size_t kMaxStopBytes = 1024;
 /// For logit_bias and stop_token_ids, of which every sequence gets a copy.
 inline constexpr size_t kMaxListedTokens = 4096;
 
+/// Tokens and alternatives. An unstreamed reply is held whole.
+inline constexpr size_t kMaxReplyEntries = 4'000'000;
+
 using PromptInput = std::variant<std::string, std::vector<TokenId>>;
 
 /// A request for a completion or a chat completion.
@@ -30,6 +33,7 @@ struct CompletionParams {
   std::vector<PromptInput> prompts;  ///< None for a chat, whose template reads the request itself.
   bool add_special_tokens = true;
   std::optional<int> truncate_prompt_tokens;  ///< -1 keeps what fits.
+  bool truncation_keeps_start = false;
   bool max_tokens_given = false;
   int n = 1;
   int priority = 0;

@@ -59,6 +59,12 @@ const char* finish_reason_name(FinishReason reason) {
   return kNames.at(static_cast<size_t>(reason));
 }
 
+size_t ChoiceOutput::bytes() const {
+  size_t held = parts.content.size() + parts.reasoning.size() + token_ids.size() * sizeof(TokenId);
+  for (const CallDelta& call : parts.calls) held += sizeof(call) + call.arguments.size();
+  return held + (logprobs ? logprobs->bytes() : 0);
+}
+
 ReplyWriter::ReplyWriter(const CompletionParams& params, std::string_view request_id,
                          std::string_view model)
     : params_(params) {
@@ -115,7 +121,7 @@ void ReplyWriter::write_choice(std::string& out, ChoiceOutput& choice) const {
   } else {
     json.field("text", choice.parts.content);
   }
-  choice.parts = {};
+  std::exchange(choice.parts, {});  // Assigning would keep the strings' memory.
   if (params_.return_token_ids) {
     const auto prompt_ids = std::exchange(choice.prompt_ids, {});
     if (!prompt_ids.empty()) write_ids(json, "prompt_token_ids", prompt_ids);
@@ -133,8 +139,12 @@ void ReplyWriter::write_choice(std::string& out, ChoiceOutput& choice) const {
 
 std::string ReplyWriter::whole_reply(std::span<const std::string> choices,
                                      const TokenUsage& usage) const {
-  std::string out = opening_;
-  JsonWriter json(out);
+  constexpr size_t kEndingBytes = 256;
+  size_t bytes = opening_.size() + kEndingBytes;
+  for (const std::string& choice : choices) bytes += choice.size() + 1;
+  std::string out;
+  out.reserve(bytes);
+  JsonWriter json(out += opening_);
   for (const std::string& choice : choices) json.raw(choice);
   write_usage(json.end_array(), usage);
   json.end_object();

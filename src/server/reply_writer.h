@@ -30,6 +30,8 @@ struct ChoiceOutput {
   bool made_calls = false;
   uint64_t call_seed = 0;  ///< Makes the ids of tool calls.
   bool role_sent = false;
+
+  size_t bytes() const;
 };
 
 /// "stop" and "length" as OpenAI spells them; "abort" and "error" as vLLM does.

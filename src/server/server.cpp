@@ -1,5 +1,7 @@
 #include "server/server.h"
 
+#include <malloc.h>
+
 #include <csignal>
 #include <cstdlib>
 #include <future>
@@ -9,9 +11,29 @@
 #include "server/http_server.h"
 
 namespace tokenmill {
+namespace {
+
+/// Keeps a log that nobody reads from stopping the server.
+struct QueuedLog {
+  QueuedLog() { queue_log(); }
+  QueuedLog(const QueuedLog&) = delete;
+  QueuedLog& operator=(const QueuedLog&) = delete;
+  ~QueuedLog() { flush_log(); }
+};
+
+/// Left alone, glibc raises these after one large request, and each thread's heap then keeps 64
+/// MiB.
+void fix_allocator_thresholds() {
+  mallopt(M_MMAP_THRESHOLD, 1 << 20);
+  mallopt(M_TRIM_THRESHOLD, 4 << 20);
+}
+
+}  // namespace
 
 void run_server(const ServerOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);  // Losing the log's reader must not end the server.
+  fix_allocator_thresholds();
+  const QueuedLog log;
   HttpServer server(options.http);
   const std::string url = server.url();
   std::promise<void> outcome;
@@ -37,7 +59,10 @@ void run_server(const ServerOptions& options) {
   if (loaded.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loaded.get();
   log_info("stopped");
   // A load cannot be interrupted, and may take minutes. It leaves no file half written.
-  if (api.loading()) std::_Exit(0);
+  if (api.loading()) {
+    flush_log();
+    std::_Exit(0);
+  }
 }
 
 }  // namespace tokenmill

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "server/api_error.h"
+#include "server/thinking.h"
 
 namespace tokenmill {
 namespace {
@@ -22,6 +23,8 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"audio"},
     {"moderation"},
     {"reasoning_effort"},
+    {"reasoning", "[{}]"},
+    {"thinking"},
     {"verbosity", R"(["medium"])"},
     {"web_search_options"},
     // vLLM
@@ -33,6 +36,10 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"bad_words", "[[]]"},
     {"logits_processors", "[[]]"},
     {"prompt_logprobs"},
+    {"logprob_token_ids", "[[]]"},
+    {"repetition_detection"},
+    {"watermarking", "[false]"},
+    {"return_prompt_text", "[false]"},
     {"prompt_embeds"},
     {"chat_template"},
     {"thinking_token_budget"},
@@ -58,6 +65,20 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"dry_multiplier", "[0]"},
     {"xtc_probability", "[0]"},
     {"dynatemp_range", "[0]"},
+    {"n_probs", "[0]"},
+    {"min_new_tokens", "[0]"},
+    {"stop_regex"},
+    {"custom_logit_processor"},
+    {"do_sample", "[true]"},
+    {"reasoning_budget", "[-1]"},
+    {"thinking_budget"},
+    // Anthropic, Ollama and OpenAI's Responses API
+    {"stop_sequences", "[[]]"},
+    {"system", R"([""])"},
+    {"instructions", R"([""])"},
+    {"format", R"([""])"},
+    {"options", "[{}]"},
+    {"max_output_tokens"},
 });
 
 void require_neutral(Fields& fields, const UnsupportedField& field) {
@@ -78,6 +99,7 @@ void refuse_unsupported(Fields& fields, bool chat) {
     require_neutral(fields, {"add_special_tokens", "[false]"});
   } else {
     require_neutral(fields, {"top_logprobs", "[0]"});
+    for (const std::string_view name : kThinkingSwitches) require_neutral(fields, {name});
   }
 }
 

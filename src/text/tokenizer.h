@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/token.h"
+#include "text/encode_limits.h"
 #include "text/prompt.h"
 
 namespace tokenmill {
@@ -16,6 +17,7 @@ namespace tokenmill {
 struct EncodeOptions {
   bool add_special = true;    ///< Add what the model puts around a text, such as BOS.
   bool parse_special = true;  ///< Read the spelling of a special token as that token.
+  EncodeLimits limits;
 };
 
 /// A BPE tokenizer. Immutable, so threads may share it.
@@ -30,7 +32,8 @@ class Tokenizer {
   virtual std::vector<TokenId> encode(std::string_view text, EncodeOptions options = {}) const = 0;
 
   /// Adds nothing, and parses special tokens only outside `prompt.user_text`.
-  virtual std::vector<TokenId> encode_prompt(const Prompt& prompt) const = 0;
+  virtual std::vector<TokenId> encode_prompt(const Prompt& prompt,
+                                             EncodeLimits limits = {}) const = 0;
 
   /// Valid UTF-8, with U+FFFD for bytes that form no character.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special) const = 0;

@@ -13,7 +13,7 @@ class PieceTokenizer final : public Tokenizer {
   explicit PieceTokenizer(std::vector<std::string> pieces) : pieces_(std::move(pieces)) {}
 
   std::vector<TokenId> encode(std::string_view, EncodeOptions) const override { return {}; }
-  std::vector<TokenId> encode_prompt(const Prompt&) const override { return {}; }
+  std::vector<TokenId> encode_prompt(const Prompt&, EncodeLimits) const override { return {}; }
   std::string decode(std::span<const TokenId>, bool) const override { return {}; }
   std::string_view token_bytes(TokenId token) const override { return pieces_[token]; }
   int size() const override { return static_cast<int>(pieces_.size()); }

@@ -39,6 +39,14 @@ def read_to_end(connection):
         return file.read().decode()
 
 
+def status_of(raw_reply):
+    return int(raw_reply.split(" ", 2)[1])
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
 def user(text):
     return [{"role": "user", "content": text}]
 
@@ -109,11 +117,18 @@ class Server:
 
     def send(self, path, **body):
         """A socket on which a request was sent in HTTP/1.0, whose reply runs until it closes."""
-        content = json.dumps(body)
-        head = f"POST {path} HTTP/1.0\r\nContent-Length: {len(content)}\r\n"
-        if key := self.http.headers.get("Authorization"):
-            head += f"Authorization: {key}\r\n"
+        return self.send_text(path, json.dumps(body))
+
+    def send_text(self, path, content, key=None, length=None):
+        """The same for a body in ASCII, which is left unfinished if `length` is more."""
+        head = f"POST {path} HTTP/1.0\r\nContent-Length: {length or len(content)}\r\n"
+        if authorization := (bearer(key) if key else self.http.headers).get("Authorization"):
+            head += f"Authorization: {authorization}\r\n"
         return self.connect(f"{head}\r\n{content}".encode())
+
+    def memory_mib(self, field="VmRSS"):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
 @contextmanager

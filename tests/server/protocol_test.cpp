@@ -52,7 +52,7 @@ class TwinTokenizer final : public Tokenizer {
   std::string_view token_bytes(TokenId token) const override { return token < 2 ? "a" : "\xe2"; }
 
   std::vector<TokenId> encode(std::string_view, EncodeOptions) const override { return {}; }
-  std::vector<TokenId> encode_prompt(const Prompt&) const override { return {}; }
+  std::vector<TokenId> encode_prompt(const Prompt&, EncodeLimits) const override { return {}; }
   std::string decode(std::span<const TokenId>, bool) const override { return {}; }
   int size() const override { return 3; }
   bool is_special(TokenId) const override { return false; }

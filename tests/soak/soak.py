@@ -1,12 +1,12 @@
 """Runs a server with too small a KV cache under good and careless clients, then checks its health.
+A second server then has one key do its worst beside another.
 
-The server is started here, on loopback, and the load ends by itself.
+The servers are started here, on loopback, and the load ends by itself.
 """
 
 import argparse
 import json
 import random
-import re
 import socket
 import statistics
 import sys
@@ -18,7 +18,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tests/python"))
 
-from serving import CHAT, COMPLETIONS, PATIENCE, parse_events, read_to_end, serve, user  # noqa: E402
+from greedy_key import check_greedy_key  # noqa: E402
+
+from serving import CHAT, COMPLETIONS, PATIENCE, parse_events, read_to_end, serve, status_of, user  # noqa: E402
 
 CLIENT_TIMEOUT = 2
 # The cache holds about 540 tokens of the default model, and one request takes up to 260.
@@ -51,10 +53,6 @@ def random_text(rng):
 
 def random_request(rng):
     return {"prompt": random_text(rng), "max_tokens": rng.randrange(8, 200), "ignore_eos": True}
-
-
-def status_of(raw_reply):
-    return int(raw_reply.split(" ", 2)[1])
 
 
 class Clients:
@@ -152,11 +150,6 @@ class Clients:
         return outcomes
 
 
-def resident_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s*(\d+)", status)[1]) / 1024
-
-
 def soak(server, seconds, client_count):
     """Prints what happened, and returns whether each check passed."""
     clients = Clients(server)
@@ -165,7 +158,7 @@ def soak(server, seconds, client_count):
     with ThreadPoolExecutor(client_count) as pool:
         runs = [pool.submit(clients.run, seed, deadline) for seed in range(client_count)]
         while time.monotonic() < deadline:
-            memory.append(resident_mib(server))
+            memory.append(server.memory_mib())
             time.sleep(0.5)
     outcomes = sum((run.result() for run in runs), Counter())
     for outcome, count in sorted(outcomes.items()):
@@ -199,7 +192,8 @@ def main():
         parser.error("--minutes is from 0.1 to 1440, and --clients from 1 to 100")
 
     with serve(options.program, options.model, "--host=127.0.0.1", *SERVER_FLAGS.split()) as server:
-        checks = soak(server, 60 * options.minutes, options.clients)
+        checks = soak(server, 30 * options.minutes, options.clients)
+    checks |= check_greedy_key(options.program, options.model, 30 * options.minutes)
     for check, passed in checks.items():
         print("passed:" if passed else "FAILED:", check)
     return 0 if all(checks.values()) else 1

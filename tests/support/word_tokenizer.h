@@ -20,7 +20,7 @@ class WordTokenizer final : public Tokenizer {
   static TokenId of_byte(char byte) { return 1 + static_cast<unsigned char>(byte); }
 
   std::vector<TokenId> encode(std::string_view, EncodeOptions) const override { return {}; }
-  std::vector<TokenId> encode_prompt(const Prompt&) const override { return {}; }
+  std::vector<TokenId> encode_prompt(const Prompt&, EncodeLimits) const override { return {}; }
   std::string decode(std::span<const TokenId> tokens, bool) const override {
     std::string text;
     for (const TokenId token : tokens) text += is_special(token) ? "" : token_bytes(token);

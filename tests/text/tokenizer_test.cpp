@@ -185,6 +185,22 @@ TEST(Detokenizer, ReplacesABrokenCharacterAsTokenizersDoes) {
   EXPECT_EQ(sentencepiece_toy()->decode(broken, true), "\uFFFD\uFFFD\uFFFD");
 }
 
+TEST(Tokenizer, StopsAtItsLimitsAndNoSooner) {
+  for (const auto& tokenizer : {byte_level_toy(), sentencepiece_toy()}) {
+    for (const std::string& text : {std::string(50'000, 'A'), std::string(50'000, ' ')}) {
+      const Tokens all = tokenizer->encode(text);
+      EXPECT_EQ(tokenizer->encode(text, {.limits = {.tokens = all.size()}}), all);
+      EXPECT_THROW(tokenizer->encode(text, {.limits = {.tokens = all.size() - 1}}), TooManyTokens);
+      // The count of tokens ends it long before the word's length would.
+      EXPECT_THROW(tokenizer->encode_prompt({text}, {.tokens = 9, .word_characters = 9000}),
+                   TooManyTokens);
+      EXPECT_ERROR(tokenizer->encode_prompt({text}, {.word_characters = 9000}), "cannot split");
+      const std::atomic<bool> cancelled = true;
+      EXPECT_ERROR(tokenizer->encode_prompt({text}, {.cancelled = &cancelled}), "cancelled");
+    }
+  }
+}
+
 TEST(Detokenizer, DropsASpaceOnlyAtTheStartOfAText) {
   const auto tokenizer = sentencepiece_toy();
   const TokenId word = tokenizer->encode("a").at(0);

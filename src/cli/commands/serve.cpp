@@ -12,6 +12,7 @@ namespace {
 
 constexpr double kShortestTimeout = 0.001;
 constexpr double kLongestTimeout = 1e6;
+constexpr size_t kLargestBodiesHeld = 32;
 
 class ServeCommand final : public Command {
  public:
@@ -34,6 +35,8 @@ class ServeCommand final : public Command {
                                   .loading = first_.runtime.loading,
                                   .engine = first_.runtime.engine}});
     }
+    size_t& memory = options_.admission.memory_bytes;
+    memory = std::max(memory, kLargestBodiesHeld * options_.http.max_body_bytes);
     options_.log.enabled = !no_access_log_;
     options_.generation.defaults = [this](const SamplingParams& own) {
       return overrides_.applied_to(model_defaults_ ? own : SamplingParams());
@@ -83,6 +86,9 @@ class ServeCommand final : public Command {
         .value("ORIGIN");
     flags.add("allow-special-tokens", options_.generation.special_tokens_in_messages,
               "Read special tokens typed in chat messages as tokens, not as text");
+    flags.add(
+        "share-prefix-cache", options_.generation.keys_share_prefixes,
+        "Let API keys reuse each other's cached prefixes, which tells each what the others sent");
   }
 
   void declare_limits(Flags& flags) {

@@ -60,21 +60,21 @@ class BpeTokenizer final : public Tokenizer {
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options) const override {
     std::vector<TokenId> tokens;
     if (options.add_special) tokens = pipeline_.prefix;
-    append_tokens({std::string(text)}, options.parse_special, tokens);
+    append_tokens({std::string(text)}, options.parse_special, options.limits, tokens);
     if (options.add_special) {
       tokens.insert(tokens.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
     }
     return tokens;
   }
 
-  std::vector<TokenId> encode_prompt(const Prompt& prompt) const override {
+  std::vector<TokenId> encode_prompt(const Prompt& prompt, EncodeLimits limits) const override {
     MarkedText input{prompt.text, std::string(prompt.text.size(), ' ')};
     for (const ByteRange& range : prompt.user_text) {
       const size_t end = std::min(range.end, input.marks.size());
       for (size_t at = range.begin; at < end; ++at) input.marks[at] = MarkedText::kUserMark;
     }
     std::vector<TokenId> tokens;
-    append_tokens(std::move(input), true, tokens);
+    append_tokens(std::move(input), true, limits, tokens);
     return tokens;
   }
 
@@ -102,15 +102,26 @@ class BpeTokenizer final : public Tokenizer {
     return text;
   }
 
-  void append_tokens(MarkedText input, bool parse_special, std::vector<TokenId>& out) const {
-    WordEncoder::Scratch scratch;
-    WordSink sink = [&](Word word) { words_.encode(word.text, scratch, out); };
+  void append_tokens(MarkedText input, bool parse_special, const EncodeLimits& limits,
+                     std::vector<TokenId>& out) const {
+    const auto check_limits = [&] {
+      if (out.size() > limits.tokens) throw TooManyTokens(limits.tokens);
+      limits.check_cancelled();
+    };
+    WordEncoder::Scratch scratch{.limits = limits};
+    WordSink sink = [&](Word word) {
+      words_.encode(word.text, scratch, out);
+      check_limits();
+    };
     const std::vector<PreTokenizer>& steps = pipeline_.pre_tokenizers;
     for (size_t i = steps.size(); i-- > 0;) {
       sink = [step = &steps[i], next = std::move(sink)](Word word) { (*step)(word, next); };
     }
 
-    const auto on_token = [&](TokenId token) { out.push_back(token); };
+    const auto on_token = [&](TokenId token) {
+      out.push_back(token);
+      check_limits();
+    };
     const auto on_raw_text = [&](ByteRange raw) {
       const MarkedText normal = normalize(input.slice(raw));
       const auto on_normal_text = [&](ByteRange part) {

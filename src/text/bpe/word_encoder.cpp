@@ -12,6 +12,7 @@ using Symbol = WordEncoder::Scratch::Symbol;
 using Candidate = WordEncoder::Scratch::Candidate;
 
 constexpr int32_t kNoSymbol = -1;
+constexpr size_t kSymbolsPerCheck = 4096;
 
 constexpr auto kMergesLater = [](const Candidate& a, const Candidate& b) {
   return a.rank != b.rank ? a.rank > b.rank : a.left > b.left;
@@ -23,6 +24,9 @@ WordEncoder::WordEncoder(MergeRules rules, std::vector<bool> special)
     : rules_(std::move(rules)),
       special_(std::move(special)),
       known_whole_(rules_.vocabulary.size()) {
+  for (TokenId token = 0; token < rules_.vocabulary.size(); ++token) {
+    longest_piece_ = std::max(longest_piece_, rules_.vocabulary.piece(token).size());
+  }
   for (size_t byte = 0; byte < byte_tokens_.size(); ++byte) {
     byte_tokens_[byte] =
         rules_.byte_fallback ? rules_.vocabulary.find(byte_fallback_piece(byte)) : kNoToken;
@@ -50,11 +54,20 @@ void WordEncoder::spell_missing(std::string_view character, bool after_unknown,
   }
 }
 
+void WordEncoder::check_length(size_t symbols, const EncodeLimits& limits) const {
+  if (symbols / longest_piece_ > limits.tokens) throw TooManyTokens(limits.tokens);
+  if (symbols > limits.word_characters) {
+    fail<UsageError>("the text has a stretch of over {} characters that the tokenizer cannot split",
+                     limits.word_characters);
+  }
+}
+
 /// One linked symbol for each character, then one that marks the end.
 void WordEncoder::split_characters(std::string_view word, Scratch& scratch) const {
   std::vector<Symbol>& symbols = scratch.symbols;
   symbols.clear();
   size_t at = 0;
+  size_t next_check = kSymbolsPerCheck;
   const auto emit = [&](TokenId token) {
     const auto index = static_cast<int32_t>(symbols.size());
     symbols.push_back({token, static_cast<int32_t>(at), index - 1, index + 1});
@@ -71,6 +84,10 @@ void WordEncoder::split_characters(std::string_view word, Scratch& scratch) cons
       spell_missing(character, !symbols.empty() && symbols.back().token == rules_.unknown, emit);
     }
     at += next.size;
+    if (symbols.size() >= next_check) {
+      check_length(symbols.size(), scratch.limits);
+      next_check += kSymbolsPerCheck;
+    }
   }
   emit(kNoToken);
   symbols.back().next = kNoSymbol;
@@ -104,6 +121,7 @@ void WordEncoder::merge(std::string_view word, Scratch& scratch) const {
   std::vector<Symbol>& symbols = scratch.symbols;
   for (int32_t left = 0; left + 2 < std::ssize(symbols); ++left) propose(word, left, scratch);
   while (!scratch.heap.empty()) {
+    scratch.limits.check_cancelled();
     std::pop_heap(scratch.heap.begin(), scratch.heap.end(), kMergesLater);
     const Candidate best = scratch.heap.back();
     scratch.heap.pop_back();

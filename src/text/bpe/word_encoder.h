@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/bpe/vocabulary.h"
+#include "text/encode_limits.h"
 
 namespace tokenmill::bpe {
 
@@ -23,7 +24,7 @@ struct MergeRules {
 /// Byte-pair encoding of one word, in n log n time. Threads may share it.
 class WordEncoder {
  public:
-  /// Buffers that one thread reuses from word to word.
+  /// What one thread keeps from word to word of a text.
   struct Scratch {
     struct Symbol {
       TokenId token;
@@ -38,6 +39,7 @@ class WordEncoder {
       TokenId result;
     };
 
+    EncodeLimits limits;
     std::vector<Symbol> symbols;
     std::vector<Candidate> heap;
   };
@@ -55,12 +57,14 @@ class WordEncoder {
   bool merges_by_score() const { return !rules_.scores.empty(); }
   bool has_byte_tokens(std::string_view bytes) const;
   void spell_missing(std::string_view character, bool after_unknown, const auto& emit) const;
+  void check_length(size_t symbols, const EncodeLimits& limits) const;
   void split_characters(std::string_view word, Scratch& scratch) const;
   void propose(std::string_view word, int32_t left, Scratch& scratch) const;
   void merge(std::string_view word, Scratch& scratch) const;
 
   MergeRules rules_;
   std::vector<bool> special_;
+  size_t longest_piece_ = 1;  ///< In bytes, so no token joins more symbols.
   std::array<TokenId, 256> byte_tokens_{};
   std::array<TokenId, 512> character_tokens_{};  ///< By code; covers the byte-level alphabet.
   /// Whether a token's own text has been seen to merge into that token. Most words are one token.

@@ -4,13 +4,9 @@ import subprocess
 
 import pytest
 
-from serving import COMPLETIONS, ENDLESS, PATIENCE, read_to_end
+from serving import COMPLETIONS, ENDLESS, PATIENCE, bearer, read_to_end
 
 SHORT = {"prompt": "a", "max_tokens": 1}
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 def test_keys_guard_every_route_but_the_probes(start):

@@ -3,16 +3,13 @@
 import json
 import resource
 import socket
+from contextlib import ExitStack, suppress
 
 import pytest
 
-from serving import COMPLETIONS, ENDLESS, parse_events, read_to_end, wait_until
+from serving import COMPLETIONS, ENDLESS, parse_events, read_to_end, status_of, wait_until
 
 BODY = b'{"prompt": "Hello world"}'
-
-
-def status_of(reply):
-    return int(reply.split()[1])
 
 
 def test_requests_sent_ahead_are_answered_in_order_on_one_connection(server):
@@ -52,10 +49,12 @@ def test_a_stream_to_http_1_0_is_not_chunked(server):
     [
         (b"nonsense\r\n\r\n", 400),
         (b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 10_000 + b"\r\n", 431),
+        (b"GET /health HTTP/1.1\r\n" + b"A: b\r\n" * 200 + b"\r\n", 431),
+        (b"GET /health HTTP/1.1\r\nContent-Length: 999999\r\n\r\n" + b"x" * 9999, 413),
         (b"POST /tokenize HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n" + b"x" * 200_000, 413),
         (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: gzip\r\n\r\n", 400),
     ],
-    ids=["syntax", "head", "body", "encoding"],
+    ids=["syntax", "head", "headers", "unused body", "body", "encoding"],
 )
 def test_bad_http_gets_an_error_body(server, sent, status):
     reply = read_to_end(server.connect(sent))
@@ -91,9 +90,25 @@ def test_slow_idle_and_stalled_clients_are_dropped(start):
 
 def test_connections_over_the_limit_are_told_so(start):
     server = start("--max-connections", 2)
-    with server.connect(), server.connect():
-        assert server.http.get("/health").status_code == 503
-    wait_until(lambda: server.http.get("/health").status_code == 200)
+    with server.send(COMPLETIONS, **ENDLESS), server.send(COMPLETIONS, **ENDLESS):
+        server.wait_for_load(running=2)
+        assert server.http.get("/v1/models").status_code == 503
+        assert server.http.get("/health").status_code == 200
+    wait_until(lambda: server.http.get("/v1/models").status_code == 200)
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\n"], ids=["silent", "half a head"])
+def test_the_oldest_silent_connections_make_room(start, sent):
+    server = start("--max-connections", 8)
+    with server.send(COMPLETIONS, **ENDLESS), ExitStack() as stack:
+        server.wait_for_load(running=1)
+        silent = [stack.enter_context(server.connect(sent)) for _ in range(400)]
+        assert status_of(read_to_end(server.connect(b"GET /health HTTP/1.0\r\n\r\n"))) == 200
+        assert status_of(read_to_end(server.send(COMPLETIONS, prompt="a"))) == 200
+        with suppress(ConnectionResetError):
+            assert silent[0].recv(1) == b""
+        server.http.headers["Connection"] = "close"
+        assert server.metric("vllm:num_requests_running") == 1
 
 
 def test_running_out_of_descriptors_is_survived(start):
@@ -101,9 +116,9 @@ def test_running_out_of_descriptors_is_survived(start):
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (32, 32))
     connections = [server.connect() for _ in range(40)]
     server.wait_for_log("cannot accept")
+    assert server.http.get("/health").status_code == 200
     for connection in connections:
         connection.close()
-    assert server.http.get("/health").status_code == 200
 
 
 def test_a_thousand_streams_stay_open_and_all_finish(start):

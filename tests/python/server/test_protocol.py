@@ -222,3 +222,39 @@ def test_the_informative_routes(server, smollm):
         assert info[name] == config[name]
     reply = server.post("/tokenize", prompt="Hello world", return_token_strs=True)
     assert (reply["count"], reply["token_strs"]) == (2, ["Hello", " world"])
+
+
+@pytest.mark.parametrize(("side", "kept"), [("left", " c d"), ("right", "a b"), (None, " c d")])
+def test_truncation_keeps_the_end_that_was_asked_for(server, side, kept):
+    fields = {"truncate_prompt_tokens": 2, "truncation_side": side, "echo": True, "max_tokens": 0}
+    assert server.complete("a b c d", **fields)["text"] == kept
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("truncation_side", "middle"),
+        ("logprob_token_ids", [1]),
+        ("reasoning", {"effort": "low"}),
+        ("thinking", {"type": "enabled"}),
+        ("think", True),
+        ("think", "high"),
+        ("stop_sequences", ["."]),
+        ("system", "Be brief."),
+    ],
+)
+def test_a_field_that_cannot_be_honoured_is_refused_by_name(server, name, value):
+    assert server.refusal(CHAT, messages=user("Hi"), **{name: value})["param"] == name
+
+
+@pytest.mark.parametrize("name", ["think", "enable_thinking"])
+def test_a_switch_for_reasoning_reaches_the_template(start, server, name):
+    assert server.post(CHAT, messages=user("Hi"), max_tokens=1, **{name: False})["choices"]
+    switched = start("--chat-template", "{{ 'off' if enable_thinking is false else 'on' }}")
+    for value, text in [(False, "off"), (True, "on"), (None, "on")]:
+        body = {"messages": user("Hi"), name: value}
+        choice = switched.post(CHAT, **body, max_tokens=1, return_token_ids=True)["choices"][0]
+        expected = switched.tokenize(prompt=text)
+        assert choice["prompt_token_ids"] == switched.tokenize(**body) == expected
+    both = {name: False, "chat_template_kwargs": {"enable_thinking": True}}
+    assert switched.refusal(CHAT, messages=user("Hi"), **both)["param"] == name
