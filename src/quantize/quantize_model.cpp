@@ -7,28 +7,13 @@
 #include "quantize/calibration/layer_hessians.h"
 #include "quantize/calibration/sensitivity.h"
 #include "quantize/gguf/model_writer.h"
+#include "quantize/old_output.h"
 #include "quantize/progress.h"
 #include "quantize/rounding/round.h"
 #include "quantize/supported_models.h"
 
 namespace tokenmill::quantize {
 namespace {
-
-void check_output(const std::filesystem::path& output, const QuantizeOptions& options,
-                  const Checkpoint& checkpoint) {
-  if (!std::filesystem::exists(output)) return;
-  if (!std::filesystem::is_regular_file(output)) {
-    fail<UsageError>("--output {} is not a regular file", output.string());
-  }
-  std::vector<std::filesystem::path> inputs = checkpoint.files();
-  if (options.calibration) inputs.push_back(*options.calibration);
-  for (const std::filesystem::path& input : inputs) {
-    std::error_code absent;
-    if (std::filesystem::equivalent(input, output, absent)) {
-      fail<UsageError>("--output {} would replace an input; choose another name", output.string());
-    }
-  }
-}
 
 /// Finds a missing or misshapen matrix before the long work starts.
 void check_matrices(const Checkpoint& checkpoint) {
@@ -118,10 +103,10 @@ QuantizeReport quantize_model(const QuantizeOptions& options, ThreadPool& pool) 
   }
   config.layers -= options.drop_layers;
   const std::optional<size_t> budget = mix_budget(options, config);
-  check_output(options.output, options, *checkpoint);
   check_matrices(*checkpoint);
   ModelWriter writer(options.output);
   ModelDescription description = describe_model(options.model, config, options.name);
+  check_old_output(options, *checkpoint);
   Windows windows;
   if (options.calibration) {
     windows = read_calibration_text(*options.calibration, options.model, config);

@@ -382,6 +382,26 @@ def test_a_failure_leaves_the_old_file(call, quantize, tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["model", "out.gguf"]
 
 
+def test_only_another_form_of_the_same_model_is_replaced(call, quantize, wide, text, tmp_path):
+    folder = save_model(tmp_path / "model")
+    original = quantize(folder, "--type", "F16", name="original.gguf")
+    small = quantize(folder, "--type", "Q8_0")
+    (tmp_path / "link").symlink_to(text)
+    for model, output, flags, reason in [
+        (folder, folder / "tokenizer.json", [], "is not a GGUF file"),
+        (folder, tmp_path / "link", ["--calibration", text], "would replace an input"),
+        (wide, small, [], "is another model"),
+        (small, original, [], "is more precise"),
+    ]:
+        before = output.read_bytes()
+        assert reason in call("quantize", model, *flags, "-o", output, status=2)
+        assert output.read_bytes() == before
+    small.chmod(0o600)
+    size = small.stat().st_size
+    after = quantize(original, "--type", "Q4_0").stat()
+    assert after.st_size < size and after.st_mode & 0o777 == 0o600
+
+
 def test_a_killed_run_leaves_no_file(tokenmill, smollm, tmp_path):
     command = [tokenmill, "quantize", smollm, "--threads", "1", "-o", tmp_path / "out.gguf"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

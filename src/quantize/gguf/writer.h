@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/files.h"
+#include "base/output_file.h"
 #include "formats/dtype.h"
 
 namespace tokenmill::quantize {
@@ -55,7 +55,7 @@ class GgufWriter {
  private:
   void pad();
 
-  AtomicFile file_;
+  OutputFile file_;
   std::vector<GgufTensor> tensors_;
   size_t size_ = 0;
   size_t current_ = 0;
