@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from conftest import ROOT
 from terminal import (
     BACKSPACE,
     CTRL_C,
@@ -135,11 +136,25 @@ def test_history_is_kept_privately_between_runs(chat, tiny, history):
     assert history.read_text() == before
 
 
+def test_a_history_of_the_release_opens_whole(chat, tiny, history):
+    released = (ROOT / "tests/released/368607a/history/history-v1.jsonl").read_bytes()
+    history.parent.mkdir(parents=True)
+    history.write_bytes(released)
+    terminal = chat(*tiny, *ECHO)
+    assert "temperature is 0.2" in enter(terminal, UP)
+    assert sent(terminal, UP * 2) == 'say "a\\b"\tnow'
+    assert sent(terminal, CTRL_R + "twee") == "één\ntwee 🙂"
+    assert sent(terminal, CTRL_R + "Hel") == "Hello"
+    assert history.read_bytes().startswith(released)
+
+
 def test_the_history_is_trimmed_and_a_fault_in_it_stops_no_chat(chat, tiny, history):
     history.parent.mkdir(parents=True)
+    history.symlink_to(history.parents[1] / "elsewhere")
     history.write_text("".join(f'"{number}"\n' for number in range(2500)))
     assert sent(chat(*tiny, *ECHO), UP) == "2499"
     assert len(history.read_text().splitlines()) == 1001
+    assert history.is_symlink() and stat.S_IMODE(history.stat().st_mode) == 0o600
 
     history.unlink()
     history.mkdir()

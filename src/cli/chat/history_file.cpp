@@ -1,17 +1,15 @@
 #include "cli/chat/history_file.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdlib>
+#include <optional>
 #include <sstream>
-#include <system_error>
 
+#include "base/append_file.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/output_file.h"
 
 namespace tokenmill {
 namespace {
@@ -21,6 +19,16 @@ constexpr size_t kMaxHistoryFileBytes = 256 << 20;
 
 std::string history_line(const std::string& entry) {
   return dump_json(entry) + "\n";
+}
+
+/// Opens and locks the file, so that no chat adds to one that another is replacing.
+void take_history(std::optional<AppendFile>& file, const std::filesystem::path& path) {
+  std::filesystem::create_directories(path.parent_path());
+  std::filesystem::permissions(path.parent_path(), std::filesystem::perms::owner_all);
+  do {
+    file.emplace(path, AppendFile::Readers::owner).wait_for_lock();
+  } while (file->removed());
+  if (is_regular_file(path)) file->make_private();
 }
 
 }  // namespace
@@ -39,8 +47,9 @@ std::vector<std::string> HistoryFile::load() {
   std::vector<std::string> entries;
   try {
     if (path_.empty() || !std::filesystem::exists(path_)) return entries;
-    const std::string text = read_file(path_, kMaxHistoryFileBytes);
-    std::istringstream lines(text);
+    std::optional<AppendFile> file;
+    take_history(file, path_);
+    std::istringstream lines(read_file(path_, kMaxHistoryFileBytes));
     for (std::string line; std::getline(lines, line);) {
       if (!line.starts_with('"')) continue;
       try {
@@ -49,19 +58,14 @@ std::vector<std::string> HistoryFile::load() {
         continue;
       }
     }
-    // Seldom, since a rewrite may miss what another chat adds meanwhile.
-    const bool rewrite =
-        std::ssize(entries) > 2 * kHistoryEntries || (!text.empty() && !text.ends_with('\n'));
+    const bool rewrite = std::ssize(entries) > 2 * kHistoryEntries;
     if (std::ssize(entries) > kHistoryEntries) {
       entries.erase(entries.begin(), entries.end() - kHistoryEntries);
     }
     if (rewrite) {
-      using std::filesystem::perms;
-      make_private_folder();
-      AtomicFile file(path_);
-      for (const std::string& entry : entries) file.write(history_line(entry));
-      file.commit();
-      std::filesystem::permissions(path_, perms::owner_read | perms::owner_write);
+      OutputFile shorter(path_);
+      for (const std::string& entry : entries) shorter.write(history_line(entry));
+      shorter.commit();
     }
   } catch (const std::exception& error) {
     give_up(error.what());
@@ -72,20 +76,13 @@ std::vector<std::string> HistoryFile::load() {
 void HistoryFile::add(const std::string& entry) {
   if (path_.empty() || entry.starts_with(' ') || entry.size() > kMaxHistoryEntryBytes) return;
   try {
-    make_private_folder();
-    const std::string line = history_line(entry);
-    const int file = open(path_.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
-    if (file < 0) fail("{}", std::generic_category().message(errno));
-    const bool whole = write(file, line.data(), line.size()) == std::ssize(line);
-    if (close(file) != 0 || !whole) fail("the write failed");
+    std::optional<AppendFile> file;
+    take_history(file, path_);
+    const bool torn = file->size() > 0 && file->read(file->size() - 1, 1) != "\n";
+    file->append((torn ? "\n" : "") + history_line(entry));
   } catch (const std::exception& error) {
     give_up(error.what());
   }
-}
-
-void HistoryFile::make_private_folder() const {
-  std::filesystem::create_directories(path_.parent_path());
-  std::filesystem::permissions(path_.parent_path(), std::filesystem::perms::owner_all);
 }
 
 void HistoryFile::give_up(const char* cause) {

@@ -26,7 +26,6 @@ class HistoryFile {
   void add(const std::string& entry);
 
  private:
-  void make_private_folder() const;
   void give_up(const char* cause);
 
   std::filesystem::path path_;
