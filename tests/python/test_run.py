@@ -6,6 +6,8 @@ import pty
 import re
 import subprocess
 
+from toy_models import endless
+
 QUESTION = "What is the capital of France?"
 
 
@@ -29,6 +31,29 @@ def test_answers_a_prompt_from_a_flag_or_a_pipe(tokenmill, smollm):
     assert flagged.returncode == 0, flagged.stderr
     assert flagged.stdout == piped.stdout == "The capital of France is Paris.\n"
     assert re.search(r"\[prompt: \d+ tokens at .*; output: 8 tokens at .*\]\n$", flagged.stderr)
+
+
+def test_piped_input_follows_the_prompt(tokenmill, smollm, tmp_path):
+    echo = "{{ raise_exception('sent ' ~ messages[-1].content|tojson) }}"
+    command = [tokenmill, "run", *endless(tmp_path, smollm), "--threads", "1", "-p", "Summarize:"]
+
+    def log(*flags, **options):
+        done = subprocess.run([*command, *flags], capture_output=True, timeout=300, **options)
+        assert (done.returncode, done.stdout) == (2, b"")
+        return done.stderr.decode()
+
+    def sent(**options):
+        return json.loads(re.search(r'sent (".*")', log("--chat-template", echo, **options))[1])
+
+    assert sent(input="\ufeffOne\ntwo\n".encode()) == "Summarize:\n\nOne\ntwo\n"
+    assert sent(input=b"") == sent(preexec_fn=lambda: os.close(0)) == "Summarize:"
+    with open(os.devnull, "w") as as_nohup_leaves_it:
+        assert sent(stdin=as_nohup_leaves_it) == "Summarize:"
+    for data in ("café".encode("latin-1"), "Hi".encode("utf-16"), "Hi".encode("utf-16-le")):
+        assert "not text in UTF-8" in log(input=data)
+    assert "maximum context length" in log("--max-model-len", "64", input=b"word " * 100)
+    with open("/dev/zero") as endless_input:
+        assert "larger than the limit" in log(stdin=endless_input)
 
 
 def test_a_seed_repeats_an_answer(tokenmill, smollm):

@@ -1,27 +1,23 @@
-#include <unistd.h>
-
 #include <cstdio>
 #include <optional>
 #include <string>
 
 #include "base/error.h"
 #include "cli/chat/dialogue.h"
+#include "cli/chat/piped_prompt.h"
 #include "cli/chat/printed_answer.h"
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/ranks.h"
-#include "cli/standard_input.h"
 #include "engine/runtime.h"
 
 namespace tokenmill {
 namespace {
 
-constexpr size_t kMaxPromptBytes = 64 << 20;
-
 class RunCommand final : public Command {
   void declare(Flags& flags) override {
-    flags.add("prompt,p", prompt_, "Answer this and exit (default: piped input, or else a chat)")
+    flags.add("prompt,p", prompt_, "Answer this, with any piped input after it, and exit")
         .value("TEXT");
     flags.add("system", settings_.system, "A system message, for a model with a chat template")
         .value("TEXT");
@@ -32,8 +28,7 @@ class RunCommand final : public Command {
 
   void run() override {
     join_ranks(options_);
-    if (!prompt_ && isatty(STDIN_FILENO) == 0) prompt_ = read_standard_input(kMaxPromptBytes);
-    if (prompt_ && prompt_->empty()) fail<UsageError>("the prompt is empty");
+    prompt_ = with_piped_input(prompt_);
     Runtime runtime(options_);
     if (settings_.system && runtime.chat_template() == nullptr) {
       fail<UsageError>("--system needs a chat template, and this model has none");

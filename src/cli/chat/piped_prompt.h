@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+namespace tokenmill {
+
+/// `prompt`, a blank line and standard input, or whichever of them there is. Empty for a chat,
+/// which has a terminal and no prompt. Throws UsageError if there is no text, or too much.
+std::optional<std::string> with_piped_input(const std::optional<std::string>& prompt);
+
+}  // namespace tokenmill
