@@ -71,7 +71,8 @@ export class Composer {
   }
 
   #changed() {
-    stored.draft.write(box.value);
+    // An outdated draft could be sent in place of the real one.
+    if (!stored.draft.write(box.value)) stored.draft.write("");
     this.#fit();
   }
 

@@ -28,8 +28,10 @@ export function startSettings() {
     if (typeof saved[field.name] === "string") field.value = saved[field.name];
   }
   applyTheme();
-  form.oninput = () => {
-    stored.settings.write(values());
+  form.oninput = (event) => {
+    // Only this field, as another tab may have changed the others.
+    const { name, value } = /** @type {HTMLInputElement} */ (event.target);
+    stored.settings.write({ ...Object(stored.settings.read()), [name]: value });
     applyTheme();
   };
   form.onsubmit = (event) => event.preventDefault();

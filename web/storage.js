@@ -28,14 +28,16 @@ class Stored {
     return typeof value === "string" ? value : "";
   }
 
-  /** @param {unknown} value */
+  /**
+   * False if the value could not be kept. The one before it then stays.
+   * @param {unknown} value
+   */
   write(value) {
     try {
-      // First, so that a value too large to keep leaves no outdated one behind.
-      window[this.area].removeItem(this.key);
       window[this.area].setItem(this.key, JSON.stringify(value));
+      return true;
     } catch {
-      return;
+      return false;
     }
   }
 }

@@ -10,6 +10,7 @@ const NEAR_END_PIXELS = 24;
 
 const scroller = byId("scroller", HTMLElement);
 const list = byId("turns", HTMLElement);
+const unsaved = byId("unsaved", HTMLElement);
 
 export class Transcript {
   /** @type {TurnView[]} */
@@ -34,6 +35,7 @@ export class Transcript {
     });
     resized.observe(list);
     resized.observe(scroller);
+    addEventListener("beforeunload", (event) => unsaved.hidden || event.preventDefault());
     for (const turn of readTurns(stored.turns.read())) this.add(turn).update();
   }
 
@@ -92,6 +94,7 @@ export class Transcript {
   }
 
   save() {
-    stored.turns.write(this.views.map((view) => view.turn));
+    const kept = stored.turns.write(this.views.map((view) => view.turn));
+    unsaved.hidden = kept || this.views.length === 0;
   }
 }
