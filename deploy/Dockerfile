@@ -14,7 +14,7 @@ RUN ldd build/release/bin/tokenmill | awk '/=>/ { print "*/" $1 }' | xargs dpkg-
     | cut -d: -f1 | sort -u > runtime-packages
 
 FROM debian:12-slim
-# openmpi-bin, for --tensor-parallel-size and --pipeline-parallel-size.
+# Such as openmpi-bin, for ranks on several hosts.
 ARG EXTRA_PACKAGES=""
 COPY --from=build /source/runtime-packages /tmp/
 RUN apt-get update \

@@ -26,18 +26,23 @@ services:
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - metrics:/prometheus
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
 
   grafana:
     image: grafana/grafana:11.1.0
     environment:
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?choose a password for Grafana}
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ./grafana/datasource.yaml:/etc/grafana/provisioning/datasources/tokenmill.yaml:ro
       - ./grafana/provider.yaml:/etc/grafana/provisioning/dashboards/tokenmill.yaml:ro
       - ./grafana/dashboard.json:/etc/grafana/dashboards/tokenmill.json:ro
       - grafana:/var/lib/grafana
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
 
 volumes:

@@ -1,4 +1,5 @@
-# Clients call this Service. The router finds the replicas by their label.
+# Clients call this Service. The router finds the replicas by their label; its admin routes are open
+# only inside its pod.
 apiVersion: v1
 kind: Service
 metadata:

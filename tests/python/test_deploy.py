@@ -1,6 +1,8 @@
 """The files in deploy/, run by real nginx, Prometheus and systemd on loopback."""
 
 import json
+import re
+import shlex
 import socket
 import ssl
 import subprocess
@@ -124,6 +126,13 @@ def test_every_query_of_the_dashboard_has_data(server, tmp_path):
     with service(command, port), httpx.Client(base_url=address, trust_env=False) as prometheus:
         for query in queries:
             wait_until(lambda query=query: has_data_under_traffic(query), query)
+
+
+@pytest.mark.parametrize(("secrets", "starts"), [({}, False), ({"TOKENMILL_API_KEY": KEY}, True)])
+def test_the_unit_does_not_start_without_a_key(secrets, starts):
+    (line,) = re.findall(r"(?m)^ExecStartPre=(.*)", (DEPLOY / "tokenmill.service").read_text())
+    result = subprocess.run(shlex.split(line.replace("$$", "$")), env=secrets, capture_output=True)
+    assert (result.returncode == 0) == starts
 
 
 def test_systemd_accepts_the_unit(tokenmill, tmp_path):

@@ -1,9 +1,13 @@
 """Replicas behind the real vllm-router. `make test-scaling` runs these."""
 
+from http.client import HTTPConnection
+from urllib.parse import quote
+
 import pytest
 from routing import router
 
 from replicas import (
+    KEY,
     SHORT,
     ask,
     check_a_draining_replica_fails_nothing,
@@ -44,6 +48,35 @@ def test_a_prompt_goes_to_the_replica_that_has_its_start(replica, path):
         for stream in on_first + on_second + on_second + on_first:
             usage = ask(client, stream.text + "And then?", path).json()["usage"]
             assert usage["prompt_tokens_details"]["cached_tokens"] > 90
+
+
+def test_only_the_api_is_open(replica):
+    def status_of(method, path):
+        """Sends the path as it is."""
+        connection = HTTPConnection("127.0.0.1", client.base_url.port)
+        connection.request(method, path, headers={"Authorization": f"Bearer {KEY}"})
+        with connection.getresponse() as reply:
+            return reply.status
+
+    with (
+        replica("--public-metrics", "--admin-key", "admin") as server,
+        router_of([server]) as client,
+    ):
+        for path in ("/add_worker", "/remove_worker", "/flush_cache", "/workers"):
+            assert status_of("POST", f"{path}?url={server.url}") == 404
+        assert status_of("DELETE", f"/workers/{quote(server.url, safe='')}") == 404
+        for path in ("/workers", "/list_workers", "/get_loads", "/get_server_info"):
+            assert status_of("GET", path) == 404
+        for start in ("", "/v1/..", "/v1/%2E%2e", "/page/.%2e", "/v1/x\\..\\.."):
+            for path in ("/metrics", "/admin/models"):
+                assert status_of("GET", start + path) == 404
+        assert status_of("GET", "/v1/models") == 200
+        assert ask(client, "Hello").status_code == 200
+        foreign = {"Origin": "https://example.com"}
+        assert (
+            client.post(COMPLETIONS, json=SHORT | {"prompt": "a"}, headers=foreign).status_code
+            == 403
+        )
 
 
 def test_the_router_changes_no_answer(replica):
