@@ -9,6 +9,7 @@
 
 #include "backend/options.h"
 #include "base/batch.h"
+#include "base/block_range.h"
 #include "base/thread_pool.h"
 #include "formats/layer_spec.h"
 #include "formats/tensor.h"
@@ -167,6 +168,9 @@ class Backend {
   virtual void reserve_scratch(int rows) = 0;
   virtual BufferId allocate_buffer(int rows, int width) = 0;
   virtual KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) = 0;
+
+  /// Gives these blocks' memory back to the system, if it is the host's. Their contents are lost.
+  virtual void release_blocks(KvCacheId /*cache*/, std::span<const BlockRange> /*ranges*/) {}
 
   /// Names the batch that the following ops work on. It must outlive them.
   virtual void begin_step(const Batch& batch) = 0;

@@ -15,6 +15,23 @@ BufferId HostBackend::allocate_buffer(int rows, int width) {
   return static_cast<BufferId>(buffers_.size() - 1);
 }
 
+std::byte* HostBackend::allocate_blocks(size_t block_bytes, int blocks) {
+  const size_t size = block_bytes * blocks;
+  kv_memories_.push_back({{arena_.allocate(size), size}, block_bytes});
+  return kv_memories_.back().bytes.data();
+}
+
+void HostBackend::release_blocks(KvCacheId cache, std::span<const BlockRange> ranges) {
+  const auto& [bytes, block_bytes] = kv_memories_[static_cast<int>(cache)];
+  for (const auto& [first, end] : ranges) {
+    const std::span<std::byte> part =
+        bytes.subspan(first * block_bytes, (end - first) * block_bytes);
+    // While the pool has holes, the kernel would fill them again to make huge pages.
+    if (first == ranges.front().first) allow_huge_pages(bytes, part.size() == bytes.size());
+    release_pages(part);
+  }
+}
+
 void HostBackend::compute_rotations(VectorId frequencies, float magnitude, BufferId output) {
   const std::vector<float>& per_position = vector(frequencies);
   for (int row = 0; row < batch().rows(); ++row) {

@@ -12,6 +12,7 @@ class HostBackend : public Backend {
  public:
   VectorId load_vector(std::span<const float> values) override;
   BufferId allocate_buffer(int rows, int width) override;
+  void release_blocks(KvCacheId cache, std::span<const BlockRange> ranges) override;
   void begin_step(const Batch& batch) override { batch_ = &batch; }
   void compute_rotations(VectorId frequencies, float magnitude, BufferId output) override;
   void keep_logit_rows(BufferId id) override;
@@ -31,10 +32,19 @@ class HostBackend : public Backend {
   const std::vector<float>& vector(VectorId id) const { return vectors_[static_cast<int>(id)]; }
   Arena& arena() { return arena_; }
 
+  /// The memory behind the next KvCacheId.
+  std::byte* allocate_blocks(size_t block_bytes, int blocks);
+
  private:
+  struct KvMemory {
+    std::span<std::byte> bytes;
+    size_t block_bytes;
+  };
+
   Arena arena_;
   std::vector<std::vector<float>> vectors_;
   std::vector<Buffer> buffers_;
+  std::vector<KvMemory> kv_memories_;
   const Batch* batch_ = nullptr;
 };
 

@@ -1,6 +1,7 @@
 #include "base/arena.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -13,6 +14,17 @@
 #endif
 
 namespace tokenmill {
+namespace {
+
+void advise_whole_pages(std::span<std::byte> memory, int advice) {
+  const size_t page = getpagesize();
+  const auto address = reinterpret_cast<uintptr_t>(memory.data());
+  const size_t skipped = round_up(address, page) - address;
+  if (memory.size() < skipped + page) return;
+  madvise(memory.data() + skipped, (memory.size() - skipped) / page * page, advice);
+}
+
+}  // namespace
 
 Arena::~Arena() {
   for (const std::span<std::byte> mapping : mappings_) {
@@ -45,6 +57,16 @@ std::byte* Arena::allocate_bytes(size_t size) {
   ASAN_POISON_MEMORY_REGION(memory + size, taken - size);
 #endif
   return memory;
+}
+
+void release_pages(std::span<std::byte> memory) {
+  // This splits a huge page that is only partly released, which would otherwise stay allocated.
+  advise_whole_pages(memory, MADV_FREE);
+  advise_whole_pages(memory, MADV_DONTNEED);
+}
+
+void allow_huge_pages(std::span<std::byte> memory, bool allowed) {
+  advise_whole_pages(memory, allowed ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 }  // namespace tokenmill

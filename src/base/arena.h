@@ -27,4 +27,10 @@ class Arena {
   std::span<std::byte> free_;
 };
 
+/// Gives the whole pages within some of an arena's memory back to the system. They read as zeros.
+void release_pages(std::span<std::byte> memory);
+
+/// Whether some of an arena's memory gets huge pages from now on, as it does at first.
+void allow_huge_pages(std::span<std::byte> memory, bool allowed);
+
 }  // namespace tokenmill

@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <hwloc.h>
+#include <malloc.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -37,6 +38,17 @@ int allowed_cores() {
   return cores;
 }
 
+/// What a limit on mappings, whose use is `counter` in the process's status, leaves for large ones.
+std::optional<size_t> mappable_under(int resource, std::string_view counter) {
+  // For threads yet to start, malloc's arenas of 64 MiB each, requests and the drafters' tables.
+  constexpr size_t kMostHeadroom = size_t{1} << 30;
+  rlimit limit{};
+  if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return std::nullopt;
+  const size_t used = process_bytes("/", counter).value_or(0);
+  const size_t left = limit.rlim_cur - std::min<size_t>(limit.rlim_cur, used);
+  return left - std::min(left / 3, kMostHeadroom);
+}
+
 }  // namespace
 
 int default_thread_count() {
@@ -46,15 +58,32 @@ int default_thread_count() {
   return std::max(1, static_cast<int>(std::min(count, cpu_quota("/").value_or(count))));
 }
 
+std::optional<MemoryLevel> memory_level() {
+  // Never deleted: an engine's thread may outlive the static objects of the program that hosts it.
+  static const MemoryGauge* const kGauge = new MemoryGauge("/");
+  return kGauge->read();
+}
+
 size_t available_memory_bytes() {
-  return memory_left("/").value_or(static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) * getpagesize());
+  const std::optional<MemoryLevel> level = memory_level();
+  const size_t left =
+      level ? level->left : static_cast<size_t>(sysconf(_SC_AVPHYS_PAGES)) * getpagesize();
+  return std::min({left, mappable_under(RLIMIT_AS, "VmSize:").value_or(left),
+                   mappable_under(RLIMIT_DATA, "VmData:").value_or(left)});
+}
+
+void fit_malloc_to_address_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return;
+  // An arena for each GiB takes a sixteenth of the limit.
+  mallopt(M_ARENA_MAX, static_cast<int>(std::clamp<rlim_t>(limit.rlim_cur >> 30, 1, 64)));
 }
 
 size_t peak_memory_bytes() {
   // getrusage comes second because its figure starts from the parent process's.
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
-  return resident_peak("/").value_or(static_cast<size_t>(usage.ru_maxrss) * 1024);
+  return process_bytes("/", "VmHWM:").value_or(static_cast<size_t>(usage.ru_maxrss) * 1024);
 }
 
 }  // namespace tokenmill

@@ -1,6 +1,10 @@
 #include "base/resource_limits.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <fstream>
 #include <sstream>
@@ -31,26 +35,53 @@ std::vector<Words> read_table(const std::filesystem::path& path) {
   return rows;
 }
 
-/// Empty for "max" and -1, which mean no limit.
-std::optional<uint64_t> parse_count(const std::string& word) {
-  uint64_t count = 0;
-  const auto result = std::from_chars(word.data(), word.data() + word.size(), count);
-  return result.ec == std::errc() ? std::optional(count) : std::nullopt;
-}
-
-std::optional<uint64_t> read_count(const std::filesystem::path& path, size_t column = 0) {
-  const std::vector<Words> rows = read_table(path);
-  return !rows.empty() && column < rows[0].size() ? parse_count(rows[0][column]) : std::nullopt;
-}
-
-std::optional<uint64_t> read_named_count(const std::filesystem::path& path, std::string_view name) {
-  for (const Words& row : read_table(path)) {
-    if (row.size() < 2 || row[0] != name) continue;
-    const std::optional<uint64_t> count = parse_count(row[1]);
-    return count && row.back() == "kB" ? *count * 1024 : count;
+/// One of the kernel's short files of counts, read without allocating. Empty if it is unreadable.
+class CountFile {
+ public:
+  explicit CountFile(const std::filesystem::path& path) {
+    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    for (ssize_t got = 0; (got = read(file, bytes_.data() + size_, bytes_.size() - size_)) > 0;) {
+      size_ += got;
+    }
+    close(file);
   }
-  return std::nullopt;
-}
+
+  /// Empty for "max" and -1, which mean no limit.
+  std::optional<uint64_t> first() const { return parse(text()); }
+  std::optional<uint64_t> second() const { return parse(after(text(), ' ')); }
+
+  /// The count on the line that starts with the word `name`.
+  std::optional<uint64_t> named(std::string_view name) const {
+    for (std::string_view rest = text(); !rest.empty(); rest = after(rest, '\n')) {
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      if (line.substr(0, line.find_first_of(kBlanks)) != name) continue;
+      const std::optional<uint64_t> count = parse(line.substr(name.size()));
+      return count && line.ends_with("kB") ? *count * 1024 : count;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  static constexpr std::string_view kBlanks = " \t";
+
+  static std::string_view after(std::string_view text, char separator) {
+    const size_t at = text.find(separator);
+    return at == std::string_view::npos ? std::string_view() : text.substr(at + 1);
+  }
+
+  static std::optional<uint64_t> parse(std::string_view text) {
+    text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
+    uint64_t count = 0;
+    const auto result = std::from_chars(text.data(), text.data() + text.size(), count);
+    return result.ec == std::errc() ? std::optional(count) : std::nullopt;
+  }
+
+  std::string_view text() const { return {bytes_.data(), size_}; }
+
+  std::array<char, 16384> bytes_{};
+  size_t size_ = 0;
+};
 
 bool lists_controller(const std::string& list, std::string_view controller) {
   return std::ranges::count(split_words(list, ','), controller) != 0;
@@ -108,35 +139,50 @@ std::optional<double> cpu_quota(const std::filesystem::path& root) {
     }
   };
   for (const std::filesystem::path& group : group_folders(root, "cpu")) {
-    consider(read_count(group / "cpu.max", 0), read_count(group / "cpu.max", 1));
-    consider(read_count(group / "cpu.cfs_quota_us"), read_count(group / "cpu.cfs_period_us"));
+    const CountFile v2(group / "cpu.max");
+    consider(v2.first(), v2.second());
+    consider(CountFile(group / "cpu.cfs_quota_us").first(),
+             CountFile(group / "cpu.cfs_period_us").first());
   }
   return least;
 }
 
-std::optional<uint64_t> memory_left(const std::filesystem::path& root) {
-  std::optional<uint64_t> least = read_named_count(root / "proc/meminfo", "MemAvailable:");
+MemoryGauge::MemoryGauge(const std::filesystem::path& root) : meminfo_(root / "proc/meminfo") {
   for (const std::filesystem::path& group : group_folders(root, "memory")) {
-    const auto consider = [&](const char* limit_file, const char* usage_file,
-                              const std::string& stat_prefix) {
-      const std::optional<uint64_t> limit = read_count(group / limit_file);
-      if (!limit) return;
-      uint64_t used = read_count(group / usage_file).value_or(0);
-      for (const char* cache : {"active_file", "inactive_file"}) {
-        used -= std::min(used,
-                         read_named_count(group / "memory.stat", stat_prefix + cache).value_or(0));
-      }
-      lower_to(least, *limit - std::min(*limit, used));
+    const auto add = [&](const char* limit, const char* usage, bool is_v1) {
+      std::error_code ignored;
+      if (!exists(group / limit, ignored)) return;
+      limits_.push_back({group / limit, group / usage, group / "memory.stat", is_v1});
     };
-    consider("memory.max", "memory.current", "");
-    consider("memory.high", "memory.current", "");
-    consider("memory.limit_in_bytes", "memory.usage_in_bytes", "total_");
+    add("memory.max", "memory.current", false);
+    add("memory.high", "memory.current", false);
+    add("memory.limit_in_bytes", "memory.usage_in_bytes", true);
+  }
+}
+
+std::optional<MemoryLevel> MemoryGauge::read() const {
+  constexpr uint64_t kNoV1Limit = uint64_t{1} << 62;
+  std::optional<MemoryLevel> least;
+  const CountFile system(meminfo_);
+  if (const auto left = system.named("MemAvailable:")) {
+    least = {*left, system.named("MemTotal:").value_or(*left)};
+  }
+  for (const Limit& group : limits_) {
+    const std::optional<uint64_t> limit = CountFile(group.limit).first();
+    if (!limit || *limit >= kNoV1Limit) continue;
+    const CountFile statistics(group.statistics);
+    const uint64_t cache =
+        statistics.named(group.is_v1 ? "total_active_file" : "active_file").value_or(0) +
+        statistics.named(group.is_v1 ? "total_inactive_file" : "inactive_file").value_or(0);
+    const uint64_t usage = CountFile(group.usage).first().value_or(0);
+    const uint64_t left = *limit - std::min(*limit, usage - std::min(usage, cache));
+    if (!least || left < least->left) least = {left, *limit};
   }
   return least;
 }
 
-std::optional<uint64_t> resident_peak(const std::filesystem::path& root) {
-  return read_named_count(root / "proc/self/status", "VmHWM:");
+std::optional<uint64_t> process_bytes(const std::filesystem::path& root, std::string_view name) {
+  return CountFile(root / "proc/self/status").named(name);
 }
 
 }  // namespace tokenmill

@@ -1,6 +1,11 @@
 #include "base/thread_pool.h"
 
+#include <pthread.h>
+
 #include <chrono>
+#include <system_error>
+
+#include "base/error.h"
 
 namespace tokenmill {
 namespace {
@@ -37,11 +42,26 @@ bool spin_until(const Condition& holds, microseconds patience) {
 
 ThreadPool::ThreadPool(int threads) : size_(threads) {
   for (int worker = 1; worker < threads; ++worker) {
-    workers_.emplace_back([this, worker] { work(worker); });
+    try {
+      workers_.emplace_back([this, worker] { work(worker); });
+    } catch (const std::system_error& error) {
+      stop();
+      fail("cannot start {} threads ({}); lower --threads", threads, error.what());
+    }
   }
 }
 
 ThreadPool::~ThreadPool() {
+  stop();
+}
+
+void ThreadPool::bind_workers(const cpu_set_t& processors) {
+  for (std::thread& worker : workers_) {
+    pthread_setaffinity_np(worker.native_handle(), sizeof(processors), &processors);
+  }
+}
+
+void ThreadPool::stop() {
   stopping_ = true;
   ++wake_signal_;
   wake_signal_.notify_all();

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <atomic>
 #include <cstdint>
 #include <thread>
@@ -18,6 +20,9 @@ class ThreadPool {
 
   int size() const { return size_; }
 
+  /// Confines every worker but the caller to these processors.
+  void bind_workers(const cpu_set_t& processors);
+
   /// Calls `task(index, worker)` for each index below `count`, started in ascending order, and
   /// returns when all are done. Allocates nothing. Tasks must not throw; one caller at a time.
   template <typename Task>
@@ -34,6 +39,7 @@ class ThreadPool {
   void claim_tasks(int worker);
   void wait_for_tasks();
   void work(int worker);
+  void stop();
 
   // What the caller publishes shares a cache line, so a worker fetches it in one transfer.
   alignas(64) std::atomic<int> unclaimed_ = 0;

@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "comm/launcher.h"
+#include "base/numa.h"
 #include "comm/mpi_cluster.h"
 #include "hub/resolve.h"
 #include "model/parallel/follower.h"
@@ -46,7 +46,7 @@ std::filesystem::path locate_on_this_host(const std::filesystem::path& path) {
 void add_parallel_flags(Flags& flags, ParallelSizes& sizes) {
   flags
       .add("tensor-parallel-size,tp", sizes.tensor,
-           "Ranks that each hold a slice of every layer; they are started here, or by mpirun")
+           "Ranks that each hold a slice of every layer; threads here, or started by mpirun")
       .range(1, kMaxParallelSize);
   flags.add("pipeline-parallel-size,pp", sizes.pipeline, "Stages that each hold some of the layers")
       .range(1, kMaxParallelSize);
@@ -57,10 +57,11 @@ void join_ranks(RuntimeOptions& options) {
   if (sizes.ranks() == 1) return;
   const std::optional<int> started = mpirun_size();
   if (!started) {
-    // A wrong size or model is better refused before a process is started for each rank.
+    // A wrong size is better refused before the weights are downloaded.
     plan_shards(resolve_model(options.model, options.revision, ModelParts::config),
                 options.loading.quantization, sizes);
-    launch_ranks(sizes.ranks());
+    if (!options.threads) options.threads = RankAffinity(sizes.ranks()).thread_share();
+    return;
   }
   if (*started != sizes.ranks()) {
     fail<UsageError>(
@@ -74,9 +75,8 @@ void join_ranks(RuntimeOptions& options) {
   if (joined_cluster->placement().rank > 0) follow_rank_zero(*joined_cluster, *options.threads);
 }
 
-int leave_ranks(int status) {
+void leave_ranks() {
   if (joined_cluster != nullptr) joined_cluster->finish();
-  return hand_status_to_launcher(status);
 }
 
 }  // namespace tokenmill

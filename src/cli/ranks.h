@@ -9,11 +9,11 @@ namespace tokenmill {
 void add_parallel_flags(Flags& flags, ParallelSizes& sizes);
 
 /// A command calls this before it reads input or loads a model. If the options ask for several
-/// ranks, it returns only on rank 0, with the cluster and the threads filled in; a process that
-/// mpirun did not start becomes the launcher.
+/// ranks, it fills in each one's threads. Under mpirun it returns only on rank 0, with the cluster
+/// filled in too.
 void join_ranks(RuntimeOptions& options);
 
-/// Ends the other ranks, if there are any. Returns the status for this process.
-int leave_ranks(int status);
+/// Ends the other ranks that mpirun started, if there are any.
+void leave_ranks();
 
 }  // namespace tokenmill

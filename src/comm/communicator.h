@@ -34,6 +34,9 @@ class Communicator {
 
   /// Fails the whole job: for a rank that cannot do what the others expect of it.
   virtual void abort(std::string_view reason) = 0;
+
+  /// Whether the job has failed. Any thread may ask.
+  virtual bool has_failed() const = 0;
 };
 
 /// Rank 0's handle on the other ranks.

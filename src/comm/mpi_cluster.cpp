@@ -49,7 +49,7 @@ struct Introduction {
 
 /// MPI can only poll. A short wait is part of a step, and a long one an idle server.
 void pause_after(std::chrono::steady_clock::duration waited) {
-  if (waited > 200ms) {
+  if (waited > 10ms) {
     std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 256, 5ms));
   } else if (waited > 50us) {
     sched_yield();
@@ -92,6 +92,8 @@ class MpiCluster::Channel final : public Communicator {
   void abort(std::string_view reason) override {
     cluster_.fail_job(fmt::format("rank {} failed: {}", placement().rank, reason));
   }
+
+  bool has_failed() const override { return cluster_.failed_; }
 
  private:
   template <typename Transfer, typename Byte>

@@ -2,13 +2,16 @@
 
 #include <cstddef>
 #include <memory>
+#include <mutex>
+#include <thread>
 
 #include "comm/communicator.h"
 
 namespace tokenmill {
 
 /// NCCL between the GPUs of ranks [first_rank, first_rank + ranks), each of which constructs one
-/// with its device current. This has never run on a GPU.
+/// with its device current. When the job fails the group is aborted, which frees a rank that waits
+/// on its device for the others. This has never run on a GPU.
 class NcclGroup {
  public:
   NcclGroup(Communicator& channel, int first_rank, int ranks);
@@ -22,9 +25,12 @@ class NcclGroup {
   struct Library;
 
   void check(int code) const;
+  void abort();
 
   std::unique_ptr<Library> nccl_;
-  void* group_ = nullptr;
+  std::mutex mutex_;
+  void* group_ = nullptr;  ///< Null once it is aborted.
+  std::jthread watchdog_;
 };
 
 }  // namespace tokenmill

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "base/machine.h"
+#include "base/numa.h"
 #include "base/solo_batch.h"
 #include "engine/sizing.h"
 #include "engine/validation.h"
@@ -71,7 +71,8 @@ void warm_up(Model& model) {
 }  // namespace
 
 Runtime::Runtime(const RuntimeOptions& options)
-    : pool_(options.threads ? *options.threads : default_thread_count()) {
+    : pool_(options.threads ? *options.threads
+                            : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
   const std::filesystem::path path =
       resolve_model(options.model, options.revision,
                     options.loading.random_weights ? ModelParts::text : ModelParts::everything);
@@ -93,13 +94,13 @@ Runtime::Runtime(const RuntimeOptions& options)
   if (draft_model_) warm_up(*draft_model_);
 
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  const size_t kv_blocks = engine_->stats().kv_blocks;
+  const EngineStats stats = engine_->stats();
   log_info(
       "loaded {} in {:.2f} s: {}, {} of weights, context {}, KV cache up to {} ({} tokens), {} "
       "thread{}",
       options.model, elapsed.count(), model_->config().architecture,
       describe_bytes(model_->weight_bytes()), engine_->max_model_len(),
-      describe_bytes(kv_blocks * kv_block_bytes()), kv_blocks * kBlockTokens, threads(),
+      describe_bytes(stats.kv_blocks * kv_block_bytes()), stats.kv_tokens, threads(),
       threads() == 1 ? "" : "s");
 }
 

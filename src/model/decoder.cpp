@@ -30,6 +30,14 @@ class Transformer final : public Decoder {
     return accelerator() != nullptr ? accelerator()->available_bytes() : available_memory_bytes();
   }
 
+  std::optional<MemoryLevel> host_memory() const override {
+    return accelerator() != nullptr ? std::nullopt : memory_level();
+  }
+
+  void release_blocks(std::span<const BlockRange> ranges) override {
+    backend_->release_blocks(cache_, ranges);
+  }
+
   CacheLayout cache_layout() const override {
     return {plan_.windows, backend_->state_blocks(plan_.shape)};
   }

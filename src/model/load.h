@@ -30,7 +30,8 @@ struct ModelOptions {
   bool random_weights = false;                     ///< Only the configuration is read.
   bool create_weight_cache = false;  ///< Write the file that weight_cache_path() names.
   ParallelSizes parallel;
-  Cluster* cluster = nullptr;  ///< The other ranks, if `parallel` has any. It outlives the model.
+  /// The other ranks, which outlive the model. Without one they are threads of this process.
+  Cluster* cluster = nullptr;
 };
 
 /// Where a rank's packed weights are looked for. Empty if the user has no cache folder.

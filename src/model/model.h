@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/batch.h"
+#include "base/block_range.h"
 #include "base/machine.h"
 #include "formats/model_config.h"
 
@@ -38,6 +39,10 @@ class Model {
   /// The memory that is left for reserve(), where the model lives.
   virtual size_t free_bytes() const { return available_memory_bytes(); }
 
+  /// The memory that KV blocks take from as they are touched, as it stands now. Empty if reserve()
+  /// takes it all at once, as on a GPU. Allocates nothing.
+  virtual std::optional<MemoryLevel> host_memory() const { return std::nullopt; }
+
   /// The memory behind one BlockId.
   virtual size_t kv_block_bytes() const = 0;
 
@@ -47,6 +52,9 @@ class Model {
   /// Sets aside all the memory that steps need. Pages are touched only as they are used, so low
   /// block ids should be reused first. Call it once, before forward().
   virtual void reserve(const ModelLimits& limits) = 0;
+
+  /// Gives these blocks' memory back until they are next written. Allocates nothing.
+  virtual void release_blocks(std::span<const BlockRange> /*ranges*/) {}
 
   /// Runs the layers and writes the batch's keys and values. Allocates nothing.
   virtual void forward(const Batch& batch) = 0;

@@ -2,10 +2,15 @@
 
 #include <gtest/gtest.h>
 #include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <algorithm>
+#include <cstring>
 #include <thread>
 #include <vector>
 
+#include "base/arena.h"
 #include "base/resource_limits.h"
 #include "support/temp_dir.h"
 #include "support/write_file.h"
@@ -34,12 +39,17 @@ class FakeSystem : public testing::Test {
         "5:cpuset:/docker/a\n4:cpu,cpuacct:/docker/a/job\n3:memory:/docker/a\n");
   }
 
+  std::optional<size_t> memory_left() const {
+    const std::optional<MemoryLevel> level = MemoryGauge(root_.path()).read();
+    return level ? std::optional(level->left) : std::nullopt;
+  }
+
   TempDir root_;
 };
 
 TEST_F(FakeSystem, NothingIsKnownWithoutProc) {
   EXPECT_EQ(cpu_quota(root_.path()), std::nullopt);
-  EXPECT_EQ(memory_left(root_.path()), std::nullopt);
+  EXPECT_EQ(memory_left(), std::nullopt);
 }
 
 TEST_F(FakeSystem, UnlimitedGroupsLeaveTheSystemsFigures) {
@@ -48,7 +58,7 @@ TEST_F(FakeSystem, UnlimitedGroupsLeaveTheSystemsFigures) {
   put("sys/fs/cgroup/memory.max", "max\n");
   put("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 10 kB\nMemAvailable:    5000 kB\n");
   EXPECT_EQ(cpu_quota(root_.path()), std::nullopt);
-  EXPECT_EQ(memory_left(root_.path()), 5000 * 1024);
+  EXPECT_EQ(memory_left(), 5000 * 1024);
 }
 
 TEST_F(FakeSystem, TheTightestEnclosingQuotaCounts) {
@@ -65,11 +75,11 @@ TEST_F(FakeSystem, PageCacheCountsAsFree) {
   put("sys/fs/cgroup/pod/memory.max", "10000\n");
   put("sys/fs/cgroup/pod/memory.current", "9000\n");
   put("sys/fs/cgroup/pod/memory.stat", "file 7000\nactive_file 2000\ninactive_file 3000\n");
-  EXPECT_EQ(memory_left(root_.path()), 6000);
+  EXPECT_EQ(memory_left(), 6000);
 
   put("sys/fs/cgroup/pod/container/memory.high", "1000\n");
   put("sys/fs/cgroup/pod/container/memory.current", "1500\n");
-  EXPECT_EQ(memory_left(root_.path()), 0);
+  EXPECT_EQ(memory_left(), 0);
 }
 
 TEST_F(FakeSystem, ReadsVersionOne) {
@@ -82,7 +92,34 @@ TEST_F(FakeSystem, ReadsVersionOne) {
   put("sys/fs/cgroup/memory/memory.usage_in_bytes", "5000\n");
   put("sys/fs/cgroup/memory/memory.stat", "inactive_file 1\ntotal_inactive_file 1000\n");
   EXPECT_EQ(cpu_quota(root_.path()), 1.5);
-  EXPECT_EQ(memory_left(root_.path()), 4000);
+  EXPECT_EQ(memory_left(), 4000);
+}
+
+TEST_F(FakeSystem, AGaugeFollowsWhicheverHasLeastLeft) {
+  mount_v2("/");
+  put("sys/fs/cgroup/memory.max", "40960\n");
+  put("sys/fs/cgroup/memory.current", "10240\n");
+  put("proc/meminfo", "MemTotal:  100 kB\nMemAvailable:  50 kB\n");
+  const MemoryGauge gauge(root_.path());
+  EXPECT_EQ(gauge.read()->left, 30720);
+  EXPECT_EQ(gauge.read()->total, 40960);
+  put("proc/meminfo", "MemTotal:  100 kB\nMemAvailable:  20 kB\n");
+  EXPECT_EQ(gauge.read()->left, 20480);
+  EXPECT_EQ(gauge.read()->total, 102400);
+}
+
+TEST(Machine, ReleasedPagesLeaveTheProcessAndTheirNeighboursStay) {
+  constexpr size_t kBytes = size_t{32} << 20;
+  Arena arena;
+  const std::span memory(arena.allocate(kBytes), kBytes);
+  std::memset(memory.data(), 1, kBytes);
+  const std::span inner = memory.subspan(1, kBytes - 2);
+  release_pages(inner);
+  std::vector<unsigned char> pages(kBytes / getpagesize());
+  ASSERT_EQ(mincore(memory.data(), kBytes, pages.data()), 0);
+  EXPECT_EQ(std::ranges::count_if(pages, [](unsigned char page) { return (page & 1) != 0; }), 2);
+  EXPECT_EQ(memory.front(), std::byte{1});
+  EXPECT_EQ(memory.back(), std::byte{1});
 }
 
 TEST(Machine, AffinityLimitsTheThreads) {

@@ -23,7 +23,7 @@ Llm letters_model(std::vector<std::string> flags = {}) {
   const TempDir folder;
   write_file(folder / "config.json",
              R"({"model_type": "llama", "vocab_size": 8, "hidden_size": 64, "intermediate_size": 64,
-                 "num_hidden_layers": 1, "num_attention_heads": 1,
+                 "num_hidden_layers": 2, "num_attention_heads": 1,
                  "max_position_embeddings": 262144})");
   write_file(folder / "tokenizer.json",
              R"({"decoder": {"type": "ByteLevel"}, "model": {"type": "BPE", "merges": [],
@@ -49,6 +49,15 @@ TEST(Library, PiecesAddUpToTheOutput) {
   const std::string stop = text.substr(10, 2);
   EXPECT_EQ(llm.generate("abch", {.seed = 1, .stop = {stop}}).get().text,
             text.substr(0, text.find(stop)));
+}
+
+TEST(Library, AModelCanBeSplitOverRanks) {
+  const auto text_with = [](std::vector<std::string> flags) {
+    return letters_model(std::move(flags)).generate("ab", {.max_tokens = 20, .seed = 1}).get().text;
+  };
+  EXPECT_EQ(text_with({"--pipeline-parallel-size=2"}), text_with({}));
+  EXPECT_THAT([&] { text_with({"--pipeline-parallel-size=3"}); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("--pipeline-parallel-size")));
 }
 
 TEST(Library, AnswersAreTheSameFromAnyThreadAndInAnyCrowd) {

@@ -1,9 +1,11 @@
 #include "comm/ordered_sum.h"
 
+#include <gtest/gtest.h>
+
 #include <cmath>
 #include <random>
 
-#include "model/thread_cluster.h"
+#include "model/on_ranks.h"
 
 namespace tokenmill {
 namespace {

@@ -6,8 +6,8 @@
 #include "engine/engine.h"
 #include "formats/random_checkpoint.h"
 #include "model/decoder.h"
+#include "model/on_ranks.h"
 #include "model/parallel/follower.h"
-#include "model/thread_cluster.h"
 #include "support/expect_error.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
@@ -38,23 +38,20 @@ class SplitModels {
     write_file(folder / "config.json", dump_json(config));
   }
 
-  std::unique_ptr<Model> load(ParallelSizes sizes) {
-    const auto follow = [this](Communicator& channel) { follow_model(channel, 1, locate); };
+  std::unique_ptr<Model> load(ParallelSizes sizes, Cluster* cluster = nullptr) {
     return load_model(folder.path(),
                       {.quantization = quantization_,
                        .random_weights = true,
                        .parallel = sizes,
-                       .cluster = &clusters_.emplace_back(sizes.ranks(), follow)},
+                       .cluster = cluster},
                       pool);
   }
 
   TempDir folder;
   ThreadPool pool{1};
-  LocateModel locate = [](const std::filesystem::path& path) { return path; };
 
  private:
   Quantization quantization_;
-  std::deque<ThreadCluster> clusters_;
 };
 
 /// Every row's logits for one text, in two steps.
@@ -173,11 +170,81 @@ TEST(SplitModel, TiledRecurrentHeadsStayWithTheirKeys) {
 
 TEST(SplitModel, ARankThatCannotLoadSaysWhy) {
   SplitModels models({"plain", "llama"});
-  models.locate = [](const std::filesystem::path&) -> std::filesystem::path { fail("no disk"); };
-  EXPECT_ERROR(models.load({2}), "rank 1: no disk");
+  ThreadCluster cluster(2, [](Communicator& channel) {
+    follow_model(channel, 1, [](const auto&) -> std::filesystem::path { fail("no disk"); });
+  });
+  EXPECT_ERROR(models.load({2}, &cluster), "rank 1: no disk");
   EXPECT_ERROR(models.load({5}), "use 1 to 4");
-  EXPECT_ERROR(load_model(models.folder.path(), {.parallel = {2}}, models.pool),
-               "only by the tokenmill program");
+}
+
+/// A channel that fails once it is told to.
+class BreakableChannel final : public Communicator {
+ public:
+  BreakableChannel(Communicator& inner, const std::atomic<bool>& broken)
+      : inner_(inner), broken_(broken) {}
+
+  const Placement& placement() const override { return inner_.placement(); }
+  void send(int to, std::span<const std::byte> bytes) override { inner_.send(to, bytes); }
+  void receive(int from, std::span<std::byte> bytes) override { inner_.receive(from, bytes); }
+  void abort(std::string_view reason) override { inner_.abort(reason); }
+  bool has_failed() const override { return inner_.has_failed(); }
+
+  void wait() override {
+    inner_.wait();
+    if (broken_ && placement().rank == placement().size - 1) fail("its device is lost");
+  }
+
+ private:
+  Communicator& inner_;
+  const std::atomic<bool>& broken_;
+};
+
+TEST(SplitModel, ARankThatFailsEndsEveryRequestWithItsReason) {
+  for (const ParallelSizes sizes : {ParallelSizes{4, 1}, {2, 2}}) {
+    SplitModels models({"plain", "llama"});
+    std::atomic<bool> broken = false;
+    ThreadCluster cluster(4, [&](Communicator& channel) {
+      BreakableChannel breakable(channel, broken);
+      follow_model(breakable, 1, std::identity());
+    });
+    const std::unique_ptr<Model> model = models.load(sizes, &cluster);
+    Engine engine(*model, models.pool, {.max_model_len = 200}, {});
+    const auto run = [&] {
+      return collect(*engine.submit(test_request(1, 20, 4, kTinyVocabSize)));
+    };
+    EXPECT_EQ(run().finish, FinishReason::length);
+    broken = true;
+    for (int request = 0; request < 2; ++request) {
+      const GenerationUpdate result = run();
+      EXPECT_EQ(result.finish, FinishReason::error);
+      EXPECT_EQ(result.error, "rank 3 failed: its device is lost");
+    }
+  }
+}
+
+TEST(SplitModel, EveryRankGivesBlocksBack) {
+  constexpr int kRows = 40;
+  for (const ParallelSizes sizes : {ParallelSizes{1, 1}, {2, 1}, {1, 2}}) {
+    SplitModels models({"plain", "llama"});
+    const std::unique_ptr<Model> model = models.load(sizes);
+    // Enough that the pages at the pool's two ends, which stay, are few.
+    const int blocks = static_cast<int>((size_t{16} << 20) / model->kv_block_bytes());
+    model->reserve({kRows, 1, kRows, blocks});
+    ASSERT_TRUE(model->host_memory());
+    SoloBatch solo(model->cache_layout(), kRows, kRows);
+    const std::vector<TokenId> text = test_request(1, kRows, 0, kTinyVocabSize).prompt;
+    // The last row's logits, from the keys and values that an earlier step left.
+    const auto logits_after = [&](std::vector<BlockRange> released) {
+      model->forward(solo.next(std::span(text).first(kRows - 1), 0, 0));
+      model->release_blocks(released);
+      model->forward(solo.next(std::span(text).last(1), kRows - 1, 1));
+      const std::span<const float> logits = model->logits(0, 1);
+      return std::vector(logits.begin(), logits.end());
+    };
+    const std::vector<float> kept = logits_after({});
+    EXPECT_NE(logits_after({{0, blocks}}), kept);
+    EXPECT_EQ(logits_after({{solo.blocks(), blocks}}), kept);
+  }
 }
 
 }  // namespace

@@ -1,27 +1,24 @@
-"""Several ranks under real Open MPI. tests/model checks the arithmetic for every family."""
+"""Ranks on one machine. tests/model checks the arithmetic, and tests/scaling runs Open MPI."""
 
 import json
 import os
 import re
-import signal
 import subprocess
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from conftest import ROOT
-from services import program
-from serving import COMPLETIONS, ENDLESS, PATIENCE, read_to_end, serve, tiny_model, wait_until
+from serving import COMPLETIONS, ENDLESS, PATIENCE, serve, tiny_model, wait_until
 
-MPIRUN = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
 GREEDY = ["--temperature", 0, "--max-tokens", 8]
 
 
 @pytest.fixture(scope="module")
 def tiny(smollm, tmp_path_factory):
     """The arguments for a model of two layers and two heads."""
-    program("mpirun")
     shape = {"num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 32}
     folder = tmp_path_factory.mktemp("ranks")
     tiny_model(folder, smollm, max_position_embeddings=262144, **shape)
@@ -38,14 +35,19 @@ def children(parent):
     return [pid for pid in processes if status_fields(pid)[1:2] == [str(parent)]]
 
 
-def ranks_of(launcher):
-    """The processes under the launcher's mpirun, by rank."""
-
-    def rank(pid):
-        return re.search(rb"OMPI_COMM_WORLD_RANK=(\d+)", Path(f"/proc/{pid}/environ").read_bytes())
-
-    (mpirun,) = children(launcher.pid)
-    return sorted(children(mpirun), key=lambda pid: int(rank(pid)[1]))
+def listening_sockets(pid):
+    """The local addresses of the process's listening TCP sockets, and of all its UDP ones."""
+    links = []
+    for descriptor in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            links.append(os.readlink(descriptor))
+    found = []
+    for table in Path(f"/proc/{pid}/net").glob("[tu][cd]p*"):
+        for row in map(str.split, table.read_text().splitlines()[1:]):
+            listens = row[3] == "0A" or table.name.startswith("udp")
+            if listens and f"socket:[{row[9]}]" in links:
+                found.append(row[1])
+    return found
 
 
 def status_fields(pid):
@@ -55,13 +57,8 @@ def status_fields(pid):
         return ["Z"]
 
 
-def wait_for_end(processes):
-    wait_until(lambda: all(status_fields(pid)[0] == "Z" for pid in processes), "the ranks to end")
-
-
 @pytest.mark.parametrize(("flag", "divergence"), [("-tp", 1e-4), ("-pp", 0)])
 def test_two_ranks_agree_with_one_process(tokenmill, smollm, flag, divergence):
-    program("mpirun")
     text = ["--text", ROOT / "LICENSE", "--max-tokens", 100]
     result = run(tokenmill, "eval", smollm, "--reference", smollm, *text, "--json", flag, 2)
     assert result.returncode == 0, result.stderr
@@ -81,11 +78,29 @@ def test_a_job_has_the_streams_and_status_of_one_process(tokenmill, tiny):
     assert "maximum context length" in refused.stderr.splitlines()[-1]
 
 
-def test_the_same_command_runs_under_mpirun(tokenmill, tiny):
-    command = [tokenmill, "run", *tiny, *GREEDY, "-p", "Hello", "-tp", 2]
-    launched = run(program("mpirun"), *MPIRUN, "-n", 4, *command, "-pp", 2)
-    assert launched.returncode == 0, launched.stderr
-    assert launched.stdout == run(*command).stdout != ""
+def test_local_ranks_open_one_port_and_start_no_process(tokenmill, tiny):
+    with serve(tokenmill, *tiny, "-tp", 2, "-pp", 2, env=os.environ | {"PATH": ""}) as server:
+        assert server.complete("Hello", max_tokens=8)["text"]
+        assert len(re.findall(r"rank \d holds", server.log())) == 4
+        assert listening_sockets(server.process.pid) == [f"0100007F:{server.port:04X}"]
+        assert children(server.process.pid) == []
+        assert "libmpi" not in Path(f"/proc/{server.process.pid}/maps").read_text()
+
+
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="needs processors 0 and 1")
+def test_ranks_divide_the_cores_and_take_a_numa_node_each(tokenmill, tiny):
+    def affinities(server):
+        threads = Path(f"/proc/{server.process.pid}/task").iterdir()
+        return [os.sched_getaffinity(int(thread.name)) for thread in threads]
+
+    two_nodes = os.environ | {"HWLOC_SYNTHETIC": "numa:2 core:1 pu:1", "HWLOC_THISSYSTEM": "1"}
+    with serve(tokenmill, *tiny[:3], "-tp", 2, env=two_nodes) as server:
+        assert re.search(r"(?m)loaded .* 1 thread$", server.log())
+    with serve(tokenmill, *tiny[:3], "-tp", 2, "--threads", 3, env=two_nodes) as server:
+        assert server.complete("Hello", max_tokens=2)["text"]
+        # Rank 0's first thread is the engine's, which is bound only while it computes.
+        wait_until(lambda: affinities(server).count({0}) == 2, "rank 0's workers alone to be bound")
+        assert affinities(server).count({1}) == 3
 
 
 def test_wrong_calls_are_explained(tokenmill, tiny):
@@ -96,13 +111,6 @@ def test_wrong_calls_are_explained(tokenmill, tiny):
     mismatch = run(*command, 2, env=os.environ | {"OMPI_COMM_WORLD_SIZE": "3"})
     assert mismatch.returncode == 2
     assert "mpirun started 3 ranks" in mismatch.stderr
-    missing = run(*command, 2, env=os.environ | {"PATH": "/nonexistent"})
-    assert missing.returncode == 1
-    assert "openmpi-bin" in missing.stderr
-
-
-def test_one_process_needs_no_mpi(tokenmill):
-    assert "libmpi" not in run("ldd", tokenmill).stdout
 
 
 def test_each_rank_packs_its_own_weights(tokenmill, tiny, tmp_path):
@@ -117,12 +125,11 @@ def test_each_rank_packs_its_own_weights(tokenmill, tiny, tmp_path):
 
 def test_a_server_sleeps_swaps_models_and_drains(tokenmill, tiny):
     with serve(tokenmill, *tiny, "-tp", 2, "--admin-key", "admin", key="admin") as server:
-        ranks = ranks_of(server.process)
         text = server.complete("Hello", max_tokens=8)["text"]
 
         def all_but_idle():
             def ticks():
-                return sum(int(field) for pid in ranks for field in status_fields(pid)[11:13])
+                return sum(map(int, status_fields(server.process.pid)[11:13]))
 
             before = ticks()
             time.sleep(0.5)
@@ -141,27 +148,3 @@ def test_a_server_sleeps_swaps_models_and_drains(tokenmill, tiny):
             steps = server.metric("vllm:generation_tokens_total")
             wait_until(lambda: server.metric("vllm:generation_tokens_total") > steps, "a token")
         assert server.process.wait(PATIENCE) == 0
-    wait_for_end(ranks)
-
-
-@pytest.mark.parametrize("flag", ["-tp", "-pp"])
-def test_a_dead_rank_fails_open_requests_and_the_job(tokenmill, tiny, flag):
-    with serve(tokenmill, *tiny, flag, 2, status=1) as server:
-        ranks = ranks_of(server.process)
-        streamed = server.send(COMPLETIONS, **ENDLESS, stream=True)
-        whole = server.send(COMPLETIONS, **ENDLESS)
-        server.wait_for_load(running=2)
-        os.kill(ranks[1], signal.SIGKILL)
-        assert re.search(r'data: {"error".*rank 1 has died', read_to_end(streamed))
-        assert re.match(r"(?s)HTTP/1.. 500 .*rank 1 has died", read_to_end(whole))
-        server.process.wait(PATIENCE)
-    wait_for_end(ranks)
-
-
-@pytest.mark.parametrize(("victim", "status"), [("launcher", -signal.SIGKILL), ("rank 0", 1)])
-def test_no_rank_is_left_behind(tokenmill, tiny, victim, status):
-    with serve(tokenmill, *tiny, "-tp", 2, status=status) as server:
-        ranks = ranks_of(server.process)
-        os.kill(server.process.pid if victim == "launcher" else ranks[0], signal.SIGKILL)
-        server.process.wait(PATIENCE)
-    wait_for_end(ranks)

@@ -7,11 +7,12 @@ import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import pytest
 
 from conftest import ROOT
-from serving import ENDLESS, PATIENCE, tiny_model, wait_until
+from serving import COMPLETIONS, ENDLESS, PATIENCE, tiny_model, wait_until
 
 pytest_plugins = ["conftest"]
 
@@ -29,6 +30,14 @@ def ip(arguments):
 
 def processes_of(host):
     return subprocess.check_output(["ip", "netns", "pids", host], text=True).split()
+
+
+def second_rank_on(host):
+    def is_second(process):
+        return b"OMPI_COMM_WORLD_RANK=1\0" in Path(f"/proc/{process}/environ").read_bytes()
+
+    (rank,) = filter(is_second, processes_of(host))
+    return int(rank)
 
 
 def remove_host(host):
@@ -87,13 +96,34 @@ def test_two_hosts_agree_with_one_process(mpirun, tokenmill, smollm, flag, diver
     assert bytes_sent(FOLLOWER) > 99 * 576 * 4
 
 
-def test_a_cut_link_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, tmp_path):
+@pytest.mark.parametrize("sizes", ["-tp 2", "-pp 2", "-tp 2 -pp 2"])
+def test_threads_give_the_bits_that_open_mpi_gives(mpirun, tokenmill, smollm, tmp_path, sizes):
+    shape = {"num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 32}
+    model = tiny_model(tmp_path / "model", smollm, **shape)
+    request = {"prompt": "One two three. " * 40, "echo": True, "logprobs": 5, "temperature": 0}
+    line = {"custom_id": "a", "method": "POST", "url": COMPLETIONS, "body": request}
+    (tmp_path / "requests").write_text(json.dumps(line) + "\n")
+
+    def choices(launcher, output):
+        command = [tokenmill, "batch", model, "-i", tmp_path / "requests", "-o", output]
+        flags = f"--load-format dummy --threads 1 {sizes}".split()
+        subprocess.run([*launcher, *command, *flags], check=True, timeout=PATIENCE)
+        return json.loads(output.read_text())["response"]["body"]["choices"]
+
+    ranks = ["--oversubscribe", "-n", str(2 ** sizes.count("2"))]
+    assert choices([*mpirun, *ranks], tmp_path / "mpi") == choices([], tmp_path / "threads")
+
+
+@pytest.mark.parametrize("fault", ["cut link", "killed rank"])
+def test_a_lost_rank_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, tmp_path, fault):
     model = tiny_model(
         tmp_path / "model", smollm, num_hidden_layers=2, max_position_embeddings=2**18
     )
     flags = ["--load-format", "dummy", "--threads", "1", "-pp", "2"]
     request = ["-sN", "--noproxy", "*", "--json", json.dumps(ENDLESS | {"stream": True})]
     curl = ["ip", "netns", "exec", LEADER, "curl", *request, "127.0.0.1:8000/v1/completions"]
+    if fault == "killed rank":
+        mpirun[mpirun.index("--host") + 1] = f"{SUBNET}.1:2"
     log = tmp_path / "log"
     with log.open("w") as file:
         job = subprocess.Popen([*mpirun, tokenmill, "serve", model, *flags], stderr=file)
@@ -101,7 +131,10 @@ def test_a_cut_link_fails_open_requests_and_the_job(mpirun, tokenmill, smollm, t
         wait_until(lambda: "ready at" in log.read_text(), "the server")
         with subprocess.Popen(curl, stdout=subprocess.PIPE, text=True) as client:
             assert client.stdout.readline().startswith("data: ")
-            ip(f"-n {FOLLOWER} link set wire down")
+            if fault == "cut link":
+                ip(f"-n {FOLLOWER} link set wire down")
+            else:
+                os.kill(second_rank_on(LEADER), signal.SIGKILL)
             cut = time.monotonic()
             assert re.search(r'data: {"error".*rank 1 has died', client.stdout.read())
         told = time.monotonic()

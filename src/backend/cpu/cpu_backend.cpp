@@ -60,7 +60,7 @@ class CpuBackend : public HostBackend {
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
     const size_t block_bytes = kv_block_bytes(shape);
-    const BlockMemory memory = {arena().allocate(block_bytes * blocks), block_bytes};
+    const BlockMemory memory = {allocate_blocks(block_bytes, blocks), block_bytes};
     Cache& made = caches_.emplace_back(
         Cache{{shape, options_.kv_type, memory, {max_rows_, context}, kernels_, pool_, arena()}});
     if (shape.delta_layers > 0) made.states.emplace(shape, memory, kernels_, pool_, arena());

@@ -70,7 +70,8 @@ class ReferenceBackend : public HostBackend {
   void reserve_scratch(int /*rows*/) override {}
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
-    float* data = arena().allocate<float>(blocks * block_floats(shape));
+    auto* data =
+        reinterpret_cast<float*>(allocate_blocks(sizeof(float) * block_floats(shape), blocks));
     caches_.push_back({shape, data, {shape.delta, data, block_floats(shape)}});
     weights_.resize(std::max<size_t>(weights_.size(), context));
     return static_cast<KvCacheId>(caches_.size() - 1);

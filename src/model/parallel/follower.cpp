@@ -35,6 +35,12 @@ class Follower {
       case Order::Kind::measure_workspace:
         send_value(channel_, 0, rank_->workspace_bytes(order.limits));
         break;
+      case Order::Kind::measure_host:
+        send_value(channel_, 0, rank_->host_memory());
+        break;
+      case Order::Kind::release:
+        release(order.count);
+        break;
       case Order::Kind::reserve:
         reserve(order.limits, order.count);
         break;
@@ -56,6 +62,14 @@ class Follower {
     rank_->reserve(limits, layout);
     batch_ = batch_with_room(limits, layout);
     encoded_.reserve(encoded_capacity(batch_));
+    released_.reserve(limits.kv_blocks / 2 + 1);
+  }
+
+  void release(int ranges) {
+    released_.resize(ranges);
+    channel_.receive(0, as_writable_bytes(std::span(released_)));
+    channel_.wait();
+    rank_->decoder().release_blocks(released_);
   }
 
   void forward(int values) {
@@ -81,14 +95,20 @@ class Follower {
   std::optional<Rank> rank_;
   Batch batch_;
   std::vector<int32_t> encoded_;
+  std::vector<BlockRange> released_;
 };
 
 }  // namespace
 
 void follow_model(Communicator& channel, int threads, const LocateModel& locate) {
   Follower follower(channel, threads);
-  follower.load(locate);
-  while (follower.obey()) continue;
+  try {
+    follower.load(locate);
+    while (follower.obey()) continue;
+  } catch (const std::exception& error) {
+    // Before the shard is freed, which on a GPU waits for sums that the others are part of.
+    channel.abort(error.what());
+  }
 }
 
 }  // namespace tokenmill

@@ -11,7 +11,7 @@ namespace tokenmill {
 using LocateModel = std::function<std::filesystem::path(const std::filesystem::path&)>;
 
 /// For every rank but 0: loads a shard of the model that rank 0 names, and computes it until rank 0
-/// unloads the model.
+/// unloads the model. A failure aborts the channel.
 void follow_model(Communicator& channel, int threads, const LocateModel& locate);
 
 }  // namespace tokenmill

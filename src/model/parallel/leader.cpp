@@ -2,10 +2,15 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 
+#include "base/affinity.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/numa.h"
+#include "comm/thread_cluster.h"
 #include "model/batch_parts.h"
+#include "model/parallel/follower.h"
 #include "model/parallel/rank.h"
 
 namespace tokenmill {
@@ -13,8 +18,9 @@ namespace {
 
 class ParallelModel final : public Model {
  public:
-  explicit ParallelModel(const ModelOptions& options)
-      : channel_(options.cluster->open()), sizes_(options.parallel) {}
+  ParallelModel(const ModelOptions& options, ThreadPool& pool) : sizes_(options.parallel) {
+    channel_ = (options.cluster != nullptr ? *options.cluster : start_local_ranks(pool)).open();
+  }
   ParallelModel(const ParallelModel&) = delete;
   ParallelModel& operator=(const ParallelModel&) = delete;
 
@@ -28,6 +34,7 @@ class ParallelModel final : public Model {
 
   void load(const LoadOrder& order, const ModelOptions& options, ThreadPool& pool) {
     for (int rank = 1; rank < sizes_.ranks(); ++rank) send_value(*channel_, rank, order);
+    const ScopedAffinity on_node(processors_);
     std::exception_ptr failure;
     try {
       reports_.push_back(own_.emplace(order.path.data(), options, pool, *channel_).report());
@@ -55,6 +62,16 @@ class ParallelModel final : public Model {
     return std::ranges::min(ask({.kind = Order::Kind::measure_free}, own_->free_bytes()));
   }
 
+  std::optional<MemoryLevel> host_memory() const override {
+    give({.kind = Order::Kind::measure_host}, sizes_.ranks());
+    std::optional<MemoryLevel> least = own_->host_memory();
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) {
+      const auto level = receive_value<std::optional<MemoryLevel>>(*channel_, rank);
+      if (level && (!least || level->left < least->left)) least = level;
+    }
+    return least;
+  }
+
   size_t workspace_bytes(const ModelLimits& limits) const override {
     const size_t own = own_->workspace_bytes(limits) + sizeof(float) * joined_values(limits);
     return std::ranges::max(ask({Order::Kind::measure_workspace, limits}, own));
@@ -71,6 +88,14 @@ class ParallelModel final : public Model {
     });
   }
 
+  void release_blocks(std::span<const BlockRange> ranges) override {
+    together([&] {
+      give({.kind = Order::Kind::release, .count = static_cast<int>(ranges.size())}, sizes_.ranks(),
+           as_bytes(ranges));
+      own_->decoder().release_blocks(ranges);
+    });
+  }
+
   void forward(const Batch& batch) override {
     together([&] {
       encode_batch(batch, encoded_);
@@ -81,7 +106,10 @@ class ParallelModel final : public Model {
   }
 
   std::span<float> logits(int first, int count) override {
-    if (sizes_.tensor == 1) return own_->decoder().logits(first, count);
+    if (sizes_.tensor == 1) {
+      const ScopedAffinity on_node(processors_);
+      return own_->decoder().logits(first, count);
+    }
     together([&] {
       give({.kind = Order::Kind::logits, .first = first, .count = count}, sizes_.tensor);
       const std::span<const float> own = own_->decoder().logits(first, count);
@@ -98,6 +126,18 @@ class ParallelModel final : public Model {
   }
 
  private:
+  /// Each gets as many threads as rank 0 has.
+  Cluster& start_local_ranks(ThreadPool& pool) {
+    const RankAffinity affinity(sizes_.ranks());
+    processors_ = affinity.processors(0);
+    if (processors_) pool.bind_workers(*processors_);
+    const auto follow = [affinity, threads = pool.size()](Communicator& channel) {
+      const ScopedAffinity on_node(affinity.processors(channel.placement().rank));
+      follow_model(channel, threads, std::identity());
+    };
+    return local_ranks_.emplace(sizes_.ranks(), follow);
+  }
+
   /// To the ranks from 1 up to `end`.
   void give(const Order& order, int end, std::span<const std::byte> body = {}) const {
     for (int rank = 1; rank < end; ++rank) {
@@ -120,6 +160,7 @@ class ParallelModel final : public Model {
   /// Work that cannot be given up half-way, because the other ranks would wait for the rest.
   template <typename Work>
   void together(const Work& work) {
+    const ScopedAffinity on_node(processors_);
     try {
       work();
     } catch (const std::exception& error) {
@@ -170,8 +211,12 @@ class ParallelModel final : public Model {
     return std::span(joined_).subspan(row * config().vocab_size + tokens.first, tokens.count);
   }
 
-  std::unique_ptr<Communicator> channel_;
   ParallelSizes sizes_;
+  /// Rank 0's NUMA node. The threads that call it are not its own, so they are bound only
+  /// meanwhile.
+  std::optional<cpu_set_t> processors_;
+  std::optional<ThreadCluster> local_ranks_;
+  std::unique_ptr<Communicator> channel_;
   std::optional<Rank> own_;
   std::vector<LoadReport> reports_;
   std::vector<int32_t> encoded_;
@@ -182,14 +227,13 @@ class ParallelModel final : public Model {
 
 std::unique_ptr<Model> load_parallel_model(const std::filesystem::path& path,
                                            const ModelOptions& options, ThreadPool& pool) {
-  if (options.cluster == nullptr) {
-    fail<UsageError>("a model can be split over several ranks only by the tokenmill program");
-  }
+  // A size that cannot work is refused before a thread is started for each rank.
+  if (options.cluster == nullptr) plan_shards(path, options.quantization, options.parallel);
   LoadOrder order{options};
   order.options.cluster = nullptr;
   order.options.backend.profile = nullptr;
   absolute(path).string().copy(order.path.data(), order.path.size() - 1);
-  auto model = std::make_unique<ParallelModel>(options);
+  auto model = std::make_unique<ParallelModel>(options, pool);
   model->load(order, options, pool);
   return model;
 }

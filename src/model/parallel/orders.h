@@ -30,6 +30,8 @@ struct Order {
   enum class Kind : uint8_t {
     measure_free,       ///< Answered with a size_t.
     measure_workspace,  ///< For `limits`; answered with a size_t.
+    measure_host,       ///< Answered with an optional MemoryLevel.
+    release,            ///< `count` BlockRanges follow.
     reserve,            ///< With `limits`, and `count` state blocks.
     forward,            ///< A batch follows, encoded in `count` values.
     logits,             ///< Of rows [first, first + count). Only for the first stage.

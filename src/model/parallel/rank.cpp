@@ -48,6 +48,13 @@ size_t Rank::free_bytes() const {
          (decoder_->accelerator() != nullptr ? 1 : channel_.placement().host_size);
 }
 
+std::optional<MemoryLevel> Rank::host_memory() const {
+  const std::optional<MemoryLevel> level = decoder_->host_memory();
+  if (!level) return std::nullopt;
+  const int ranks = channel_.placement().host_size;
+  return MemoryLevel{level->left / ranks, level->total / ranks};
+}
+
 size_t Rank::workspace_bytes(const ModelLimits& limits) const {
   const size_t passing = sizes_.pipeline > 1 ? 2 * sizeof(float) * limits.rows * width_ : 0;
   return decoder_->workspace_bytes(limits) + passing;

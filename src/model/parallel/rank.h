@@ -25,6 +25,7 @@ class Rank {
 
   /// This rank's share of its host's or its GPU's.
   size_t free_bytes() const;
+  std::optional<MemoryLevel> host_memory() const;
   size_t workspace_bytes(const ModelLimits& limits) const;
   void reserve(const ModelLimits& limits, const CacheLayout& layout);
 
