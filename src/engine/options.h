@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -24,6 +25,16 @@ struct DraftModelOptions {
   std::optional<Quantization> quantization;  ///< Default: rounded as the target is.
 };
 
+/// The pace at which a KV pool of the default size follows the free memory.
+struct MemoryTimes {
+  std::chrono::milliseconds busy_interval{100};  ///< Between readings.
+  std::chrono::milliseconds idle_interval{500};
+  /// Agents and chats come back within minutes, and should still find their prefix.
+  std::chrono::milliseconds idle_release = std::chrono::minutes(10);
+  /// How long a request that runs alone waits for memory before it fails.
+  std::chrono::milliseconds patience = std::chrono::seconds(30);
+};
+
 struct EngineOptions {
   std::optional<int> max_model_len;      ///< Default: the model's, or what memory allows if less.
   std::optional<size_t> kv_cache_bytes;  ///< Default: sized from the available memory.
@@ -35,6 +46,7 @@ struct EngineOptions {
   /// Zero turns it off.
   int inter_token_budget_ms = 500;
   SpeculationOptions speculation;
+  MemoryTimes memory_times;
 };
 
 /// Everything that says which model to load and how: the engine flags.

@@ -1,14 +1,42 @@
 #include "scheduler/block_pool.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
 
 namespace tokenmill {
 
-BlockPool::BlockPool(int blocks, PrefixIndex index) : capacity_(blocks), index_(std::move(index)) {
+BlockPool::BlockPool(int blocks, PrefixIndex index)
+    : capacity_(blocks), most_resident_(blocks), most_held_(blocks), index_(std::move(index)) {
   blocks_.reserve(blocks);
   free_.reserve(blocks);
+}
+
+void BlockPool::limit(int most_resident, int most_held) {
+  most_resident_ = std::min(most_resident, capacity_);
+  most_held_ = std::min(most_held, capacity_);
+}
+
+void BlockPool::shrink(int blocks, std::vector<BlockRange>& ranges) {
+  ranges.clear();
+  blocks = std::max(blocks, in_use_);
+  if (resident_ <= blocks) return;
+  for (; resident_ > blocks; --resident_) {
+    const BlockId block = take_resident();
+    blocks_[block].memory = Memory::leaving;
+    first_released_ = std::min(first_released_, block);
+  }
+  // Whole runs, since a page that two blocks share can go only with both.
+  const auto used = static_cast<BlockId>(blocks_.size());
+  for (BlockId block = first_released_; block < used; ++block) {
+    const BlockId first = block;
+    bool is_new = false;
+    for (; block < used && blocks_[block].memory != Memory::resident; ++block) {
+      is_new |= std::exchange(blocks_[block].memory, Memory::released) == Memory::leaving;
+    }
+    if (is_new) ranges.push_back({first, block == used ? capacity_ : block});
+  }
 }
 
 BlockId BlockPool::allocate(int count) {
@@ -26,10 +54,23 @@ BlockId BlockPool::allocate(int count) {
 
 // Memory that is already touched goes first, and the cache gives way last.
 BlockId BlockPool::take_one() {
-  if (free_.empty() && std::cmp_less(blocks_.size(), capacity_)) {
-    blocks_.emplace_back();
-    return static_cast<BlockId>(blocks_.size()) - 1;
+  const bool may_grow = resident_ < (cached() > 0 ? most_resident_ : capacity_);
+  return free_.empty() && may_grow ? take_untouched() : take_resident();
+}
+
+// The lowest, so that the blocks with memory stay together.
+BlockId BlockPool::take_untouched() {
+  const auto used = static_cast<BlockId>(blocks_.size());
+  while (first_released_ < used && blocks_[first_released_].memory == Memory::resident) {
+    ++first_released_;
   }
+  if (first_released_ == used) blocks_.emplace_back();
+  blocks_[first_released_].memory = Memory::resident;
+  ++resident_;
+  return first_released_++;
+}
+
+BlockId BlockPool::take_resident() {
   if (free_.empty()) {
     // Long shots keep a quarter of the cache, or one long prompt's would displace all the rest.
     evict(queue_of(Prospect::long_shot).blocks > queue_of(Prospect::good).blocks / 3);

@@ -18,6 +18,8 @@ class CacheManager {
   /// Blocks that some sequence holds.
   int in_use() const { return pool_.in_use(); }
   int available() const { return pool_.available(); }
+  /// For fitting it to the free memory.
+  BlockPool& pool() { return pool_; }
 
   /// For a sequence that starts with `prompt` tokens and never passes `max_length`.
   void prepare(Sequence& sequence, int prompt, int max_length) const;
