@@ -134,6 +134,28 @@ TEST_F(Speculation, ADraftModelThatFailsHarmsNoRequest) {
             0.8);
 }
 
+TEST_F(Speculation, ADraftModelReadsAPromptAgainUnderAnotherSalt) {
+  constexpr int kPrompt = 100;
+  FakeModel model;
+  FakeModel draft;
+  int rows = 0;
+  draft.on_step = [&](const Batch& batch) { rows += batch.rows(); };
+  Engine engine(
+      model, pool,
+      {.max_model_len = 128, .speculation = {.max_draft_tokens = 2, .always_draft = true}}, {},
+      &draft);
+  const auto rows_read = [&](const char* salt) {
+    Request request = test_request(1, kPrompt, 4);
+    request.cache_salt = salt;
+    collect(*engine.submit(request));
+    return std::exchange(rows, 0);
+  };
+  EXPECT_GE(rows_read("a"), kPrompt);
+  EXPECT_GE(rows_read("b"), kPrompt);
+  EXPECT_GE(rows_read(""), kPrompt);
+  EXPECT_LT(rows_read("a"), kPrompt / 2);
+}
+
 TEST_F(Speculation, NothingIsGuessedFromAnotherKeyOrSalt) {
   // So many tokens that a text never repeats itself, and no guess is right by luck.
   constexpr int kManyTokens = 20'000;

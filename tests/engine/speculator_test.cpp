@@ -73,6 +73,25 @@ double simulated_speedup(const Machine& machine, int streams, double regularity)
   return plain_time / time;
 }
 
+TEST(Mixer, LearnsForOneScopeAlone) {
+  Mixer mixer(true);
+  const auto guess = [&](uint64_t scope) {
+    Job job(test_request(0, 4, 4), 8, {}, {});
+    job.start();
+    job.draft_state().scope = scope;
+    Ballot ballot;
+    ballot[7];
+    const Poll poll{&job, &ballot, 0, 1};
+    const float probability = mixer.tally(poll).probability;
+    mixer.learn(poll, 7);
+    return probability;
+  };
+  const float untaught = guess(1);
+  EXPECT_GT(guess(1), untaught);
+  EXPECT_EQ(guess(2), untaught);
+  EXPECT_EQ(guess(1 + (1 << 20)), untaught);
+}
+
 TEST(Speculator, FillsTheRowsThatAreFree) {
   // Four rows at 0.8 each give 2.95 tokens, once the pattern has been learned.
   EXPECT_GT(simulated_speedup(machine_with(4), 1, 0.8), 2);

@@ -15,7 +15,7 @@ struct DraftState {
   uint64_t scope = 0;
 
   // The Mixer.
-  Clues own_weights{};      ///< Added to the shared ones.
+  Clues own_weights{};      ///< Added to the scope's.
   std::bitset<16384> seen;  ///< The first `seen_count` tokens, by their ids' low bits.
   int seen_count = 0;
 

@@ -8,10 +8,12 @@
 namespace tokenmill {
 namespace {
 
-// A sequence adapts quickly to its own text, and all of them slowly to the model.
+// A sequence adapts quickly to its own text, and those of a scope slowly to the model.
 constexpr float kSharedRate = 0.01F;
 constexpr float kOwnRate = 0.03F;
 constexpr float kLargestWeight = 10;
+
+constexpr size_t kLearnedScopes = 1024;
 
 int regime_of(bool sampled, bool with_draft_model) {
   return (sampled ? 2 : 0) + (with_draft_model ? 1 : 0);
@@ -48,16 +50,19 @@ void describe_candidates(const Poll& poll) {
 Mixer::Mixer(bool recycling) {
   for (const bool sampled : {false, true}) {
     for (const bool with_draft_model : {false, true}) {
-      weights_[regime_of(sampled, with_draft_model)] =
+      starting_[regime_of(sampled, with_draft_model)] =
           starting_weights(recycling, sampled, with_draft_model);
     }
   }
+  learned_.assign(kLearnedScopes, {0, starting_});
 }
 
 Guess Mixer::tally(const Poll& poll) const {
   constexpr float kLargestScore = 30;
   const Job& job = *poll.job;
-  Clues weights = weights_[regime_of(poll)];
+  const uint64_t scope = job.draft_state().scope;
+  const Learned& learned = learned_[scope % kLearnedScopes];
+  Clues weights = (learned.scope == scope ? learned.weights : starting_)[regime_of(poll)];
   for (int i = 0; i < clue::kCount; ++i) weights[i] += job.draft_state().own_weights[i];
   describe_candidates(poll);
 
@@ -87,7 +92,10 @@ void Mixer::learn(const Poll& poll, TokenId token) {
       weights[i] = std::clamp(weights[i] + rate * gradient[i], -kLargestWeight, kLargestWeight);
     }
   };
-  follow(weights_[regime_of(poll)], kSharedRate);
+  const uint64_t scope = poll.job->draft_state().scope;
+  Learned& learned = learned_[scope % kLearnedScopes];
+  if (learned.scope != scope) learned = {scope, starting_};
+  follow(learned.weights[regime_of(poll)], kSharedRate);
   follow(poll.job->draft_state().own_weights, kOwnRate);
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <vector>
 
 #include "engine/speculation/drafter.h"
 
@@ -8,7 +10,8 @@ namespace tokenmill {
 
 /// Turns a ballot's clues into probabilities: a softmax over the candidates and "none of them",
 /// of weighted sums of the clues. The weights follow what the target is seen to choose, so the
-/// probabilities stay close to the rates of acceptance for this model and this traffic.
+/// probabilities stay close to the rates of acceptance for this model and this traffic. Each scope
+/// has its own, so nothing that one has sent shapes another's drafts.
 class Mixer {
  public:
   explicit Mixer(bool recycling);
@@ -21,7 +24,16 @@ class Mixer {
 
  private:
   /// For greedy and for sampled sequences, each without and with the draft model's votes.
-  std::array<Clues, 4> weights_;
+  using Weights = std::array<Clues, 4>;
+
+  /// The place of a scope's weights; it may hold another's.
+  struct Learned {
+    uint64_t scope;
+    Weights weights;
+  };
+
+  Weights starting_;
+  std::vector<Learned> learned_;
 };
 
 }  // namespace tokenmill
