@@ -128,7 +128,7 @@ void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_s
   for (int first = 0; first < wanted; first += kMaxDrawRows) {
     const int count = std::min(kMaxDrawRows, wanted - first);
     const BufferId logits = model_.queue_logits(first, count).value();
-    // Masks and penalties are worked out while the layers run.
+    // Penalties are worked out while the layers run.
     device.submit();
     list_.clear();
     for (int i = first; i < first + count; ++i) {

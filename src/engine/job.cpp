@@ -42,13 +42,17 @@ void Job::start() {
   const int alternatives = params_.logprobs.value_or(0);
   tokens.reserve(max_length_);
   mailbox_->reserve(max_length_ - prompt_size_, alternatives);
-  if (grammar_ && !guide_) guide_ = std::make_unique<Guide>(grammar_, stop_tokens_);
+  if (grammar_ && !guide_) {
+    guide_ = std::make_unique<Guide>(stop_tokens_,
+                                     params_.ignore_eos ? max_length_ : params_.min_tokens);
+  }
   work_ = std::make_unique<Work>();
   for (ScoredToken& sampled : work_->sampled) sampled.top.resize(alternatives);
 }
 
 void Job::suspend() {
   work_.reset();
+  if (guide_) guide_->suspend();
   tokens.shrink_to_fit();
   mailbox_->shrink();
 }
@@ -86,10 +90,7 @@ Job::Reading Job::reading_at(int position) {
   const int index = position + 1 - known();
   work_->sampled[index].top.resize(params_.logprobs.value_or(0));
   DrawContext context = draw_context(position + 1);
-  if (guide_) {
-    const bool may_stop = !params_.ignore_eos && position + 1 - prompt_size_ >= params_.min_tokens;
-    context.allowed = guide_->mask(index, may_stop);
-  }
+  if (guide_) context.allowed = guide_->mask(index);
   return {&work_->sampled[index], true, context, &work_->favourites[index]};
 }
 

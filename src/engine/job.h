@@ -48,6 +48,7 @@ class Job : public Sequence {
 
   /// Null without a grammar. A draft token must pass it before it joins `tokens`.
   Guide* guide() const { return guide_.get(); }
+  const Grammar& grammar() const { return *grammar_; }
 
   /// Precedes each step that it is part of. The first sets aside the prompt's scores.
   void mark_scheduled(Time now);

@@ -1,6 +1,7 @@
 #include "engine/loop.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <exception>
 #include <iterator>
@@ -12,6 +13,13 @@
 
 namespace tokenmill {
 namespace {
+
+/// For the states and masks of grammars. The engines of a process share it.
+constexpr double kGrammarTableBytes = 96 << 20;
+
+double seconds_since(Job::Time start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
 std::unique_ptr<Speculator> make_speculator(const Model& model, Model* draft_model,
                                             ThreadPool& pool, const ModelLimits& limits,
@@ -42,6 +50,9 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
                   .hash_seed = std::random_device()(),
                   .layout = model.cache_layout()}),
       pacer_(model.config(), limits.rows, options.inter_token_budget_ms / 1000.0),
+      time_share_(limits.sequences),
+      masks_(static_cast<size_t>(kGrammarTableBytes * std::min(1.0, options.memory_share)),
+             time_share_),
       speculator_(make_speculator(model, draft_model, pool, limits, options)) {
   samplers_.reserve(pool.size());
   for (int worker = 0; worker < pool.size(); ++worker) {
@@ -119,18 +130,36 @@ void Engine::Loop::start_admitted() {
 }
 
 const Step& Engine::Loop::plan(bool with_drafts) {
-  const Demand demand = scheduler_.admit();
+  scheduler_.admit();
   start_admitted();
-  const int rows = pacer_.rows_for(demand);
-  if (speculator_ && with_drafts) speculator_->draft(scheduler_.running(), demand, rows);
+  const int prefill_rows = time_share_.pause(scheduler_.running());
+  masks_.prepare(scheduler_.running());
+  const Demand demand = scheduler_.demand();
+  int rows = pacer_.rows_for(demand);
+  if (demand.prefill_rows > prefill_rows) rows = std::min(rows, demand.decodes + prefill_rows);
+  if (speculator_ && with_drafts) {
+    speculator_->draft(scheduler_.running(), demand, rows);
+    masks_.prepare_drafts(scheduler_.running());
+  }
   return scheduler_.plan(rows);
 }
 
 void Engine::Loop::step() {
+  const auto start = std::chrono::steady_clock::now();
   const Step& step = plan(true);
   publish_stats();
+  if (device_error_.empty() && may_run_ahead(step)) return run_ahead(&step, start);
+  time_share_.begin(step, pacer_);
+  if (step.sequences.empty()) {
+    deliver();
+  } else {
+    run_step(step);
+  }
+  time_share_.end(seconds_since(start));
+}
+
+void Engine::Loop::run_step(const Step& step) {
   if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
-  if (may_run_ahead(step)) return run_ahead(&step);
   const auto start = std::chrono::steady_clock::now();
   try {
     for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
@@ -176,17 +205,27 @@ void Engine::Loop::compute(const Step& step) {
     device_sampler_->start(batch, step.logit_sequences, speculator_ != nullptr);
     return device_sampler_->finish();
   }
-  const size_t vocab_size = model_.config().vocab_size;
   const int wanted = static_cast<int>(batch.logit_rows.size());
   for (int first = 0; first < wanted; first += kMaxLogitRows) {
-    const int count = std::min(kMaxLogitRows, wanted - first);
-    const std::span<const float> logits = model_.logits(first, count);
-    pool_.run(count, [&](int index, int worker) {
-      const int position = batch.positions[batch.logit_rows[first + index]];
-      Job::of(step.logit_sequences[first + index])
-          .read_logits(position, logits.subspan(index * vocab_size, vocab_size), samplers_[worker],
-                       speculator_ != nullptr);
-    });
+    sample(step, first, std::min(kMaxLogitRows, wanted - first));
+  }
+}
+
+void Engine::Loop::sample(const Step& step, int first, int count) {
+  const size_t vocab_size = model_.config().vocab_size;
+  const std::span<const float> logits = model_.logits(first, count);
+  std::array<double, kMaxLogitRows> seconds{};
+  pool_.run(count, [&](int index, int worker) {
+    const auto start = std::chrono::steady_clock::now();
+    const int position = step.batch.positions[step.batch.logit_rows[first + index]];
+    Job::of(step.logit_sequences[first + index])
+        .read_logits(position, logits.subspan(index * vocab_size, vocab_size), samplers_[worker],
+                     speculator_ != nullptr);
+    seconds[index] = seconds_since(start);
+  });
+  const int workers = std::min(count, pool_.size());
+  for (int index = 0; index < count; ++index) {
+    time_share_.charge(step.logit_sequences[first + index]->tenant, seconds[index] / workers);
   }
 }
 

@@ -11,9 +11,11 @@
 #include "engine/device_sampler.h"
 #include "engine/engine.h"
 #include "engine/job.h"
+#include "engine/mask_scheduler.h"
 #include "engine/pacer.h"
 #include "engine/sampler.h"
 #include "engine/speculation/speculator.h"
+#include "engine/time_share.h"
 #include "scheduler/scheduler.h"
 
 namespace tokenmill {
@@ -39,7 +41,9 @@ class Engine::Loop {
   void step();
   void start_admitted();
   const Step& plan(bool with_drafts);
+  void run_step(const Step& step);
   void compute(const Step& step);
+  void sample(const Step& step, int first, int count);
   void fail_step(const Step& step, const char* error);
   void conclude(const Step& step, double seconds, Job::Time end);
   void publish_stats();
@@ -47,7 +51,7 @@ class Engine::Loop {
 
   // In loop_ahead.cpp.
   bool may_run_ahead(const Step& step) const;
-  void run_ahead(const Step* step);
+  void run_ahead(const Step* step, Job::Time since);
   bool start_ahead(const Step& step);
   void commit_early(const Step& step);
   bool may_plan_ahead();
@@ -59,6 +63,8 @@ class Engine::Loop {
   ThreadPool& pool_;
   Scheduler scheduler_;
   Pacer pacer_;
+  TimeShare time_share_;
+  MaskScheduler masks_;
   std::unique_ptr<Speculator> speculator_;  ///< Null without speculation.
   std::vector<Sampler> samplers_;           ///< One for each worker.
   std::optional<DeviceSampler> device_sampler_;

@@ -1,14 +1,16 @@
 #include <algorithm>
 #include <chrono>
 #include <exception>
+#include <utility>
 
 #include "base/log.h"
 #include "engine/loop.h"
 
 // Planning a step while a device runs the one before. That one is committed as soon as it starts,
 // and a placeholder stands for each token that it will draw. The next step starts once the tokens
-// are there, so masks and penalties see the real ones. A job that has ended by then has one row too
-// many, and leaves when that step is committed.
+// are there, so penalties see the real ones. A job that has ended by then has one row too
+// many, and leaves when that step is committed. A grammar's mask needs the token before its job can
+// be planned, so nothing is planned ahead of a step that draws for one.
 namespace tokenmill {
 namespace {
 
@@ -20,12 +22,14 @@ bool is_in(const Step* step, const Job& job) {
 
 // Drafts need the last token, but a step with this many sequences never has any.
 bool Engine::Loop::may_run_ahead(const Step& step) const {
-  return device_sampler_ && (!speculator_ || std::ssize(step.sequences) >= CostCurve::kMaxRows);
+  return device_sampler_ && !step.sequences.empty() &&
+         (!speculator_ || std::ssize(step.sequences) >= CostCurve::kMaxRows);
 }
 
-void Engine::Loop::run_ahead(const Step* step) {
-  while (step != nullptr) {
+void Engine::Loop::run_ahead(const Step* step, Job::Time since) {
+  while (step != nullptr && !step->sequences.empty()) {
     if (!start_ahead(*step)) return;
+    time_share_.begin(*step, pacer_);
     commit_early(*step);
     const bool goes_on = may_run_ahead(*step);
     deliver();
@@ -40,6 +44,8 @@ void Engine::Loop::run_ahead(const Step* step) {
       return lose_device(step, error.what());
     }
     collect(step);
+    const auto now = std::chrono::steady_clock::now();
+    time_share_.end(std::chrono::duration<double>(now - std::exchange(since, now)).count());
   }
   remove_finished(nullptr);
   deliver();
@@ -86,7 +92,9 @@ bool Engine::Loop::may_plan_ahead() {
   return ending < std::ssize(jobs_) &&
          std::ranges::none_of(
              jobs_, [](const auto& job) { return job->cancelled(); }) &&
-         std::ranges::all_of(awaited_, [](const Job* job) { return job->has_sampled(); });
+         std::ranges::all_of(
+             awaited_,
+             [](const Job* job) { return job->has_sampled() && job->guide() == nullptr; });
 }
 
 void Engine::Loop::collect(const Step* next) {

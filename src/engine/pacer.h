@@ -12,8 +12,8 @@ namespace tokenmill {
 inline constexpr int kMinPrefillRows = 32;
 
 /// Sizes steps so that a long prompt does not hold up the streams that are decoding. A row's cost
-/// is modelled as growing linearly with the positions that it attends to, and the time per cost is
-/// measured.
+/// is modelled as growing linearly with the positions that it attends to, with more for its logits,
+/// and the time per cost is measured.
 class Pacer {
  public:
   /// A budget of zero leaves every step at `max_rows`.
@@ -22,6 +22,9 @@ class Pacer {
   int rows_for(const Demand& demand) const;
   void record(const Batch& batch, double seconds);
 
+  /// Of `rows` rows from position `first`, some of which give logits. A first row without costs 1.
+  double cost_of_rows(int first, int rows, int with_logits) const;
+
  private:
   double row_cost(double position) const;
 
@@ -29,6 +32,7 @@ class Pacer {
   double budget_seconds_;
   /// By window: what a position in it costs a row, as a share of what the weights cost.
   std::map<int, double> position_costs_;
+  double head_cost_;             ///< Of a row's logits, in the same way.
   double seconds_per_cost_ = 0;  ///< Zero until measured.
   double decode_cost_ = 1;       ///< Of one decode, on average, in the last step that had any.
 };

@@ -9,6 +9,13 @@ namespace {
 
 constexpr int kTopPriority = std::numeric_limits<int>::min();
 
+/// How far a sequence that was preempted gets before it yields its blocks again.
+constexpr int kLeastProgress = 32;
+
+int64_t held_by_tenant(const Sequence& member, Resource resource) {
+  return resource == Resource::slots ? member.share->running : member.share->blocks;
+}
+
 template <typename Rank>
 Sequence& first_by(FairShare::Candidates candidates, const Rank& rank) {
   return **std::min_element(
@@ -39,9 +46,10 @@ void FairShare::leave(Sequence& sequence, bool was_running) {
   sequence.share = nullptr;
 }
 
-Sequence& FairShare::next_to_admit(Candidates waiting) {
-  Sequence& best = first_by(waiting, [](const Sequence& sequence) {
-    return std::tuple(sequence.share->running, sequence.share->last_admission, sequence.priority);
+Sequence& FairShare::next_to_admit(Candidates waiting, Resource resource) {
+  Sequence& best = first_by(waiting, [&](const Sequence& sequence) {
+    return std::tuple(held_by_tenant(sequence, resource), sequence.share->last_admission,
+                      sequence.priority);
   });
   return best.share->admission_overtakes < kMaxOvertakes ? best : oldest_of_tenant(best, waiting);
 }
@@ -51,6 +59,9 @@ void FairShare::on_admit(Sequence& sequence, Candidates waiting) {
   // Admitted for its age, it would otherwise be the first to be preempted.
   if (share.admission_overtakes >= kMaxOvertakes) sequence.priority = kTopPriority;
   count_overtake(share.admission_overtakes, sequence, waiting);
+  if (sequence.preemptions > 0) {
+    sequence.safe_until = std::max(sequence.reached, sequence.computed) + kLeastProgress;
+  }
   ++share.running;
   share.last_admission = ++admissions_;
   // Time spent without prompts earns no credit.
@@ -71,9 +82,9 @@ void FairShare::on_prefill(const Sequence& sequence, int rows, Candidates prefil
   share.prefill_rows += rows;
 }
 
-Sequence& FairShare::next_to_preempt(Candidates running) {
-  return first_by(running, [](const Sequence& sequence) {
-    return std::tuple(-sequence.share->running, -int64_t{sequence.priority},
+Sequence& FairShare::next_to_preempt(Candidates running, Resource resource) {
+  return first_by(running, [&](const Sequence& sequence) {
+    return std::tuple(-held_by_tenant(sequence, resource), -int64_t{sequence.priority},
                       -static_cast<int64_t>(sequence.arrival));
   });
 }
@@ -83,8 +94,20 @@ void FairShare::on_preempt(Sequence& sequence) {
   if (++sequence.preemptions >= kMaxOvertakes) sequence.priority = kTopPriority;
 }
 
-bool FairShare::should_yield(const Sequence& running, const Sequence& waiting) {
+bool FairShare::should_yield_slot(const Sequence& running, const Sequence& waiting) {
   return running.share->running > waiting.share->running + 1;
+}
+
+bool FairShare::should_yield_blocks(const Sequence& running, int64_t held, const Sequence& waiting,
+                                    int64_t wanted) {
+  if (running.computed < running.safe_until) return false;
+  // The second case is a sequence so long that its tenant would be left with less.
+  const int64_t after = waiting.share->blocks + wanted;
+  return after <= running.share->blocks - held || 2 * after <= running.share->blocks;
+}
+
+void FairShare::clear_blocks() {
+  for (auto& [tenant, share] : tenants_) share.blocks = 0;
 }
 
 }  // namespace tokenmill

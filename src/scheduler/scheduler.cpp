@@ -3,12 +3,19 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/cache_needs.h"
+
 namespace tokenmill {
 namespace {
 
 void insert_by_arrival(std::vector<Sequence*>& list, Sequence& sequence) {
   const auto earlier = [&](const Sequence* other) { return other->arrival < sequence.arrival; };
   list.insert(std::partition_point(list.begin(), list.end(), earlier), &sequence);
+}
+
+void swap_tables(Sequence& a, Sequence& b) {
+  a.blocks.swap(b.blocks);
+  a.path.swap(b.path);
 }
 
 /// How many of the follower's positions the cache could supply from the leader's.
@@ -55,6 +62,7 @@ Sequence& furthest_leader(Sequence& sequence, std::span<Sequence* const> prefill
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options) {
+  cache_.prepare(trial_, 0, options.context);
   running_.reserve(options.max_sequences);
   prefilling_.reserve(options.max_sequences);
   step_.sequences.reserve(options.max_sequences);
@@ -84,24 +92,62 @@ void Scheduler::remove(Sequence& sequence) {
 Demand Scheduler::admit() {
   for (Sequence* sequence : running_) catch_up(*sequence);
   // One sequence always fits, so this leaves one that can advance.
-  while (spare_blocks() < 0) preempt(FairShare::next_to_preempt(running_));
+  while (spare_blocks() < 0) {
+    count_blocks();
+    preempt(FairShare::next_to_preempt(running_, Resource::blocks));
+  }
+  while (!waiting_.empty() && admit_next()) continue;
+  return demand();
+}
 
-  // Nothing passes a sequence whose turn it is, or a long one would never find room.
-  while (!waiting_.empty()) {
-    Sequence& next = FairShare::next_to_admit(waiting_);
-    if (try_admit(next)) continue;
-    Sequence& victim = FairShare::next_to_preempt(running_);
-    if (!FairShare::should_yield(victim, next)) break;
+// Only a tenant that holds fewer blocks passes a sequence whose turn it is, or a long one would
+// never find room.
+bool Scheduler::admit_next() {
+  Sequence& next = FairShare::next_to_admit(waiting_, Resource::slots);
+  if (std::ssize(running_) == options_.max_sequences) {
+    Sequence& victim = FairShare::next_to_preempt(running_, Resource::slots);
+    if (!FairShare::should_yield_slot(victim, next)) return false;
     preempt(victim);
   }
+  if (take_blocks_for(next)) return true;
+  if (std::ssize(running_) + 1 == options_.max_sequences)
+    return false;  // The last slot is its own.
+  Sequence& other = FairShare::next_to_admit(waiting_, Resource::blocks);
+  return other.share->blocks < next.share->blocks && take_blocks_for(other);
+}
 
+/// Admits the sequence, at the expense of a tenant with more than its share if need be.
+bool Scheduler::take_blocks_for(Sequence& sequence) {
+  while (!try_admit(sequence)) {
+    count_blocks();
+    Sequence& victim = FairShare::next_to_preempt(running_, Resource::blocks);
+    if (!FairShare::should_yield_blocks(victim, blocks_of(victim), sequence, blocks_of(sequence))) {
+      return false;
+    }
+    preempt(victim);
+  }
+  return true;
+}
+
+/// As if it shared none.
+int64_t Scheduler::blocks_of(const Sequence& sequence) const {
+  return static_cast<int64_t>(blocks_needed(options_.layout, sequence.known(), options_.max_rows));
+}
+
+void Scheduler::count_blocks() {
+  shares_.clear_blocks();
+  for (const Sequence* sequence : running_) sequence->share->blocks += blocks_of(*sequence);
+}
+
+Demand Scheduler::demand() const {
   Demand demand;
   for (const Sequence* sequence : running_) {
     if (sequence->remaining() == 1) {
-      ++demand.decodes;
-    } else {
+      ++(sequence->paused ? demand.paused_decodes : demand.decodes);
+    } else if (!sequence->paused) {
       demand.prefill_rows += sequence->remaining();
       demand.deepest_prefill = std::max(demand.deepest_prefill, sequence->computed);
+      demand.scores_prompt |= sequence->next_logit < sequence->known() - 1;
     }
   }
   return demand;
@@ -129,8 +175,7 @@ void Scheduler::catch_up(Sequence& sequence) {
 }
 
 bool Scheduler::try_admit(Sequence& sequence) {
-  if (std::ssize(running_) == options_.max_sequences) return false;
-  cache_.prepare(sequence, sequence.landmarks.prompt, sequence.length_limit);
+  swap_tables(sequence, trial_);
   cache_.adopt(sequence, cache_.find_hit(sequence));
   // The others must be able to grow, or the newcomer would be preempted at once, and to leave a
   // checkpoint.
@@ -138,8 +183,17 @@ bool Scheduler::try_admit(Sequence& sequence) {
   if (!running_.empty() && options_.prefix_caching) margin += options_.layout.state_blocks;
   if (spare_blocks() - cache_.blocks_owed(sequence, sequence.known()) < margin) {
     cache_.release_all(sequence);
+    swap_tables(sequence, trial_);
     return false;
   }
+  swap_tables(sequence, trial_);
+  const Landmarks landmarks = sequence.landmarks;
+  cache_.prepare(sequence, landmarks.prompt, sequence.length_limit);
+  sequence.landmarks = landmarks;
+  sequence.blocks = trial_.blocks;
+  sequence.path = trial_.path;
+  trial_.blocks.clear();
+  trial_.path.clear();
   if (options_.layout.state_blocks > 0) note_forks(sequence, running_);
   shares_.on_admit(sequence, waiting_);
   std::erase(waiting_, &sequence);
@@ -152,7 +206,7 @@ void Scheduler::preempt(Sequence& sequence) {
   cache_.release_all(sequence);
   sequence.blocks.shrink_to_fit();
   sequence.path.shrink_to_fit();
-  sequence.is_running = false;
+  sequence.is_running = sequence.paused = false;
   FairShare::on_preempt(sequence);
   std::erase(running_, &sequence);
   insert_by_arrival(waiting_, sequence);
@@ -167,6 +221,7 @@ const Step& Scheduler::plan(int rows) {
   rows = std::min(rows, options_.max_rows);
   fit_drafts(rows);
   for (Sequence* sequence : running_) {
+    if (sequence->paused) continue;
     if (sequence->remaining() > 1) {
       prefilling_.push_back(sequence);
     } else if (sequence->remaining() == 1 && step_.batch.rows() < rows) {
@@ -178,7 +233,7 @@ const Step& Scheduler::plan(int rows) {
 }
 
 void Scheduler::fit_drafts(int rows) {
-  for (const Sequence* sequence : running_) rows -= sequence->remaining();
+  for (const Sequence* sequence : running_) rows -= sequence->paused ? 0 : sequence->remaining();
   const int groups = std::max(1, static_cast<int>(options_.layout.windows.size()));
   int blocks = spare_blocks() / groups;
   for (Sequence* sequence : running_) {

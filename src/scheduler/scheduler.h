@@ -12,11 +12,13 @@
 
 namespace tokenmill {
 
-/// What the running sequences need, for choosing a step's size.
+/// What the running sequences that are not paused need, for choosing a step's size.
 struct Demand {
-  int decodes = 0;          ///< Sequences that need a single row.
-  int prefill_rows = 0;     ///< What the others need together.
-  int deepest_prefill = 0;  ///< The furthest position at which one of them would go on.
+  int decodes = 0;             ///< Sequences that need a single row.
+  int prefill_rows = 0;        ///< What the others need together.
+  int deepest_prefill = 0;     ///< The furthest position at which one of them would go on.
+  bool scores_prompt = false;  ///< One of them wants logits before its last row.
+  int paused_decodes = 0;
 };
 
 /// A batch, and the sequences behind it.
@@ -54,11 +56,14 @@ class Scheduler {
   /// One that has to give way is computed again later, as far as the cache has lost it.
   Demand admit();
 
+  /// What admit() returned, less the sequences that have been paused since.
+  Demand demand() const;
+
   std::span<Sequence* const> running() const { return running_; }
 
-  /// Plans at most `rows` rows, decodes first; at least one, if any sequence has a token to
-  /// compute. Drafts are cut to the rows and blocks that no known token needs, and to what a
-  /// recurrent state can take back.
+  /// Plans at most `rows` rows, decodes first; at least one, if any sequence that is not paused has
+  /// a token to compute. Drafts are cut to the rows and blocks that no known token needs, and to
+  /// what a recurrent state can take back.
   const Step& plan(int rows);
 
   /// Records that the step was computed.
@@ -75,6 +80,10 @@ class Scheduler {
   int blocks_to_grow() const;
   void catch_up(Sequence& sequence);
   bool try_admit(Sequence& sequence);
+  bool admit_next();
+  bool take_blocks_for(Sequence& sequence);
+  int64_t blocks_of(const Sequence& sequence) const;
+  void count_blocks();
   void preempt(Sequence& sequence);
   void fit_drafts(int rows);
   void plan_prefills(int rows);
@@ -89,6 +98,7 @@ class Scheduler {
   std::vector<Sequence*> waiting_;
   std::vector<Sequence*> running_;
   std::vector<Sequence*> prefilling_;
+  Sequence trial_;  ///< Lends its tables to a waiting sequence, which may turn out not to fit.
   Step step_;
   uint64_t arrivals_ = 0;
   SchedulerStats totals_;

@@ -40,7 +40,8 @@ struct RecurrentState {
 };
 
 /// Computed tokens catching up with known tokens. Its owner fills in the first group of fields,
-/// and afterwards only appends to `tokens`: known ones between steps, and a draft within one.
+/// and afterwards only sets `paused` and appends to `tokens`: known ones between steps, and a draft
+/// within one.
 struct Sequence {
   std::vector<TokenId> tokens;
   int drafted = 0;  ///< So many of the last `tokens` are guesses, which never enter the cache.
@@ -49,6 +50,7 @@ struct Sequence {
   int next_logit = 0;
   int priority = 0;  ///< Lower runs sooner, among the sequences of one tenant.
   uint64_t tenant = 0;
+  bool paused = false;  ///< It keeps its place and its blocks, but gets no rows.
   std::shared_ptr<const std::string> cache_salt;  ///< Null for none.
 
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
@@ -63,6 +65,7 @@ struct Sequence {
   int reached = 0;        ///< The furthest position ever planned; preemption does not lower it.
   int cached_tokens = 0;  ///< Positions that the cache supplied and that it never computed.
   int preemptions = 0;
+  int safe_until = 0;  ///< Before `computed` is here, it gives its blocks to no waiting sequence.
   uint64_t arrival = 0;
   TenantShare* share = nullptr;
 

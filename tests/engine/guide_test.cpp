@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
+#include "base/json.h"
 #include "engine/engine.h"
 #include "support/fake_model.h"
 #include "support/generations.h"
@@ -106,6 +109,74 @@ TEST_F(GuidedEngine, TheGrammarDecidesWhereTheOutputMayStop) {
   EXPECT_EQ(length_with(4, false), 4);
   EXPECT_EQ(length_with(50, false), 6);
   EXPECT_EQ(length_with(0, true), 6);
+}
+
+TEST_F(GuidedEngine, AModelThatWouldRepeatANameRunsOutOfThem) {
+  const std::string schema =
+      R"({"type": "object", "propertyNames": {"pattern": "^(name|tags|ab?)$"},
+                                 "additionalProperties": {"const": true}})";
+  std::vector<Request> requests;
+  for (int seed = 0; seed < 4; ++seed) {
+    requests.push_back(request_for(Constraint::Kind::json_schema, schema, seed));
+    requests.back().sampling.logit_bias = {{WordTokenizer::of_byte('}'), -50},
+                                           {WordTokenizer::of_byte(' '), -100},
+                                           {WordTokenizer::of_byte('\n'), -100}};
+  }
+  const Outcome plain = run(requests, {.speculation = {.enabled = false}});
+  const Outcome drafted = run(requests, {.speculation = eager});
+  EXPECT_GT(drafted.stats.drafts.accepted_tokens, 0);
+  for (size_t i = 0; i < requests.size(); ++i) {
+    const std::string text = text_of(plain.outputs[i]);
+    EXPECT_EQ(plain.outputs[i].finish, FinishReason::stop);
+    EXPECT_EQ(std::ranges::count(text, ':'), 4) << text;
+    EXPECT_EQ(parse_json(text, "the output").size(), 4) << text;
+    EXPECT_EQ(token_ids(drafted.outputs[i]), token_ids(plain.outputs[i]));
+  }
+}
+
+TEST(SlowMasks, DelayOnlyTheirOwnRequests) {
+  // Each word leads to states of its own, so that a mask takes several slices.
+  std::vector<std::string> words(600);
+  for (size_t i = 0; i < words.size(); ++i) {
+    for (int at = 0; at < 12; ++at) words[i] += (hash_step(i, at) & 1) != 0 ? 'a' : 'z';
+  }
+  const WordTokenizer tokenizer(words);
+  GrammarCache cache(tokenizer, tokenizer.size());
+  ThreadPool pool(1);
+  FakeModel model(tokenizer.size());
+  Engine engine(model, pool, {.kv_cache_bytes = 2000 * FakeModel::kBlockBytes},
+                {WordTokenizer::kEnd});
+  constexpr int kChoices = 64;
+  constexpr int kTokens = 40;
+  Request slow = test_request(0, 4, kTokens);
+  slow.sampling.temperature = 1;
+  slow.sampling.seed = 1;
+  slow.grammar = cache.get(
+      {Constraint::Kind::ebnf, R"(root ::= s  s ::= [a-m ] s [0-9] | [n-z] s [A-Z] | ".")"});
+  std::vector<Request> requests;
+  for (slow.choice = 0; slow.choice < kChoices; ++slow.choice) requests.push_back(slow);
+  for (const uint64_t tenant : {0, 1}) {
+    requests.push_back(test_request(1, 4, kTokens));
+    requests.back().tenant = tenant;
+    requests.back().grammar = cache.get({Constraint::Kind::regex, "[0-9]{100}"});
+  }
+
+  auto generations = engine.submit_all(requests);
+  const auto end_of = [&](int index) {
+    return collect(*generations[index]).tokens.at(kTokens - 1).time;
+  };
+  const auto end = std::max(end_of(kChoices), end_of(kChoices + 1));
+  int64_t meanwhile = 0;
+  for (int choice = 0; choice < kChoices; ++choice) {
+    generations[choice]->cancel();
+    meanwhile += std::ranges::count_if(collect(*generations[choice]).tokens,
+                                       [&](const ScoredToken& token) { return token.time <= end; });
+  }
+  EXPECT_LT(meanwhile, kChoices * kTokens / 4);
+
+  slow.sampling.max_tokens = 3;
+  const GenerationUpdate alone = collect(*engine.submit(slow));
+  EXPECT_EQ(alone.finish, FinishReason::length) << alone.error;
 }
 
 TEST_F(GuidedEngine, ADeadEndFailsOnlyItsOwnRequest) {

@@ -97,6 +97,25 @@ TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
   EXPECT_LT(rows_at_depth({.experts = true}), 60);
 }
 
+TEST(Pacer, CountsTheLogitsOfAPromptThatIsScored) {
+  // The head has as many weights as the layer.
+  const ModelConfig config{.vocab_size = 29'696,
+                           .hidden_size = 2048,
+                           .intermediate_size = 8192,
+                           .layers = 1,
+                           .heads = 32,
+                           .kv_heads = 8,
+                           .head_dim = 64};
+  Pacer pacer(config, 512, 0.5);
+  pacer.record({.tokens = std::vector<TokenId>(100),
+                .positions = std::vector<int32_t>(100),
+                .sequences = {{0, 100, 0}}},
+               0.25);
+  EXPECT_NEAR(pacer.rows_for({.decodes = 1}), 200, 4);
+  EXPECT_NEAR(pacer.rows_for({.decodes = 1, .scores_prompt = true}), 100, 4);
+  EXPECT_NEAR(pacer.rows_for({.paused_decodes = 1}), 200, 4);
+}
+
 TEST(Pacer, FitsPrefillToTheBudgetOnlyWhileOthersDecode) {
   const ModelConfig config{.hidden_size = 2048,
                            .intermediate_size = 8192,

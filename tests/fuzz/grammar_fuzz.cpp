@@ -1,22 +1,39 @@
 // The first byte picks a kind of constraint, and the rest is its text. A walk through a schema's
-// grammar must end in JSON. Any input is also read as a model's reply, in every syntax.
+// grammar must end in JSON with no name twice in an object. Any input is also read as a model's
+// reply, in every syntax.
 #include <cstdint>
 #include <cstdlib>
+#include <set>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "support/word_tokenizer.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/matcher.h"
+#include "text/grammar/tables.h"
 #include "text/reply/reply_parser.h"
 
 namespace tokenmill {
 namespace {
 
+bool is_json_with_distinct_names(const std::string& text) {
+  std::vector<std::set<std::string>> objects;
+  bool distinct = true;
+  const auto watch = [&](int, Json::parse_event_t event, const Json& parsed) {
+    if (event == Json::parse_event_t::object_start) objects.emplace_back();
+    if (event == Json::parse_event_t::object_end) objects.pop_back();
+    if (event == Json::parse_event_t::key)
+      distinct &= objects.back().insert(parsed.get<std::string>()).second;
+    return true;
+  };
+  return !Json::parse(text, watch, false).is_discarded() && distinct;
+}
+
 void walk_grammar(const Constraint& constraint) {
-  static const WordTokenizer kTokenizer({"ab", "\":", "é"});
+  static const WordTokenizer kTokenizer({"ab", "\":", "é", "\":1,\"", "\",\"a\"", "{\"a"});
   GrammarCache cache(kTokenizer, kTokenizer.size());
-  Matcher matcher(cache.get(constraint));
+  const auto tables = std::make_shared<grammar::Tables>(*cache.get(constraint));
+  Matcher matcher(tables);
   std::string text;
   size_t choice = std::hash<std::string>()(constraint.text);
   std::vector<uint32_t> mask;
@@ -30,10 +47,12 @@ void walk_grammar(const Constraint& constraint) {
     choice = choice * 6364136223846793005U + 1;
     const TokenId token = allowed[(choice >> 33) % allowed.size()];
     if (!matcher.accept(token)) std::abort();
+    if (choice >> 60 == 0) tables->compact();
     text += kTokenizer.token_bytes(token);
   }
   const bool is_json = constraint.kind == Constraint::Kind::json_schema;
-  if (is_json && matcher.is_complete(matcher.place()) && !Json::accept(text)) std::abort();
+  if (is_json && matcher.is_complete(matcher.place()) && !is_json_with_distinct_names(text))
+    std::abort();
 }
 
 void parse_reply(std::string_view text) {

@@ -154,6 +154,35 @@ TEST(Tenants, ANewcomerGetsItsShareOfTheSlotsAtOnce) {
   EXPECT_THAT(computed, ElementsAre(11, 11, 0, 0, 10, 10, 0, 0));
 }
 
+TEST(Tenants, OneSequenceCannotKeepThePoolFromOthersAndStillEnds) {
+  Harness harness(pool_of(40));
+  const TestSequence& large = harness.add({.prompt = counting(0, 520), .output = 120, .tenant = 1});
+  while (!large.has_sampled) harness.step(kRows);
+  for (int round = 0; large.live; ++round) {
+    ASSERT_LT(round, 20);
+    const TestSequence& small =
+        harness.add({.prompt = counting(1000 + round, 130), .output = 2, .tenant = 2});
+    int steps = 0;
+    for (; small.live; ++steps) harness.step(kRows);
+    EXPECT_LT(steps, round == 0 ? 8 : 50);
+  }
+}
+
+TEST(Tenants, WhoeverHoldsMostBlocksGivesWayHoweverFewItsSequences) {
+  Harness harness(pool_of(40));
+  for (int i = 0; i < 4; ++i) harness.add({.prompt = {i}, .output = 60, .tenant = 1});
+  harness.add({.prompt = counting(100, 440), .output = 100, .tenant = 2});
+  for (int step = 0; step < 20; ++step) harness.step(kRows);
+  // It cannot start, and so must neither evict the small ones nor hold up another.
+  harness.add({.prompt = counting(1000, 600), .tenant = 2});
+  const TestSequence& late = harness.add({.prompt = {9}, .tenant = 1});
+  harness.step(kRows);
+  EXPECT_FALSE(late.live);
+  harness.drain(kRows);
+  EXPECT_GT(harness.stats().preemptions, 0);
+  for (int i = 0; i < 4; ++i) EXPECT_EQ(harness.sequences()[i].preemptions, 0);
+}
+
 TEST(Tenants, SharePrefillRowsEqually) {
   Harness harness(pool_of(400));
   for (int i = 0; i < 5; ++i) harness.add({.prompt = counting(1000 * i, 500), .tenant = 1});

@@ -8,7 +8,7 @@
 #include "support/word_tokenizer.h"
 #include "text/grammar/builder.h"
 #include "text/grammar/matcher.h"
-#include "text/grammar/token_index.h"
+#include "text/grammar/tables.h"
 #include "text/utf8.h"
 
 namespace tokenmill {
@@ -26,9 +26,35 @@ class Grammars : public testing::Test {
       EXPECT_FALSE(grammar->matches(text)) << constraint.text << text;
   }
 
-  const WordTokenizer tokenizer{{"ab", "ab", "abc", "name", "na", "\":", "\"}", "é", "日本",
-                                 "\xE6\x97", "a\"", "\\n", "  ", "\n  ", "((", "))", "12",
-                                 std::string(16, 'a'), std::string(17, 'a')}};
+  const WordTokenizer tokenizer{{"ab",
+                                 "ab",
+                                 "abc",
+                                 "name",
+                                 "na",
+                                 "\":",
+                                 "\"}",
+                                 "é",
+                                 "日本",
+                                 "\xE6\x97",
+                                 "a\"",
+                                 "\\n",
+                                 "  ",
+                                 "\n  ",
+                                 "((",
+                                 "))",
+                                 "12",
+                                 std::string(16, 'a'),
+                                 std::string(17, 'a'),
+                                 "\",",
+                                 "\",\"",
+                                 ",",
+                                 ", \"a",
+                                 ",\"b\"",
+                                 "{\"a\":1,\"a",
+                                 "\":1,\"",
+                                 "1},\"a\"",
+                                 "\\u00",
+                                 "e9\""}};
   GrammarCache cache{tokenizer, tokenizer.size() + 40};
 };
 
@@ -112,24 +138,22 @@ TEST_F(Grammars, WhatCannotBeEnforcedIsRefusedWithItsCause) {
   EXPECT_ERROR(compile(Kind::ebnf, std::string(2 << 20, ' ')), "longer than");
 }
 
-// The second matcher's tables are so small that it moves to new ones at every token.
+// The second matcher's tables are compacted at every token.
 TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
   const std::vector<Constraint> constraints = {
       {Kind::json_schema, "true"},
       {Kind::json_schema, R"({"properties": {"name": {"type": "string", "maxLength": 18}},
                               "required": ["name"], "additionalProperties": {"type": "integer"}})"},
+      {Kind::json_schema, R"({"type": "object", "propertyNames": {"pattern": "^(a|ab|b|é)$"},
+          "additionalProperties": {"anyOf": [{"enum": [1, ""]}, {"$ref": "#"}]}})"},
+      {Kind::json_schema, R"({"type": "object", "propertyNames": {"maxLength": 1},
+                              "additionalProperties": {"const": 1}})"},
       {Kind::regex, "[^b]{3,20}b[a-z]*"},
       {Kind::ebnf, R"-(root ::= root root | "(" root ")" | "ab" | [é日])-"}};
   std::mt19937 random(1);
   for (const Constraint& constraint : constraints) {
-    grammar::Builder builder(GrammarCache::kFullSteps);
-    const grammar::Rule root = grammar::add_constraint(builder, constraint);
-    const auto cramped =
-        std::make_shared<Grammar>(builder.finish(root),
-                                  std::make_shared<grammar::TokenIndex>(
-                                      tokenizer, tokenizer.size() + 40, std::span<const TokenId>()),
-                                  0);
-    for (int walk = 0; walk < 3; ++walk) {
+    const auto cramped = std::make_shared<grammar::Tables>(*cache.get(constraint));
+    for (int walk = 0; walk < 8; ++walk) {
       Matcher matcher(cache.get(constraint));
       Matcher moving(cramped);
       for (int step = 0; step < 30; ++step) {
@@ -139,7 +163,7 @@ TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
         moving.fill_mask(moving.place(), other_mask);
         ASSERT_EQ(mask, other_mask);
         std::vector<TokenId> allowed;
-        for (TokenId token = 0; token < cramped->vocab_size(); ++token) {
+        for (TokenId token = 0; token < cramped->grammar().vocab_size(); ++token) {
           const bool may_follow = matcher.after(matcher.place(), token).has_value();
           ASSERT_EQ((mask[token / 32] >> (token % 32) & 1) != 0, may_follow) << token;
           if (may_follow) allowed.push_back(token);
@@ -148,9 +172,89 @@ TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
         if (allowed.empty()) break;
         const TokenId token = allowed[random() % allowed.size()];
         ASSERT_TRUE(matcher.accept(token) && moving.accept(token));
+        cramped->compact();
       }
     }
   }
+}
+
+TEST_F(Grammars, AMaskMadeInSlicesIsTheSame) {
+  const auto grammar = cache.get({Kind::json_schema, "true"});
+  std::vector<uint32_t> whole;
+  const Matcher plain(grammar);
+  plain.fill_mask(plain.place(), whole);
+
+  Matcher matcher(grammar);
+  std::vector<uint32_t> mask;
+  int interruptions = 0;
+  while (mask.empty()) {
+    matcher.budget().begin_slice(0);
+    try {
+      matcher.fill_mask(matcher.place(), mask);
+    } catch (const grammar::Interrupted&) {
+      ASSERT_LT(++interruptions, 100'000);
+    }
+  }
+  EXPECT_GT(interruptions, 10);
+  EXPECT_EQ(mask, whole);
+}
+
+TEST_F(Grammars, TablesStayWithinTheirBytesAtTheExpenseOfWhoeverHoldsMost) {
+  constexpr size_t kBytes = 200'000;
+  grammar::TablePool pool(kBytes);
+  const auto nested = cache.get({Kind::ebnf, R"-(root ::= "(" root ")" | [a-z])-"});
+  const auto modest_tables = pool.get(*nested, 1, "");
+  Matcher modest(modest_tables);
+  ASSERT_TRUE(modest.accept(WordTokenizer::of_byte('(')));
+  const auto follow = [&](const std::shared_ptr<const Grammar>& grammar, char byte) {
+    Matcher matcher(pool.get(*grammar, 2, ""));
+    std::vector<uint32_t> mask;
+    for (int i = 0; i < 3000; ++i) {
+      matcher.fill_mask(matcher.place(), mask);
+      ASSERT_TRUE(matcher.accept(WordTokenizer::of_byte(byte)));
+      pool.trim();
+      ASSERT_LE(pool.bytes(), kBytes);
+    }
+  };
+  // Every count is a new state, but needs none of the earlier ones; every depth needs them all.
+  follow(cache.get({Kind::regex, "a{3000}"}), 'a');
+  EXPECT_ERROR(follow(nested, '('), "too large");
+  EXPECT_EQ(modest_tables->compactions(), 0);
+  EXPECT_TRUE(modest.accept(WordTokenizer::of_byte('a')));
+}
+
+TEST_F(Grammars, NothingIsSharedAcrossTenantsOrSalts) {
+  const Constraint constraint{Kind::regex, "secret"};
+  const auto ours = cache.get(constraint, {1, "a"});
+  EXPECT_EQ(cache.get(constraint, {1, "a"}), ours);
+  EXPECT_NE(&cache.get(constraint, {1, "b"})->network(), &ours->network());
+  EXPECT_NE(&cache.get(constraint, {2, "a"})->network(), &ours->network());
+  grammar::TablePool pool(1 << 20);
+  const auto tables = pool.get(*ours, 1, "a");
+  EXPECT_EQ(pool.get(*ours, 1, "a"), tables);
+  EXPECT_NE(pool.get(*ours, 1, "b"), tables);
+  EXPECT_NE(pool.get(*ours, 2, "a"), tables);
+}
+
+TEST_F(Grammars, ATenantMayHoldAsManyAsItLeavesRoomFor) {
+  constexpr size_t kBytes = 100'000;
+  GrammarCache limited(tokenizer, tokenizer.size(), {}, std::make_shared<GrammarQuota>(kBytes));
+  const auto get = [&](int number, uint64_t tenant) {
+    return limited.get({Kind::regex, fmt::format("{}a{{50}}", number)}, {tenant});
+  };
+  std::vector<std::shared_ptr<const Grammar>> held;
+  size_t bytes = 0;
+  const auto fill = [&] {
+    for (int number = 0; number < 2048; ++number)
+      bytes += held.emplace_back(get(number, 1))->bytes();
+  };
+  EXPECT_THROW(fill(), GrammarQuotaExceeded);
+  EXPECT_THAT(bytes, testing::AllOf(testing::Gt(kBytes / 3), testing::Le(kBytes / 2)));
+  EXPECT_EQ(get(0, 1), held[0]);
+  EXPECT_NE(get(5000, 2), nullptr);
+  EXPECT_THROW(get(5000, 1), GrammarQuotaExceeded);
+  held.clear();
+  EXPECT_NE(get(5000, 1), nullptr);
 }
 
 TEST_F(Grammars, ForcedTextStartsWithItsLongestToken) {

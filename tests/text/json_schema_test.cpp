@@ -8,6 +8,7 @@
 #include "support/expect_error.h"
 #include "support/word_tokenizer.h"
 #include "text/grammar/grammar.h"
+#include "text/grammar/matcher.h"
 
 namespace tokenmill {
 namespace {
@@ -131,6 +132,36 @@ TEST_F(JsonSchemas, ANameFromAListComesOnlyOnce) {
                    "additionalProperties": {"type": "null"}})",
                {"{}", R"({"b":null})", R"({"a":null,"b":null})"},
                {R"({"a":null,"a":null})", R"({"c":null})", R"({"a":1})"});
+}
+
+TEST_F(JsonSchemas, NoNameComesTwiceHoweverItIsSpelled) {
+  expect_texts(R"({"type": "object", "additionalProperties": {"type": "integer"}})",
+               {R"({"key":1,"value":1,"keys":2,"ke":3,"":4})", R"({"\"":1,"\\":1,"\\\"":1})"},
+               {R"({"key":1,"value":1,"key":2})", R"({"":1,"":1})", R"({"é":1,"\u00E9":1})",
+                R"({"\ud83d\ude00":1,"😀":1})", R"({"\n":1,"\u000a":1})"});
+  expect_texts("true",
+               {R"({"a":{"a":{"a":1}},"b":[{"a":1},{"a":1,"b":1},"a","a"],"c":"\",\"c\":"})",
+                R"([{"a":1},{"a":1}])", R"({"a":{"b":1},"b":1})", R"("{\"a\":1,\"a\":1}")"},
+               {R"({"a":{"b":1},"a":1})", R"([{"a":[{"b":"}","b":1}]}])"});
+  expect_texts(
+      R"({"properties": {"m": {"patternProperties": {"^x": {}}}, "n": {"$ref": "#/properties/m"}}})",
+      {R"({"m":{"x":1,"m":1},"n":{"x":1}})"}, {R"({"n":{"x":1,"x":1}})"});
+}
+
+TEST_F(JsonSchemas, NoTextLeadsToWhereOnlyANameThatIsTakenCouldFollow) {
+  const auto grammar =
+      compile(R"({"type": "object", "propertyNames": {"pattern": "^(ab|ac|é)$"}})");
+  const auto may_start = [&](std::string_view text) {
+    Matcher matcher(grammar);
+    return std::ranges::all_of(
+        text, [&](char byte) { return matcher.accept(WordTokenizer::of_byte(byte)); });
+  };
+  EXPECT_TRUE(may_start(R"({"ab":1,"a)"));
+  EXPECT_FALSE(may_start(R"({"ab":1,"ab)"));
+  EXPECT_FALSE(may_start(R"({"ab":1,"ac":1,"a)"));
+  EXPECT_FALSE(may_start("{\"é\":1,\"\xC3"));
+  EXPECT_FALSE(may_start(R"({"ab":1,"ac":1,"é":1,)"));
+  EXPECT_TRUE(may_start(R"({"ab":1,"ac":1,"é":1})"));
 }
 
 TEST_F(JsonSchemas, OneOfNeedsOptionsThatExcludeEachOther) {

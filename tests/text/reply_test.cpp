@@ -192,6 +192,26 @@ TEST(ReplyParser, AnyCutIntoDeltasGivesTheUnstreamedReply) {
   }));
 }
 
+TEST(ReplyGrammar, HoldsArgumentsToTheirSchemaButNotTheTextAroundThem) {
+  const WordTokenizer tokenizer;
+  GrammarCache cache(tokenizer, tokenizer.size());
+  ReplyPlan plan = plan_for(kXmlMarks);
+  const std::string schema =
+      R"({"properties": {"m": {"type": "object"}, "s": {"type": ["string", "null"]}},
+      "anyOf": [{"properties": {"s": {"type": "string"}}}]})";
+  plan.tools = {{"f", schema, true, grammar::bare_parameters(parse_json(schema, "the schema"))}};
+  const std::string twice = R"({"a":1,"a":1})";
+  const auto allows = [&](const std::string& name, const std::string& value) {
+    return reply_grammar(plan, cache)
+        ->matches(twice + "<tool_call>\n<function=f>\n<parameter=" + name + ">\n" + value +
+                  "\n</parameter>\n</function>\n</tool_call>");
+  };
+  EXPECT_TRUE(allows("m", R"({"a":1,"b":1})"));
+  EXPECT_FALSE(allows("m", twice));
+  EXPECT_TRUE(allows("s", twice));
+  EXPECT_FALSE(allows("s", "None"));
+}
+
 TEST(ReplyGrammar, LeavesReasoningAndTextFreeButHoldsStrictCalls) {
   const WordTokenizer tokenizer;
   GrammarCache cache(tokenizer, tokenizer.size());

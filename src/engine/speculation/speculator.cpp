@@ -71,7 +71,7 @@ void Speculator::draft(std::span<Sequence* const> running, const Demand& demand,
   const auto start = std::chrono::steady_clock::now();
   set_prices(room);
   for (Sequence* sequence : running) {
-    if (sequence->remaining() == 1) open_poll(Job::of(sequence), 1);
+    if (sequence->remaining() == 1 && !sequence->paused) open_poll(Job::of(sequence), 1);
   }
   // Each round makes every open draft one token longer, so the draft model takes them as a batch.
   for (size_t first = 0; first < polls_.size();) {

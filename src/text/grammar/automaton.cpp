@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
+#include <utility>
 
 namespace tokenmill::grammar {
 
@@ -37,6 +37,7 @@ State Automaton::start() {
 }
 
 State Automaton::work_out(State state, uint8_t byte) {
+  budget_.check_slice();
   restart();
   for (const Item& item : states_[state]) {
     const auto edges = network_.edges(item.node);
@@ -119,10 +120,12 @@ bool Automaton::is_complete(State state) const {
   return std::ranges::binary_search(states_[state], Item{0, network_.root().end(), 0});
 }
 
-int Automaton::only_byte(State state) const {
+int Automaton::only_byte(State state) {
   int only = -1;
   for (const Item& item : states_[state]) {
-    for (const Network::Edge& edge : network_.edges(item.node)) {
+    const auto edges = network_.edges(item.node);
+    budget_.spend(1 + edges.size() / 16);
+    for (const Network::Edge& edge : edges) {
       if (edge.reads != Network::kBytes) continue;
       if (edge.first != edge.last || (only >= 0 && only != edge.first)) return -1;
       only = edge.first;
@@ -131,40 +134,51 @@ int Automaton::only_byte(State state) const {
   return only;
 }
 
-State Automaton::adopt(const Automaton& other, State state) {
-  // What a state needs must be a small part of an automaton, or it would move at every token.
-  constexpr size_t kStepsPerItem = 32;
-  std::map<int32_t, int32_t> numbers = {{kHere, kHere}};
-  std::vector<int32_t> unvisited;
+bool Automaton::opens_map(State state) {
+  return std::ranges::any_of(states_[state], [&](const Item& item) {
+    const auto edges = network_.edges(item.node);
+    budget_.spend(1 + edges.size() / 16);
+    return std::ranges::any_of(edges, &Network::Edge::opens_map);
+  });
+}
+
+void Automaton::adopt(const Automaton& other, std::span<State* const> states) {
+  std::vector<bool> needed(other.origins_.size());
   const auto need = [&](std::span<const Item> items) {
-    budget_.spend(kStepsPerItem * (1 + items.size()));
     for (const Item& item : items) {
-      if (numbers.try_emplace(item.origin).second) unvisited.push_back(item.origin);
+      if (item.origin != kHere) needed[item.origin] = true;
     }
   };
-  need(other.states_[state]);
-  while (!unvisited.empty()) {
-    const int32_t origin = unvisited.back();
-    unvisited.pop_back();
-    need(other.origins_[origin]);
+  for (const State* state : states) need(other.states_[*state]);
+  // A set names only older ones, which have lower numbers.
+  for (auto origin = static_cast<int32_t>(needed.size()); origin-- > 0;) {
+    if (needed[origin]) need(other.origins_[origin]);
   }
 
+  std::vector<int32_t> numbers(needed.size());
   const auto translate = [&](std::span<const Item> items) {
     readers_.assign(items.begin(), items.end());
-    for (Item& item : readers_) item.origin = numbers.at(item.origin);
+    for (Item& item : readers_) {
+      if (item.origin != kHere) item.origin = numbers[item.origin];
+    }
   };
-  // A set names only older ones, which have lower numbers.
-  for (auto& [theirs, ours] : numbers) {
-    if (theirs == kHere) continue;
-    translate(other.origins_[theirs]);
-    ours = origins_.number(readers_);
+  for (int32_t origin = 0; std::cmp_less(origin, needed.size()); ++origin) {
+    if (!needed[origin]) continue;
+    translate(other.origins_[origin]);
+    numbers[origin] = origins_.number(readers_);
   }
-  translate(other.states_[state]);
-  return number_state();
+  for (State* state : states) {
+    translate(other.states_[*state]);
+    *state = states_.number(readers_);
+  }
+  moves_.resize(states_.size() * classes_, kUnknown);
 }
 
 size_t Automaton::bytes() const {
-  return states_.bytes() + origins_.bytes() + moves_.size() * sizeof(State);
+  const size_t scratch =
+      reached_.size() * 48 +
+      (pending_.capacity() + readers_.capacity() + callers_.capacity()) * sizeof(Item);
+  return states_.bytes() + origins_.bytes() + moves_.capacity() * sizeof(State) + scratch;
 }
 
 }  // namespace tokenmill::grammar

@@ -26,10 +26,12 @@ class Automaton {
   /// `network` must outlive it.
   explicit Automaton(const Network& network);
 
-  /// The methods below draw on it, and throw TooComplex past it. It starts empty.
+  /// The methods below draw on it, and throw TooComplex past it or Interrupted past its slice. It
+  /// starts empty.
   Budget& budget() { return budget_; }
 
   State start();
+  bool knows_start() const { return start_ != kUnknown; }
 
   State next(State state, uint8_t byte) {
     const State known = moves_[static_cast<size_t>(state) * classes_ + network_.class_of(byte)];
@@ -44,10 +46,13 @@ class Automaton {
   bool is_complete(State state) const;
 
   /// The one byte that may follow, or -1 if there is a choice or none.
-  int only_byte(State state) const;
+  int only_byte(State state);
 
-  /// The equal of a state of another automaton of the same network.
-  State adopt(const Automaton& other, State state);
+  /// Whether a brace would open a map there.
+  bool opens_map(State state);
+
+  /// Replaces states of another automaton of the same network with their equals in this one.
+  void adopt(const Automaton& other, std::span<State* const> states);
 
   const Network& network() const { return network_; }
   size_t bytes() const;
@@ -76,7 +81,7 @@ class Automaton {
       return std::span(items_).subspan(offsets_[set], offsets_[set + 1] - offsets_[set]);
     }
     size_t size() const { return offsets_.size() - 1; }
-    size_t bytes() const { return items_.size() * sizeof(Item) + size() * 48; }
+    size_t bytes() const { return items_.capacity() * sizeof(Item) + size() * 64; }
 
    private:
     std::vector<Item> items_;

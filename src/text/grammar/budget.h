@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
+#include <limits>
 
 #include "base/error.h"
 
@@ -14,6 +16,9 @@ class TooComplex : public UsageError {
   using UsageError::UsageError;
 };
 
+/// A slice of work has ended. What it worked out is kept, so the same call gets further next time.
+class Interrupted : public std::exception {};
+
 /// Bounds work by counting it, so that what is refused does not depend on the load.
 class Budget {
  public:
@@ -21,6 +26,7 @@ class Budget {
 
   void spend(size_t steps) {
     left_ -= static_cast<int64_t>(steps);
+    slice_ -= static_cast<int64_t>(steps);
     if (left_ < 0) throw TooComplex("the grammar is too large or too ambiguous");
   }
 
@@ -29,9 +35,20 @@ class Budget {
 
   bool exhausted() const { return left_ < 0; }
 
+  void begin_slice(size_t steps) { slice_ = static_cast<int64_t>(steps); }
+  void end_slice() { slice_ = kEndless; }
+
+  /// For a point at which no work would be lost.
+  void check_slice() const {
+    if (slice_ < 0) throw Interrupted();
+  }
+
  private:
+  static constexpr int64_t kEndless = std::numeric_limits<int64_t>::max();
+
   int64_t most_;
   int64_t left_;
+  int64_t slice_ = kEndless;
 };
 
 }  // namespace tokenmill::grammar

@@ -91,6 +91,12 @@ Node Builder::literal(Node from, std::string_view bytes) {
   return from;
 }
 
+Node Builder::open_map(Node from) {
+  const Node to = node();
+  add_edge({from, to, Network::kBytes, '{', '{', true});
+  return to;
+}
+
 Node Builder::call(Node from, Rule callee) {
   const Node to = node();
   add_edge({from, to, callee.start});

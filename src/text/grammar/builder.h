@@ -42,6 +42,9 @@ class Builder {
   Node character(Node from, const CharSet& set, Spelling spelling);
   Node text(Node from, const Dfa& texts, Spelling spelling);
 
+  /// The brace of a JSON object in which matchers must keep names from coming twice.
+  Node open_map(Node from);
+
   /// Matches one character of the set.
   Rule character_rule(const CharSet& set, Spelling spelling);
 

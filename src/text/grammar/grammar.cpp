@@ -4,60 +4,55 @@
 
 #include "text/grammar/builder.h"
 #include "text/grammar/matcher.h"
-#include "text/grammar/tables.h"
 #include "text/grammar/token_index.h"
 
 namespace tokenmill {
 
-Grammar::Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens,
-                 size_t table_bytes)
-    : network_(std::move(network)),
-      tokens_(std::move(tokens)),
-      table_bytes_(table_bytes),
-      tables_(std::make_shared<grammar::Tables>(network_)) {}
+Grammar::Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens)
+    : network_(std::make_shared<const grammar::Network>(std::move(network))),
+      tokens_(std::move(tokens)) {}
 
 int Grammar::vocab_size() const {
   return tokens_->vocab_size();
 }
 
-size_t Grammar::bytes() const {
-  return network_.bytes() + tables()->bytes;
-}
-
 bool Grammar::matches(std::string_view text) const {
-  grammar::Automaton automaton(network_);
+  grammar::Automaton automaton(*network_);
   automaton.budget() = grammar::Budget(Matcher::kMostSavedSteps);
-  grammar::State state = automaton.start();
+  grammar::MemberNames names;
+  grammar::Place place{automaton.start()};
   for (const char byte : text) {
     automaton.budget().refill(Matcher::kStepsPerToken);
-    state = automaton.next(state, static_cast<uint8_t>(byte));
+    if (!grammar::NameCheck(automaton, names).advance(place, {&byte, 1})) return false;
+    names.commit(place.names);
   }
-  return automaton.is_complete(state);
+  return automaton.is_complete(place.state);
 }
 
-std::shared_ptr<grammar::Tables> Grammar::tables() const {
-  const std::lock_guard lock(mutex_);
-  if (tables_->bytes > table_bytes_) tables_ = std::make_shared<grammar::Tables>(network_);
-  return tables_;
-}
+GrammarCache::GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> markers,
+                           std::shared_ptr<GrammarQuota> quota)
+    : tokenizer_(tokenizer),
+      vocab_size_(vocab_size),
+      markers_(std::move(markers)),
+      quota_(std::move(quota)) {}
 
-GrammarCache::GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> markers)
-    : tokenizer_(tokenizer), vocab_size_(vocab_size), markers_(std::move(markers)) {}
-
-std::shared_ptr<const Grammar> GrammarCache::get(const Constraint& constraint) {
+std::shared_ptr<const Grammar> GrammarCache::get(const Constraint& constraint,
+                                                 const GrammarOwner& owner) {
   return get(
       fmt::format("{} {}", static_cast<int>(constraint.kind), constraint.text),
       [&](grammar::Builder& builder) { return add_constraint(builder, constraint); },
-      Patience::full);
+      Patience::full, owner);
 }
 
 std::shared_ptr<const Grammar> GrammarCache::get(
     const std::string& source, const std::function<grammar::Rule(grammar::Builder&)>& build,
-    Patience patience) {
+    Patience patience, const GrammarOwner& owner) {
   if (source.size() > kMaxSourceBytes) {
     fail<UsageError>("it is longer than {} bytes", kMaxSourceBytes);
   }
-  if (auto known = find(source)) return known;
+  const std::string key =
+      fmt::format("{} {} {}{}", owner.tenant, owner.cache_salt.size(), owner.cache_salt, source);
+  if (auto known = find(key, owner.tenant)) return known;
 
   grammar::Builder builder(patience == Patience::brief ? kBriefSteps : kFullSteps);
   std::shared_ptr<const Grammar> made;
@@ -70,14 +65,20 @@ std::shared_ptr<const Grammar> GrammarCache::get(
   }
   // A grammar that is too ambiguous usually shows it at once, where it can still be refused.
   std::vector<uint32_t> mask;
-  const Matcher matcher(made);
-  matcher.fill_mask(matcher.place(), mask);
+  Matcher matcher(made);
+  if (patience == Patience::brief) matcher.budget().begin_slice(kBriefSteps);
+  try {
+    matcher.fill_mask(matcher.place(), mask);
+  } catch (const grammar::Interrupted&) {
+    throw NeedsPatience();
+  }
 
-  if (auto known = find(source)) return known;
+  if (auto known = find(key, owner.tenant)) return known;
+  auto charged = quota_->charge(*made, owner.tenant);
   const std::lock_guard lock(mutex_);
-  entries_.emplace_front(source, made);
+  entries_.push_front({key, *made, charged});
   evict();
-  return made;
+  return charged;
 }
 
 std::shared_ptr<const grammar::TokenIndex> GrammarCache::token_index() {
@@ -86,23 +87,24 @@ std::shared_ptr<const grammar::TokenIndex> GrammarCache::token_index() {
   return tokens_;
 }
 
-std::shared_ptr<const Grammar> GrammarCache::find(const std::string& source) {
+std::shared_ptr<const Grammar> GrammarCache::find(const std::string& key, uint64_t tenant) {
   const std::lock_guard lock(mutex_);
-  const auto found = std::ranges::find(entries_, source, &Entry::first);
+  const auto found = std::ranges::find(entries_, key, &Entry::key);
   if (found == entries_.end()) return nullptr;
   entries_.splice(entries_.begin(), entries_, found);
-  evict();  // Tables grow with use.
-  return entries_.front().second;
+  std::shared_ptr<const Grammar> charged = found->charged.lock();
+  if (!charged) found->charged = charged = quota_->charge(found->grammar, tenant);
+  return charged;
 }
 
 void GrammarCache::evict() {
   constexpr size_t kMostEntries = 256;
-  constexpr size_t kMostBytes = size_t{256} << 20;
+  constexpr size_t kMostBytes = size_t{48} << 20;
   size_t bytes = 0;
   auto entry = entries_.begin();
-  for (size_t kept = 0; entry != entries_.end() && kept < kMostEntries && bytes < kMostBytes;
-       ++kept, ++entry) {
-    bytes += entry->first.size() + entry->second->bytes();
+  for (size_t kept = 0; entry != entries_.end() && kept < kMostEntries; ++kept, ++entry) {
+    bytes += entry->key.size() + entry->grammar.bytes();
+    if (bytes > kMostBytes) break;
   }
   entries_.erase(entry, entries_.end());
 }

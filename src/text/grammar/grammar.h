@@ -14,42 +14,31 @@
 #include "base/token.h"
 #include "text/grammar/constraint.h"
 #include "text/grammar/network.h"
+#include "text/grammar/quota.h"
 #include "text/tokenizer.h"
 
 namespace tokenmill {
 namespace grammar {
 class Builder;
 class TokenIndex;
-struct Tables;
 }  // namespace grammar
 
-/// A compiled grammar for one vocabulary. Threads may share it, and its Matchers share what they
-/// work out.
+/// A compiled grammar for one vocabulary. Immutable, and cheap to copy.
 class Grammar {
  public:
-  /// Of states and masks. Past it, matchers move on to empty tables.
-  static constexpr size_t kTableBytes = size_t{16} << 20;
+  Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens);
 
-  Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens,
-          size_t table_bytes = kTableBytes);
-
+  const grammar::Network& network() const { return *network_; }
+  const grammar::TokenIndex& tokens() const { return *tokens_; }
   int vocab_size() const;
-  size_t bytes() const;
+  size_t bytes() const { return sizeof(grammar::Network) + network_->bytes(); }
 
   /// Whether all of `text` matches.
   bool matches(std::string_view text) const;
 
  private:
-  friend class Matcher;
-
-  /// Tables that still have room.
-  std::shared_ptr<grammar::Tables> tables() const;
-
-  grammar::Network network_;
+  std::shared_ptr<const grammar::Network> network_;
   std::shared_ptr<const grammar::TokenIndex> tokens_;
-  size_t table_bytes_;
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<grammar::Tables> tables_;
 };
 
 /// How long a caller can wait for a grammar to compile.
@@ -67,26 +56,32 @@ class GrammarCache {
 
   /// `vocab_size` is the model's. Of the special tokens, grammars allow only `markers`, as their
   /// text. `tokenizer` must outlive the cache and its grammars.
-  GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> markers = {});
+  GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vector<TokenId> markers = {},
+               std::shared_ptr<GrammarQuota> quota = GrammarQuota::of_process());
 
-  /// Throws UsageError, with the cause, for what cannot be enforced.
-  std::shared_ptr<const Grammar> get(const Constraint& constraint);
+  /// Throws UsageError, with the cause, for what cannot be enforced, and GrammarQuotaExceeded.
+  std::shared_ptr<const Grammar> get(const Constraint& constraint, const GrammarOwner& owner = {});
 
   /// The same for the rule that `build` makes, all of whose inputs `source` spells out.
   std::shared_ptr<const Grammar> get(const std::string& source,
                                      const std::function<grammar::Rule(grammar::Builder&)>& build,
-                                     Patience patience);
+                                     Patience patience, const GrammarOwner& owner = {});
 
  private:
-  using Entry = std::pair<std::string, std::shared_ptr<const Grammar>>;
+  struct Entry {
+    std::string key;
+    Grammar grammar;
+    std::weak_ptr<const Grammar> charged;  ///< The one copy that its owner's requests hold.
+  };
 
   std::shared_ptr<const grammar::TokenIndex> token_index();
-  std::shared_ptr<const Grammar> find(const std::string& source);
+  std::shared_ptr<const Grammar> find(const std::string& key, uint64_t tenant);
   void evict();
 
   const Tokenizer& tokenizer_;
   int vocab_size_;
   std::vector<TokenId> markers_;
+  std::shared_ptr<GrammarQuota> quota_;
   std::mutex index_mutex_;
   std::shared_ptr<const grammar::TokenIndex> tokens_;  ///< Made for the first grammar.
   std::mutex mutex_;

@@ -9,70 +9,79 @@
 
 namespace tokenmill {
 
-Matcher::Matcher(std::shared_ptr<const Grammar> grammar)
-    : grammar_(std::move(grammar)), tables_(grammar_->tables()) {
-  const grammar::Tables::Lock lock(*tables_, budget_);
-  place_ = tables_->automaton.start();
-}
-
-std::optional<Matcher::Place> Matcher::after(Place place, TokenId token) const {
-  const std::string_view text = grammar_->tokens_->text(token);
-  if (text.empty()) return std::nullopt;
-  const grammar::Tables::Lock lock(*tables_, budget_);
-  const Place next = tables_->automaton.next(place, text);
-  return next == grammar::kNoMatch ? std::nullopt : std::optional(next);
-}
-
-bool Matcher::is_complete(Place place) const {
-  const grammar::Tables::Lock lock(*tables_, budget_);
-  return tables_->automaton.is_complete(place);
-}
-
-void Matcher::fill_mask(Place place, std::vector<uint32_t>& mask) const {
-  const grammar::Tables::Lock lock(*tables_, budget_);
-  if (const auto known = tables_->masks.find(place); known != tables_->masks.end()) {
-    mask = known->second;
-    return;
+/// Charges a matcher for what the shared automaton does meanwhile.
+class Matcher::Charge {
+ public:
+  explicit Charge(const Matcher& matcher)
+      : automaton(matcher.tables_->automaton()),
+        budget_(matcher.allowance_ != nullptr ? *matcher.allowance_ : matcher.budget_) {
+    automaton.budget() = budget_;
   }
-  mask.resize(grammar_->tokens_->mask_words());
-  grammar_->tokens_->fill_mask(tables_->automaton, place, mask);
-  tables_->masks.emplace(place, mask);
-  tables_->mask_bytes += mask.size() * sizeof(uint32_t);
+  Charge(const Charge&) = delete;
+  Charge& operator=(const Charge&) = delete;
+  ~Charge() { budget_ = automaton.budget(); }
+
+  grammar::Automaton& automaton;
+
+ private:
+  grammar::Budget& budget_;
+};
+
+Matcher::Matcher(std::shared_ptr<grammar::Tables> tables) : tables_(std::move(tables)) {
+  place_.state = Charge(*this).automaton.start();
+  tables_->pin(place_.state);
 }
 
-std::optional<TokenId> Matcher::forced_token(Place place) const {
+Matcher::Matcher(const std::shared_ptr<const Grammar>& grammar)
+    : Matcher(std::make_shared<grammar::Tables>(*grammar)) {}
+
+Matcher::~Matcher() {
+  tables_->unpin(place_.state);
+}
+
+std::optional<Matcher::Place> Matcher::after(const Place& place, TokenId token) const {
+  const std::string_view text = tables_->grammar().tokens().text(token);
+  const Charge charge(*this);
+  Place next = place;
+  if (text.empty() || !grammar::NameCheck(charge.automaton, names_).advance(next, text)) return {};
+  return next;
+}
+
+bool Matcher::is_complete(const Place& place) const {
+  return tables_->automaton().is_complete(place.state);
+}
+
+void Matcher::fill_mask(const Place& place, std::vector<uint32_t>& mask) const {
+  const Charge charge(*this);
+  mask = tables_->mask(place.state);
+  // What follows is not kept, so an interruption would lose it.
+  charge.automaton.budget().end_slice();
+  grammar::NameCheck(charge.automaton, names_).narrow(place, tables_->grammar().tokens(), mask);
+}
+
+std::optional<TokenId> Matcher::forced_token(const Place& place) const {
   constexpr size_t kLookAhead = 32;
-  const grammar::Tables::Lock lock(*tables_, budget_);
-  grammar::Automaton& automaton = tables_->automaton;
+  const Charge charge(*this);
+  grammar::Automaton& automaton = charge.automaton;
+  grammar::State state = place.state;
   std::string forced;
-  while (forced.size() < kLookAhead && !automaton.is_complete(place)) {
-    const int byte = automaton.only_byte(place);
+  while (forced.size() < kLookAhead && !automaton.is_complete(state)) {
+    const int byte = automaton.only_byte(state);
     if (byte < 0) break;
     forced += static_cast<char>(byte);
-    place = automaton.next(place, static_cast<uint8_t>(byte));
+    state = automaton.next(state, static_cast<uint8_t>(byte));
   }
-  const std::optional<TokenId> token = grammar_->tokens_->longest_prefix(forced);
   // One byte before a choice is seldom a token of its own: a quote joins what comes next.
-  if (forced.size() == 1 && !automaton.is_complete(place)) return std::nullopt;
-  return token;
+  if (forced.size() == 1 && !automaton.is_complete(state)) return std::nullopt;
+  return tables_->grammar().tokens().longest_prefix(forced);
 }
 
 bool Matcher::accept(TokenId token) {
-  const std::optional<Place> next = after(place_, token);
+  std::optional<Place> next = after(place_, token);
   if (!next) return false;
-  place_ = *next;
+  place_ = std::move(*next);
+  names_.commit(place_.names);
   budget_.refill(kStepsPerToken);
-  if (tables_->bytes <= grammar_->table_bytes_) return true;
-
-  std::shared_ptr<grammar::Tables> fresh = grammar_->tables();
-  {
-    grammar::Budget unused(0);
-    // Always the older tables first, as there is no way back to them.
-    const grammar::Tables::Lock old_lock(*tables_, unused);
-    const grammar::Tables::Lock new_lock(*fresh, budget_);
-    place_ = fresh->automaton.adopt(tables_->automaton, place_);
-  }
-  tables_ = std::move(fresh);
   return true;
 }
 

@@ -22,6 +22,7 @@ Network::Network(std::vector<Edge> edges, std::vector<bool> ends, Rule root)
   std::array<bool, 257> starts_class{};
   for (const Edge& edge : edges_) {
     ++offsets_[edge.from + 1];
+    has_maps_ |= edge.opens_map;
     if (edge.reads == kBytes) starts_class[edge.first] = starts_class[edge.last + 1] = true;
   }
   std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());

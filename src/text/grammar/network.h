@@ -29,12 +29,15 @@ class Network {
     Node reads;  ///< A rule's start, kBytes or kNothing.
     uint8_t first = 0;
     uint8_t last = 0;
+    bool opens_map =
+        false;  ///< It reads the brace of a JSON object whose names are not all listed.
   };
 
   /// `ends` marks the nodes that end a rule. Throws UsageError if `root` matches no text.
   Network(std::vector<Edge> edges, std::vector<bool> ends, Rule root);
 
   Rule root() const { return root_; }
+  bool has_maps() const { return has_maps_; }
   bool is_end(Node node) const { return ends_[node]; }
   bool matches_empty(Node start) const { return nullable_[start]; }
   std::span<const Edge> edges(Node node) const {
@@ -56,6 +59,7 @@ class Network {
   std::vector<bool> nullable_;
   std::array<uint8_t, 256> classes_{};
   Rule root_;
+  bool has_maps_ = false;
 };
 
 }  // namespace tokenmill::grammar

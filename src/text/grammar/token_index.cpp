@@ -88,6 +88,10 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int vocab_size, std::span<con
     if (bytes.empty() || bytes.size() > kLongestToken) continue;
     if (tokenizer.is_special(token) && std::ranges::count(markers, token) == 0) continue;
     texts_[token] = bytes;
+    if (const size_t comma = bytes.rfind(','); comma != std::string_view::npos) {
+      with_comma_.push_back(token);
+      if (bytes.find('"') < comma) with_comma_after_quote_.push_back(token);
+    }
     const int length = plain_length(bytes);
     (length > 0 ? plain : others).push_back(token);
     for (int room = length; length > 0 && room <= kLongestPlainToken; ++room) {

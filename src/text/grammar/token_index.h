@@ -30,6 +30,21 @@ class TokenIndex {
   /// The longest token that `bytes` starts with.
   std::optional<TokenId> longest_prefix(std::string_view bytes) const;
 
+  std::span<const TokenId> with_comma() const { return with_comma_; }
+  std::span<const TokenId> with_comma_after_quote() const { return with_comma_after_quote_; }
+
+  /// Walks the tokens' texts depth first. `enter(depth, byte, token)` is told the token that ends
+  /// with that byte, or -1, and says whether to go on to the longer ones.
+  template <typename Enter>
+  void visit(const Enter& enter) const {
+    for (const Trie* trie : {&plain_, &others_}) {
+      for (size_t at = 0; at < trie->size();) {
+        const TrieNode& node = (*trie)[at];
+        at = enter(node.depth, node.byte, node.token) ? at + 1 : node.skip;
+      }
+    }
+  }
+
  private:
   /// A trie in depth-first order. A token that has another's text repeats that one's last node.
   struct TrieNode {
@@ -49,6 +64,8 @@ class TokenIndex {
   Trie plain_;
   Trie others_;
   std::vector<std::vector<uint32_t>> plain_up_to_;  ///< Masks, by a count of characters.
+  std::vector<TokenId> with_comma_;
+  std::vector<TokenId> with_comma_after_quote_;
 };
 
 }  // namespace tokenmill::grammar

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/grammar/constraint.h"
+#include "text/grammar/quota.h"
 #include "text/grammar/schema/parameters.h"
 #include "text/reply/syntax.h"
 
@@ -29,6 +30,7 @@ struct ReplyPlan {
   bool parallel_calls = true;
   ReplySyntax syntax;
   Reasoning reasoning = Reasoning::none;
+  GrammarOwner owner;
 
   const Tool* find_tool(std::string_view name) const {
     for (const Tool& tool : tools) {

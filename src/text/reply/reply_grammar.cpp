@@ -156,7 +156,7 @@ std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache
   const auto build = [&](grammar::Builder& builder) {
     return grammar::ReplyCompiler(plan, builder).compile();
   };
-  return cache.get(grammar::source_of_reply(plan), build, patience);
+  return cache.get(grammar::source_of_reply(plan), build, patience, plan.owner);
 }
 
 }  // namespace tokenmill

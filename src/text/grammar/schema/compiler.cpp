@@ -66,7 +66,10 @@ class SchemaCompiler {
 
     bool allows(Types types) const {
       if (notation == Notation::json) return true;
-      return (types & (notation == Notation::bare ? kString | kNull : kObject)) != 0;
+      return (types & (is_bare() ? kString | kNull : kObject)) != 0;
+    }
+    bool is_bare() const {
+      return notation == Notation::bare || notation == Notation::bare_not_null;
     }
   };
 
@@ -178,7 +181,7 @@ class SchemaCompiler {
 
   void add_string(const Task& task) {
     const StringDemands strings(document_, task.demands);
-    if (task.notation == Notation::bare || !strings.only_length()) {
+    if (task.is_bare() || !strings.only_length()) {
       return add_texts(task, strings.texts(budget_));
     }
     const Rule character = out_.character_rule(CharSet::all(), Spelling::json);
@@ -188,10 +191,14 @@ class SchemaCompiler {
   }
 
   void add_texts(const Task& task, const Dfa& texts) {
-    if (task.notation != Notation::bare) {
+    if (!task.is_bare()) {
       return out_.link(quoted(task.rule.start, texts), task.rule.end());
     }
-    const Dfa inside = intersect(texts, texts_without(kParameterCloser, budget_), budget_);
+    Dfa inside = intersect(texts, texts_without(kParameterCloser, budget_), budget_);
+    if (task.notation == Notation::bare_not_null) {
+      const std::vector<std::string> nulls = {"null", "None"};
+      inside = subtract(inside, Dfa::of_words(nulls, budget_), budget_);
+    }
     out_.link(out_.text(task.rule.start, inside, Spelling::plain), task.rule.end());
   }
 
@@ -272,9 +279,13 @@ class SchemaCompiler {
 
   Node add_parameter(Node from, const std::string& name, Demands value) {
     if (name.find('>') != std::string::npos) return out_.node();
-    const auto bare = bare_.find(name);
-    const Rule rule =
-        rule_for(std::move(value), bare == bare_.end() ? Notation::json : Notation::bare);
+    Notation notation = Notation::json;
+    if (const auto bare = bare_.find(name); bare != bare_.end()) {
+      // Where null is valid, it does no harm that a string may be read as null.
+      const bool may_be_misread = bare->second && (document_.types(value) & kNull) == 0;
+      notation = may_be_misread ? Notation::bare_not_null : Notation::bare;
+    }
+    const Rule rule = rule_for(std::move(value), notation);
     from = out_.literal(from, fmt::format("{}{}>\n", kParameterOpener, name));
     return out_.literal(out_.call(from, rule), fmt::format("\n{}\n", kParameterCloser));
   }
@@ -336,7 +347,7 @@ class SchemaCompiler {
     }
     const std::optional<Rule> other = tags ? std::nullopt : other_members(demands, allowed, names);
     const Count size = document_.count(demands, "minProperties", "maxProperties");
-    // A second unlisted member may repeat the first one's name, and so not count.
+    // There may be no second name for an unlisted member.
     if (size.least > std::ssize(members) + (other ? 1 : 0)) {
       refuse_keyword("minProperties", "cannot be enforced beyond the listed properties and one");
     }
@@ -363,7 +374,7 @@ class SchemaCompiler {
       out_.link(end, to[std::min(count + 1, top)]);
     };
     std::vector<Node> at = new_nodes();
-    out_.link(out_.literal(rule.start, tags ? "" : "{"), at[0]);
+    out_.link(other ? out_.open_map(rule.start) : out_.literal(rule.start, tags ? "" : "{"), at[0]);
     for (const Member& member : members) {
       std::vector<Node> next = new_nodes();
       for (int64_t count = 0; count <= top; ++count) {

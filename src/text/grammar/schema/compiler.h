@@ -9,9 +9,10 @@ namespace tokenmill::grammar {
 
 enum class Notation : uint8_t {
   json,
-  json_object,  ///< The same, for a value that must be an object.
-  parameters,   ///< An object as the tags of parameters.h.
-  bare,         ///< A string or null inside such a tag.
+  json_object,    ///< The same, for a value that must be an object.
+  parameters,     ///< An object as the tags of parameters.h.
+  bare,           ///< A string or null inside such a tag.
+  bare_not_null,  ///< A string there, but none that the reader of the tag would take for null.
 };
 
 /// Adds a rule whose every text is valid under a JSON schema. It does not have every valid text:
