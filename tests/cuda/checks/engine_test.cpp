@@ -2,6 +2,8 @@
 
 #include "cuda/checks/tiny_model.h"
 #include "engine/engine.h"
+#include "support/word_tokenizer.h"
+#include "text/grammar/grammar.h"
 
 namespace tokenmill {
 namespace {
@@ -98,6 +100,18 @@ TEST(CudaEngine, PlanningAheadChangesNoAnswerEvenWithPreemption) {
     EXPECT_GT(cramped.engine->stats().preemptions, 0U);
     EXPECT_EQ(cramped.engine->stats().kv_blocks_in_use, 0);
   }
+}
+
+TEST(CudaEngine, GrammarsAndTenantsThatSitOutChangeNoAnswer) {
+  const WordTokenizer tokenizer;
+  GrammarCache grammars(tokenizer, tiny_llama().vocab_size);
+  std::vector<Request> requests = varied_requests(9, 8, 30);
+  requests[0].tenant = 1;
+  for (const int i : {1, 3})
+    requests[i].grammar = grammars.get({Constraint::Kind::regex, "[A-Z]{6}"});
+  const auto answers = GpuEngine(tiny_llama(), kPlain, 12).answer(requests);
+  expect_same_answers(answers, GpuEngine(tiny_llama(), kPlain, 200, true).answer(requests));
+  EXPECT_EQ(answers[1].tokens.size(), 7U);
 }
 
 TEST(CudaEngine, BlocksThatWerePlannedAheadAreCachedUnderTheirRealTokens) {
