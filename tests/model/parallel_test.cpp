@@ -234,7 +234,7 @@ TEST(SplitModel, EveryRankGivesBlocksBack) {
     SoloBatch solo(model->cache_layout(), kRows, kRows);
     const std::vector<TokenId> text = test_request(1, kRows, 0, kTinyVocabSize).prompt;
     // The last row's logits, from the keys and values that an earlier step left.
-    const auto logits_after = [&](std::vector<BlockRange> released) {
+    const auto logits_after = [&](const std::vector<BlockRange>& released) {
       model->forward(solo.next(std::span(text).first(kRows - 1), 0, 0));
       model->release_blocks(released);
       model->forward(solo.next(std::span(text).last(1), kRows - 1, 1));
