@@ -14,7 +14,7 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # Dependencies run one way: a folder may use only those before it.
-foreach(folder base formats hub text scheduler backend comm quantize model engine server cli library)
+foreach(folder base formats hub text scheduler backend comm quantize model engine service api http settings tools library cli)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
     add_subdirectory(src/${folder})
   endif()

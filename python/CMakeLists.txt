@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(CMAKE_UNITY_BUILD OFF)
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
-target_link_libraries(_native PRIVATE tokenmill_api)
+target_link_libraries(_native PRIVATE tokenmill_library)
 target_link_options(_native PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
 
 # The prefix is a site-packages folder, so a plain `cmake --install` leaves these out.

@@ -109,7 +109,7 @@ class TOKENMILL_API Answer {
  private:
   friend class Llm;
   struct Impl;
-  explicit Answer(Reply reply);
+  explicit Answer(std::unique_ptr<Impl> impl);
 
   std::unique_ptr<Impl> impl_;
 };

@@ -5,7 +5,7 @@ pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 set(layers "")
-foreach(folder base formats hub text scheduler backend comm quantize model engine server)
+foreach(folder base formats hub text scheduler backend comm quantize model engine http)
   if(TARGET tokenmill_${folder})
     list(APPEND layers tokenmill_${folder})
   endif()

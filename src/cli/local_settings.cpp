@@ -17,9 +17,8 @@ void LocalSettings::declare(Flags& flags) {
   add_sampling_flags(flags, overrides);
 }
 
-ServerOptions LocalSettings::server_options() const {
-  ServerOptions options{.models = {model}};
-  if (model.names.empty()) options.models.front().names = {model.runtime.model};
+ServiceOptions LocalSettings::service_options() const {
+  ServiceOptions options = ServiceOptions::local(model);
   options.generation.special_tokens_in_messages = special_tokens_in_messages;
   options.generation.defaults = [given = overrides,
                                  keep = model_defaults](const SamplingParams& own) {

@@ -1,14 +1,14 @@
 #pragma once
 
 #include "cli/sampling_flags.h"
-#include "server/options.h"
+#include "service/options.h"
 
 namespace tokenmill {
 
 /// The part of `serve`'s settings that applies without a socket: to `batch` and the libraries.
 struct LocalSettings {
   void declare(Flags& flags);
-  ServerOptions server_options() const;
+  ServiceOptions service_options() const;
 
   ServedModel model;
   SamplingOverrides overrides;

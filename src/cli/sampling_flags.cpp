@@ -27,18 +27,6 @@ void set_from_generation_config(Flags& flags, const std::string& text) {
 
 }  // namespace
 
-SamplingParams SamplingOverrides::applied_to(SamplingParams defaults) const {
-  defaults.temperature = temperature.value_or(defaults.temperature);
-  defaults.top_p = top_p.value_or(defaults.top_p);
-  defaults.top_k = top_k.value_or(defaults.top_k);
-  defaults.min_p = min_p.value_or(defaults.min_p);
-  defaults.presence_penalty = presence_penalty.value_or(defaults.presence_penalty);
-  defaults.frequency_penalty = frequency_penalty.value_or(defaults.frequency_penalty);
-  defaults.repetition_penalty = repetition_penalty.value_or(defaults.repetition_penalty);
-  if (max_tokens) defaults.max_tokens = max_tokens;
-  return defaults;
-}
-
 void add_sampling_flags(Flags& flags, SamplingOverrides& overrides) {
   const std::string outer = flags.group(kGenerationGroup);
   flags.add("temperature", overrides.temperature, "0 is greedy").range(0);

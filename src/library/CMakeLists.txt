@@ -1,11 +1,11 @@
 # One compile serves the shared library and the Python module.
-add_library(tokenmill_api OBJECT llm.cpp)
-target_include_directories(tokenmill_api PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tokenmill_api PRIVATE tokenmill_cli)
+add_library(tokenmill_library OBJECT llm.cpp)
+target_include_directories(tokenmill_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tokenmill_library PRIVATE tokenmill_cli)
 
 add_library(tokenmill_shared SHARED)
 add_library(tokenmill::tokenmill ALIAS tokenmill_shared)
-target_link_libraries(tokenmill_shared PRIVATE tokenmill_api)
+target_link_libraries(tokenmill_shared PRIVATE tokenmill_library)
 target_compile_features(tokenmill_shared INTERFACE cxx_std_17)
 target_include_directories(tokenmill_shared INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

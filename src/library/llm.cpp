@@ -2,11 +2,13 @@
 
 #include <cmath>
 
+#include "api/dialect.h"
+#include "api/openai/protocol.h"
 #include "base/error.h"
-#include "base/json.h"
 #include "cli/local_settings.h"
 #include "cli/settings/settings.h"
-#include "server/local_api.h"
+#include "service/dispatcher.h"
+#include "text/utf8.h"
 
 // Last, as it has types of the same names as those above, which it hides from here on.
 #include "tokenmill/tokenmill.h"
@@ -15,7 +17,7 @@ namespace tokenmill {
 inline namespace v1 {
 namespace {
 
-ServerOptions options_from_flags(const std::string& model, std::vector<std::string> arguments) {
+ServiceOptions options_from_flags(const std::string& model, std::vector<std::string> arguments) {
   LocalSettings settings;
   Flags flags;
   settings.declare(flags);
@@ -23,66 +25,78 @@ ServerOptions options_from_flags(const std::string& model, std::vector<std::stri
   if (apply_settings(flags, arguments) == Intent::help) {
     fail<UsageError>("'tokenmill batch --help' lists the flags");
   }
-  return settings.server_options();
+  return settings.service_options();
 }
 
 /// What a forked child inherits has lost its threads, and could be neither used nor destroyed.
 template <typename Owned>
 class ProcessBound {
  public:
-  explicit ProcessBound(std::unique_ptr<Owned> owned) : owned_(owned.release()) {}
+  explicit ProcessBound(std::shared_ptr<Owned> owned)
+      : owned_(new std::shared_ptr(std::move(owned))) {}
   ProcessBound(const ProcessBound&) = delete;
   ProcessBound& operator=(const ProcessBound&) = delete;
 
   ~ProcessBound() {
-    if (getpid() == process_) delete owned_;
+    if (getpid() != process_) return;
+    if constexpr (std::is_base_of_v<PendingTask, Owned>) (*owned_)->cancel();
+    delete owned_;
   }
 
   Owned* operator->() const {
     if (getpid() != process_) throw Error("the model was loaded before fork(); load it after");
-    return owned_;
+    return owned_->get();
   }
 
  private:
-  Owned* owned_;
+  std::shared_ptr<Owned>* owned_;
   pid_t process_ = getpid();
 };
 
 /// Invalid text is refused, as it is over HTTP, rather than mended.
-std::string streamed_request(Json request, const SamplingParams& params) {
-  const auto add = [&](const char* name, const auto& value) {
-    if (!value) return;
-    if (!std::isfinite(*value)) fail<InvalidArgument>("'{}' must be a finite number", name);
-    request[name] = *value;
-  };
-  add("max_tokens", params.max_tokens);
-  add("temperature", params.temperature);
-  add("top_p", params.top_p);
-  add("top_k", params.top_k);
-  add("min_p", params.min_p);
-  add("presence_penalty", params.presence_penalty);
-  add("frequency_penalty", params.frequency_penalty);
-  add("repetition_penalty", params.repetition_penalty);
-  add("seed", params.seed);
-  request["stop"] = params.stop;
-  request["stream"] = true;
-  request["stream_options"]["continuous_usage_stats"] = true;
-  try {
-    if (!params.json_schema.empty()) {
-      request["structured_outputs"]["json"] = parse_json(params.json_schema, "'json_schema'");
-    }
-    return request.dump();
-  } catch (const UsageError& error) {
-    throw InvalidArgument(error.what());
-  } catch (const Json::type_error&) {
-    throw InvalidArgument("the text of the request is not valid UTF-8");
-  }
+const std::string& checked_text(const std::string& text) {
+  if (!is_valid_utf8(text)) throw InvalidArgument("the text of the request is not valid UTF-8");
+  return text;
 }
 
-/// Empty if it is absent or null.
-std::string text_member(const Json& object, const char* name) {
-  const auto found = object.find(name);
-  return found != object.end() && found->is_string() ? found->get<std::string>() : "";
+CompletionRequest request_with(const SamplingParams& params) {
+  const auto finite = [](const char* name, std::optional<double> value) -> std::optional<float> {
+    if (value && !std::isfinite(*value))
+      fail<InvalidArgument>("'{}' must be a finite number", name);
+    return value;
+  };
+  CompletionRequest request{
+      .settings = {finite("temperature", params.temperature), finite("top_p", params.top_p),
+                   params.top_k, finite("min_p", params.min_p),
+                   finite("presence_penalty", params.presence_penalty),
+                   finite("frequency_penalty", params.frequency_penalty),
+                   finite("repetition_penalty", params.repetition_penalty), params.max_tokens}};
+  request.params.sampling.seed = params.seed;
+  for (const std::string& stop : params.stop)
+    request.params.text.stop.push_back(checked_text(stop));
+  if (!params.json_schema.empty()) {
+    request.params.reply.content = {Constraint::Kind::json_schema, params.json_schema};
+    request.params.constraint_field = "json_schema";
+  }
+  return request;
+}
+
+std::shared_ptr<Pending<Event>> start_request(const ProcessBound<Dispatcher>& dispatcher,
+                                              CompletionRequest request, size_t bytes) {
+  auto submit = [request = std::move(request)](Service& service, Call& call) mutable {
+    return service.submit(std::move(request), call);
+  };
+  return dispatcher->start<Event>(std::move(submit), {bytes});
+}
+
+template <typename Item>
+std::optional<Item> next_item(const ProcessBound<Pending<Item>>& call) {
+  try {
+    return call->next();
+  } catch (const ApiError& error) {
+    if (error.status < 500) throw InvalidArgument(error.what());
+    throw Error(error.what());
+  }
 }
 
 }  // namespace
@@ -92,17 +106,18 @@ const char* version() noexcept {
 }
 
 struct __attribute__((visibility("hidden"))) Llm::Impl {
-  explicit Impl(const ServerOptions& options) : api(std::make_unique<LocalApi>(options)) {}
+  explicit Impl(const ServiceOptions& options)
+      : dispatcher(std::make_shared<Dispatcher>(options)) {}
 
-  ProcessBound<LocalApi> api;
+  ProcessBound<Dispatcher> dispatcher;
 };
 
 struct __attribute__((visibility("hidden"))) Reply::Impl {
-  Impl(std::shared_ptr<void> owner, std::unique_ptr<LocalCall> started)
+  Impl(std::shared_ptr<void> owner, std::shared_ptr<Pending<std::string>> started)
       : model(std::move(owner)), call(std::move(started)) {}
 
   std::shared_ptr<void> model;
-  ProcessBound<LocalCall> call;
+  ProcessBound<Pending<std::string>> call;
 };
 
 Reply::Reply(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -111,13 +126,7 @@ Reply& Reply::operator=(Reply&&) noexcept = default;
 Reply::~Reply() = default;
 
 std::optional<std::string> Reply::next() {
-  std::optional<ReplyPart> part = impl_->call->next();
-  if (!part) return std::nullopt;
-  if (part->status == 200) return std::move(part->json);
-  const std::string message =
-      text_member(parse_json(part->json, "An error").at("error"), "message");
-  if (part->status < 500) throw InvalidArgument(message);
-  throw Error(message);
+  return next_item(impl_->call);
 }
 
 bool Reply::wait_for(std::chrono::milliseconds timeout) {
@@ -129,27 +138,24 @@ void Reply::cancel() {
 }
 
 struct __attribute__((visibility("hidden"))) Answer::Impl {
-  /// Adds a chunk to the output, and returns its text.
-  std::string add(const Json& chunk) {
-    output.prompt_tokens = chunk.at("usage").at("prompt_tokens").get<int>();
-    output.output_tokens = chunk.at("usage").at("completion_tokens").get<int>();
-    const Json& choice = chunk.at("choices").at(0);
-    output.finish_reason = text_member(choice, "finish_reason");
-    std::string text = text_member(choice, "text");
-    if (const auto delta = choice.find("delta"); delta != choice.end()) {
-      text = text_member(*delta, "content");
-      output.reasoning += text_member(*delta, "reasoning_content");
-    }
-    output.text += text;
-    return text;
+  Impl(std::shared_ptr<void> owner, std::shared_ptr<Pending<Event>> started)
+      : model(std::move(owner)), call(std::move(started)) {}
+
+  void add(const Delta& delta) {
+    output.prompt_tokens = static_cast<int>(delta.usage.prompt);
+    output.output_tokens = static_cast<int>(delta.usage.output);
+    if (delta.finish) output.finish_reason = finish_reason_name(*delta.finish);
+    output.reasoning += delta.parts.reasoning;
+    output.text += delta.parts.content;
   }
 
-  Reply reply;
+  std::shared_ptr<void> model;
+  ProcessBound<Pending<Event>> call;
   Output output;
   std::exception_ptr failure;
 };
 
-Answer::Answer(Reply reply) : impl_(std::make_unique<Impl>(Impl{std::move(reply)})) {}
+Answer::Answer(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Answer::Answer(Answer&&) noexcept = default;
 Answer& Answer::operator=(Answer&&) noexcept = default;
 Answer::~Answer() = default;
@@ -157,9 +163,11 @@ Answer::~Answer() = default;
 std::optional<std::string> Answer::next() {
   if (impl_->failure) std::rethrow_exception(impl_->failure);
   try {
-    while (const std::optional<std::string> chunk = impl_->reply.next()) {
-      std::string text = impl_->add(parse_json(*chunk, "A chunk"));
-      if (!text.empty()) return text;
+    while (std::optional<Event> event = next_item(impl_->call)) {
+      Delta* delta = std::get_if<Delta>(&*event);
+      if (delta == nullptr) continue;
+      impl_->add(*delta);
+      if (!delta->parts.content.empty()) return std::move(delta->parts.content);
     }
   } catch (const Error&) {
     impl_->failure = std::current_exception();
@@ -176,7 +184,7 @@ Output Answer::get() {
 }
 
 void Answer::cancel() {
-  impl_->reply.cancel();
+  impl_->call->cancel();
 }
 
 Llm::Llm(const std::string& model, const std::vector<std::string>& flags) {
@@ -190,21 +198,32 @@ Llm::Llm(const std::string& model, const std::vector<std::string>& flags) {
 }
 
 Answer Llm::generate(const std::string& prompt, const SamplingParams& params) const {
-  Json request;
-  request["prompt"] = prompt;
-  return Answer(post("/v1/completions", streamed_request(std::move(request), params)));
+  CompletionRequest request = request_with(params);
+  request.prompts.emplace_back(checked_text(prompt));
+  request.default_max_tokens = kDefaultCompletionTokens;
+  return Answer(std::make_unique<Answer::Impl>(
+      impl_, start_request(impl_->dispatcher, std::move(request), prompt.size())));
 }
 
 Answer Llm::chat(const std::vector<Message>& messages, const SamplingParams& params) const {
-  Json request;
-  for (const Message& message : messages) {
-    request["messages"].push_back({{"role", message.role}, {"content", message.content}});
+  CompletionRequest request = request_with(params);
+  std::vector<ChatInput::Message> turns;
+  size_t bytes = 0;
+  for (const auto& [role, content] : messages) {
+    turns.push_back({checked_text(role), checked_text(content)});
+    bytes += content.size();
   }
-  return Answer(post("/v1/chat/completions", streamed_request(std::move(request), params)));
+  request.chat = ChatInput::of(turns);
+  return Answer(std::make_unique<Answer::Impl>(
+      impl_, start_request(impl_->dispatcher, std::move(request), bytes)));
 }
 
 Reply Llm::post(const std::string& route, std::string json) const {
-  return Reply(std::make_unique<Reply::Impl>(impl_, impl_->api->post({route, std::move(json)})));
+  const size_t bytes = json.size();
+  auto post = [request = ApiRequest{.path = route, .body = std::move(json)}](
+                  Service& service, Call& call) { return post_to_dialect(service, request, call); };
+  return Reply(std::make_unique<Reply::Impl>(
+      impl_, impl_->dispatcher->start<std::string>(std::move(post), {bytes})));
 }
 
 }  // namespace v1

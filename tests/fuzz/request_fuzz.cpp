@@ -2,9 +2,9 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "api/openai/protocol.h"
 #include "base/json.h"
-#include "server/http_wire.h"
-#include "server/protocol.h"
+#include "http/wire.h"
 
 namespace tokenmill {
 namespace {
@@ -12,16 +12,15 @@ namespace {
 /// Whatever the input, the client must get a 4xx with valid JSON.
 void check_refusal() {
   const ApiError error = current_api_error();
-  if (error.status >= 500 || !Json::accept(error.body())) std::abort();
+  if (error.status >= 500 || !Json::accept(kOpenAiDialect.write_error(error))) std::abort();
 }
 
 void read_body(std::string_view body) {
   for (const bool chat : {false, true}) {
     try {
-      const Json request = parse_json(body, "The request");
-      Fields fields(request, "The request");
-      read_completion(fields, chat, {});
-      fields.unread();
+      const auto request =
+          std::make_shared<const Json>(ApiRequest{.body = std::string(body)}.json());
+      params_for(parse_completion(request, chat).request, {});
     } catch (const std::exception&) {
       check_refusal();
     }

@@ -1,1 +1,1 @@
-tokenmill_test(server tokenmill_server)
+tokenmill_test(server tokenmill_http)

@@ -3,9 +3,9 @@
 #include <future>
 #include <latch>
 
-#include "server/admission.h"
-#include "server/fair_budget.h"
-#include "server/fair_queue.h"
+#include "service/admission.h"
+#include "service/fair_budget.h"
+#include "service/fair_queue.h"
 
 namespace tokenmill {
 namespace {

@@ -1,9 +1,9 @@
 #include <gmock/gmock.h>
 
+#include "api/json_writer.h"
 #include "base/json.h"
-#include "server/admission.h"
-#include "server/http_wire.h"
-#include "server/json_writer.h"
+#include "http/wire.h"
+#include "service/admission.h"
 
 namespace tokenmill {
 namespace {

@@ -1,17 +1,21 @@
-#include "server/protocol.h"
+#include "api/openai/protocol.h"
 
+#include "api/openai/logprobs.h"
 #include "base/json.h"
-#include "server/logprobs.h"
 #include "support/expect_error.h"
 
 namespace tokenmill {
 namespace {
 
-CompletionParams read_text_request(const std::string& members,
-                                   const SamplingParams& defaults = {}) {
-  const Json request = parse_json(R"({"prompt": "a", )" + members + "}", "test");
-  Fields fields(request, "test");
-  return read_completion(fields, false, defaults);
+struct ReadRequest : CompletionParams {
+  std::vector<PromptInput> prompts;
+};
+
+ReadRequest read_text_request(const std::string& members, const SamplingParams& defaults = {}) {
+  const auto body =
+      std::make_shared<const Json>(parse_json(R"({"prompt": "a", )" + members + "}", "test"));
+  const CompletionRequest request = parse_completion(body, false).request;
+  return {params_for(request, defaults), request.prompts};
 }
 
 TEST(Protocol, ReadsEverySamplingField) {
@@ -27,7 +31,7 @@ TEST(Protocol, ReadsEverySamplingField) {
 }
 
 TEST(Protocol, NullLeavesTheDefault) {
-  const CompletionParams params =
+  const ReadRequest params =
       read_text_request(R"("temperature": null, "max_tokens": null, "seed": -1, "logprobs": false)",
                         {.temperature = 0.25});
   EXPECT_EQ(params.sampling.temperature, 0.25);

@@ -1,9 +1,9 @@
 #include "cli/batch/entry.h"
 
+#include "api/fields.h"
+#include "api/json_writer.h"
 #include "base/json.h"
-#include "server/api_error.h"
-#include "server/fields.h"
-#include "server/json_writer.h"
+#include "service/api_error.h"
 
 namespace tokenmill::batch {
 namespace {
@@ -86,13 +86,13 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   entry.digest = Digest::of(entry.custom_id + url + entry.body);
 }
 
-Fault fault_of(const ReplyPart& reply) {
+Fault fault_of(const Reply& reply) {
   const Json error = parse_json(reply.json, "An error").at("error");
   const Json& code = error.at("code").is_null() ? error.at("type") : error.at("code");
   return {code.get<std::string>(), error.at("message").get<std::string>()};
 }
 
-std::string output_line(const Entry& entry, const std::optional<ReplyPart>& reply,
+std::string output_line(const Entry& entry, const std::optional<Reply>& reply,
                         const std::optional<Fault>& fault) {
   const std::string id = entry.digest.hex();
   std::string out;

@@ -7,7 +7,7 @@
 
 #include "cli/batch/digest.h"
 #include "cli/batch/line_reader.h"
-#include "server/local_api.h"
+#include "cli/batch/reply.h"
 
 namespace tokenmill::batch {
 
@@ -50,10 +50,10 @@ class EntryParser {
 };
 
 /// Why a reply is an error.
-Fault fault_of(const ReplyPart& reply);
+Fault fault_of(const Reply& reply);
 
 /// With its line feed. `reply` is empty if the entry is no request.
-std::string output_line(const Entry& entry, const std::optional<ReplyPart>& reply,
+std::string output_line(const Entry& entry, const std::optional<Reply>& reply,
                         const std::optional<Fault>& fault);
 
 }  // namespace tokenmill::batch

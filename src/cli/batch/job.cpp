@@ -7,6 +7,7 @@
 #include <tuple>
 #include <utility>
 
+#include "api/dialect.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -18,6 +19,7 @@
 #include "cli/batch/model_names.h"
 #include "cli/batch/old_output.h"
 #include "hub/resolve.h"
+#include "service/dispatcher.h"
 
 namespace tokenmill::batch {
 namespace {
@@ -27,7 +29,7 @@ constexpr size_t kWindowLines = 50'000;
 constexpr size_t kWindowBytes = size_t{64} << 20;
 constexpr uint64_t kMostLoggedFaults = 5;
 
-/// Passes the requests that have ended from the API's thread to the job's.
+/// Passes the requests that have ended from the dispatcher's thread to the job's.
 class EndedRequests {
  public:
   void add(size_t index) {
@@ -49,6 +51,14 @@ class EndedRequests {
   std::vector<size_t> indices_;
 };
 
+Reply read_reply(Pending<std::string>& call) {
+  try {
+    return {200, call.next().value()};
+  } catch (const ApiError& error) {
+    return {error.status, kOpenAiDialect.write_error(error)};
+  }
+}
+
 class BatchJob {
  public:
   explicit BatchJob(const JobOptions& options)
@@ -58,7 +68,7 @@ class BatchJob {
         model_names_(options.settings.model.runtime.model),
         output_(options.output),
         journal_(output_.path().string() + ".journal"),
-        server_(options.settings.server_options()) {}
+        service_(options.settings.service_options()) {}
 
   void run() {
     if (std::error_code ignored; equivalent(options_.input, options_.output, ignored)) {
@@ -67,7 +77,7 @@ class BatchJob {
     // Before the model, so that a wrong file starts no download.
     std::vector<Entry> window = read_window();
     check_old_output();
-    RuntimeOptions& runtime = server_.models.front().runtime;
+    RuntimeOptions& runtime = service_.models.front().runtime;
     runtime.model =
         resolve_model(runtime.model, runtime.revision,
                       runtime.loading.random_weights ? ModelParts::text : ModelParts::everything);
@@ -153,23 +163,28 @@ class BatchJob {
   void answer(std::vector<Entry>& window) {
     const std::vector<Entry*> entries = unanswered(window);
     if (entries.empty()) return;
-    if (!api_) {
-      api_.emplace(server_);
+    if (!dispatcher_) {
+      dispatcher_.emplace(service_);
       progress_.emplace();
       started_ = Clock::now();
     }
-    std::vector<std::unique_ptr<LocalCall>> calls;
+    std::vector<std::shared_ptr<Pending<std::string>>> calls;
     std::vector<size_t> sizes;
     for (Entry* entry : entries) {
       sizes.push_back(entry->body.size());
       bytes_posted_ += sizes.back();
-      calls.push_back(api_->post({entry->url, std::move(entry->body), entry->digest.hex(),
-                                  [this, index = calls.size()] { ended_.add(index); }}));
+      auto post = [request = ApiRequest{.path = entry->url, .body = std::move(entry->body)}](
+                      Service& service, Call& call) {
+        return post_to_dialect(service, request, call);
+      };
+      const auto on_end = [this, index = calls.size()] { ended_.add(index); };
+      calls.push_back(dispatcher_->start<std::string>(std::move(post),
+                                                      {sizes.back(), entry->digest.hex(), on_end}));
     }
     for (size_t left = calls.size(); left > 0;) {
       show_progress(left);
       for (const size_t index : ended_.take()) {
-        const ReplyPart reply = std::exchange(calls[index], nullptr)->next().value();
+        const Reply reply = read_reply(*std::exchange(calls[index], nullptr));
         journal_.add(entries[index]->digest, reply);
         count_tokens(reply);
         bytes_answered_ += sizes[index];
@@ -178,7 +193,7 @@ class BatchJob {
     }
   }
 
-  void count_tokens(const ReplyPart& reply) {
+  void count_tokens(const Reply& reply) {
     if (reply.status != 200) return;
     const Json usage = parse_json(reply.json, "A reply").at("usage");
     prompt_tokens_ += usage.at("prompt_tokens").get<uint64_t>();
@@ -201,7 +216,7 @@ class BatchJob {
   }
 
   void write(const Entry& entry) {
-    std::optional<ReplyPart> reply;
+    std::optional<Reply> reply;
     std::optional<Fault> fault = entry.fault;
     if (!fault) reply = journal_.reply(entry.digest);
     if (reply && reply->status != 200) {
@@ -219,7 +234,7 @@ class BatchJob {
       log_warning("{}.journal stays: it holds {} answers to requests that the input lacks",
                   output_.path().string(), journal_.unclaimed());
     }
-    if (api_) {
+    if (dispatcher_) {
       log_info("read {} tokens ({} from the prefix cache) and generated {} in {:.1f} s",
                prompt_tokens_, cached_tokens_, output_tokens_, seconds());
     }
@@ -236,9 +251,10 @@ class BatchJob {
   ModelNames model_names_;
   OutputFile output_;
   Journal journal_;
-  ServerOptions server_;
+  ServiceOptions service_;
   EndedRequests ended_;
-  std::optional<LocalApi> api_;  ///< Made when it is first needed. Its thread uses `ended_`.
+  std::optional<Dispatcher>
+      dispatcher_;  ///< Made when it is first needed. Its thread uses `ended_`.
   std::optional<ProgressMeter> progress_;
 
   uint64_t lines_read_ = 0;

@@ -104,7 +104,7 @@ uint64_t Journal::read_records(std::istream& lines, uint64_t offset) {
   return end;
 }
 
-ReplyPart Journal::reply(const Digest& request) const {
+Reply Journal::reply(const Digest& request) const {
   if (const auto held = held_back_.find(request); held != held_back_.end()) return held->second;
   const Place& place = places_.at(request);
   const std::string text = file_->read(place.offset, place.size);
@@ -116,7 +116,7 @@ void Journal::claim(const Digest& request) {
   if (place != places_.end() && std::exchange(place->second.unclaimed, false)) --unclaimed_;
 }
 
-void Journal::add(const Digest& request, const ReplyPart& reply) {
+void Journal::add(const Digest& request, const Reply& reply) {
   if (new_header_) {
     if (reply.status != 200) {
       held_back_[request] = reply;
@@ -130,7 +130,7 @@ void Journal::add(const Digest& request, const ReplyPart& reply) {
   if (reply.status == 200) worthless_ = false;
 }
 
-void Journal::append(const Digest& request, const ReplyPart& reply) {
+void Journal::append(const Digest& request, const Reply& reply) {
   const std::string record = fmt::format("{} {} {}", request.hex(), reply.status, reply.json);
   const uint64_t offset = file_->size();
   file_->append(fmt::format("{} {}\n", Digest::of(record).hex(), record));

@@ -9,7 +9,7 @@
 #include "base/append_file.h"
 #include "base/json_fwd.h"
 #include "cli/batch/digest.h"
-#include "server/local_api.h"
+#include "cli/batch/reply.h"
 
 namespace tokenmill::batch {
 
@@ -33,10 +33,10 @@ class Journal {
   bool contains(const Digest& request) const {
     return places_.contains(request) || held_back_.contains(request);
   }
-  ReplyPart reply(const Digest& request) const;
+  Reply reply(const Digest& request) const;
 
   /// A failure that is not the request's fault lasts only for this run.
-  void add(const Digest& request, const ReplyPart& reply);
+  void add(const Digest& request, const Reply& reply);
 
   /// Notes that the job's input has this request.
   void claim(const Digest& request);
@@ -55,7 +55,7 @@ class Journal {
 
   /// The end of the last whole record.
   uint64_t read_records(std::istream& lines, uint64_t offset);
-  void append(const Digest& request, const ReplyPart& reply);
+  void append(const Digest& request, const Reply& reply);
   void require_settings(const std::string& header, const Json& settings) const;
 
   std::optional<AppendFile> file_;
@@ -64,7 +64,7 @@ class Journal {
   bool worthless_ = false;
   // While a restart has no answer, and the file is still the earlier run's.
   std::optional<std::string> new_header_;
-  std::map<Digest, ReplyPart> held_back_;
+  std::map<Digest, Reply> held_back_;
   std::chrono::steady_clock::time_point synced_ = std::chrono::steady_clock::now();
 };
 

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "server/cascade_rule.h"
-#include "server/json_writer.h"
+#include "api/json_writer.h"
+#include "service/cascade_rule.h"
 
 namespace tokenmill {
 namespace {

@@ -2,38 +2,36 @@
 
 #include <algorithm>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress_meter.h"
-#include "server/cascade_rule.h"
-#include "server/clock.h"
-#include "server/prompts.h"
+#include "service/cascade_rule.h"
+#include "service/prompts.h"
 #include "text/vocabulary_difference.h"
 
 namespace tokenmill {
 namespace {
 
 /// What a client would send: a chat, or plain text for models that have no template.
-Json trial_request(const LoadPrompt& prompt, bool templates) {
-  if (!prompt.messages.empty()) return {{"messages", parse_json(prompt.messages, "messages")}};
-  if (!templates) return {{"prompt", prompt.text}};
-  const Json message = {{"role", "user"}, {"content", prompt.text}};
-  return {{"messages", Json::array({message})}};
+CompletionRequest trial_request(const LoadPrompt& prompt, bool templates) {
+  if (!prompt.messages.empty()) {
+    const Json variables = {{"messages", parse_json(prompt.messages, "messages")}};
+    return {.chat = ChatInput{std::make_shared<const Json>(variables)}};
+  }
+  if (!templates) return {.prompts = {prompt.text}};
+  return {.chat = ChatInput::of({{"user", prompt.text}})};
 }
 
-Request greedy_request(Runtime& runtime, const Json& request, int max_tokens) {
-  SamplingParams defaults;
-  defaults.temperature = 0;
-  defaults.max_tokens = max_tokens;
-  Fields fields(request, "The prompt");
-  const CompletionParams params = read_completion(fields, request.contains("messages"), defaults);
-  EncodedPrompt prompt = std::move(encode_prompts(runtime, params, request, false).front());
+Request greedy_request(Runtime& runtime, const CompletionRequest& request, int max_tokens) {
+  const CompletionParams params = params_for(request, {.temperature = 0, .max_tokens = max_tokens});
+  EncodedPrompt prompt = std::move(encode_prompts(runtime, request, params, false).front());
   return {std::move(prompt.tokens), std::move(prompt.sampling)};
 }
 
-std::optional<Request> small_request(Runtime& small, const Json& request, int max_tokens,
-                                     const Request& in_large) {
+std::optional<Request> small_request(Runtime& small, const CompletionRequest& request,
+                                     int max_tokens, const Request& in_large) {
   try {
     Request in_small = greedy_request(small, request, max_tokens);
     in_small.sampling.logprobs = 1;
@@ -113,7 +111,7 @@ std::vector<CascadeTrial> run_cascade_trials(Runtime& small, Runtime& large,
   for (size_t index = 0; index < prompts.size(); ++index) {
     progress.update(static_cast<double>(index) / prompts.size(),
                     fmt::format("{} of {} prompts", index, prompts.size()));
-    const Json request = trial_request(prompts[index], templates);
+    const CompletionRequest request = trial_request(prompts[index], templates);
     Request in_large;
     try {
       in_large = greedy_request(large, request, max_tokens);

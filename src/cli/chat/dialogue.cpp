@@ -2,33 +2,29 @@
 
 #include <algorithm>
 
-#include "base/json.h"
-
 namespace tokenmill {
 
-std::vector<TokenId> Dialogue::prompt(const Runtime& runtime, const std::string& question) const {
-  const Tokenizer& tokenizer = runtime.tokenizer();
-  if (runtime.chat_template() == nullptr) return tokenizer.encode(question);
-  Json chat = {{"messages", Json::array()}, {"add_generation_prompt", true}};
-  const auto say = [&](const char* role, const std::string& content) {
-    chat["messages"].push_back({{"role", role}, {"content", content}});
-  };
-  if (system) say("system", *system);
+CompletionRequest Dialogue::request(const Runtime& runtime, const std::string& question) const {
+  if (runtime.chat_template() == nullptr) return {.prompts = {question}};
+  std::vector<ChatInput::Message> messages;
+  if (system) messages.push_back({"system", *system});
   for (const Turn& turn : turns) {
-    say("user", turn.question);
-    say("assistant", turn.answer);
+    messages.push_back({"user", turn.question});
+    messages.push_back({"assistant", turn.answer});
   }
-  say("user", question);
-  return tokenizer.encode_prompt(runtime.chat_template()->render(chat));
+  messages.push_back({"user", question});
+  return {.chat = ChatInput::of(messages)};
 }
 
-size_t Dialogue::make_room(Runtime& runtime, const std::string& question,
+size_t Dialogue::make_room(Service& service, const std::string& question,
                            std::optional<int> max_tokens) {
   constexpr int kUsualAnswerTokens = 1024;
-  const int context = runtime.engine().max_model_len();
+  const std::shared_ptr<ModelVersion> model = service.models.find({});
+  const int context = model->runtime.engine().max_model_len();
   const int room = context - max_tokens.value_or(std::min(context / 4, kUsualAnswerTokens));
   const auto length = [&](const Dialogue& chat) {
-    return std::ssize(chat.prompt(runtime, question));
+    return std::ssize(
+        service.tokenize(*model, chat.request(model->runtime, question), Call({}, {})));
   };
   if (length(*this) <= room) return 0;
   const auto alone = length({system});

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime.h"
+#include "service/service.h"
 
 namespace tokenmill {
 
@@ -14,12 +14,12 @@ struct Dialogue {
     std::string answer;
   };
 
-  /// The prompt for a next question. A model without a chat template gets the question alone.
-  std::vector<TokenId> prompt(const Runtime& runtime, const std::string& question) const;
+  /// Asks a next question. A model without a chat template gets the question alone.
+  CompletionRequest request(const Runtime& runtime, const std::string& question) const;
 
   /// Drops the oldest turns if they leave an answer to `question` too little of the context, and
   /// returns how many. It drops none for a question that would not fit by itself.
-  size_t make_room(Runtime& runtime, const std::string& question, std::optional<int> max_tokens);
+  size_t make_room(Service& service, const std::string& question, std::optional<int> max_tokens);
 
   std::optional<std::string> system;
   std::vector<Turn> turns;

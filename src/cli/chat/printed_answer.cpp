@@ -2,58 +2,36 @@
 
 #include <unistd.h>
 
-#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cstdio>
-#include <functional>
-#include <span>
 #include <utility>
 
 #include "base/error.h"
 #include "cli/chat/notes.h"
 #include "cli/chat/printable.h"
 #include "cli/draft_report.h"
-#include "cli/settings/names.h"
-#include "engine/text_stream.h"
-#include "text/reply/reply_parser.h"
 
 namespace tokenmill {
 namespace {
 
-/// The speeds of one answer, for its closing line.
-class AnswerClock {
- public:
-  void add(const GenerationUpdate& update) {
-    if (update.tokens.empty()) return;
-    if (tokens_ == 0) first_ = update.tokens.front().time;
-    last_ = update.tokens.back().time;
-    tokens_ += update.tokens.size();
-    cached_ = update.cached_tokens;
-    drafts_ = update.drafts;
-  }
+std::string speed_note(int64_t tokens, Instant start, Instant end) {
+  return fmt::format(" at {:.1f} tokens/s",
+                     static_cast<double>(tokens) / seconds_between(start, end));
+}
 
-  std::string summary(size_t prompt_tokens) const {
-    std::string line = fmt::format("prompt: {} tokens", prompt_tokens);
-    if (cached_ > 0) line += fmt::format(" ({} cached)", cached_);
-    if (tokens_ > 0) line += speed(prompt_tokens - cached_, first_ - start_);
-    line += fmt::format("; output: {} tokens", tokens_);
-    if (tokens_ > 1) line += speed(tokens_ - 1, last_ - first_);
-    if (drafts_.draft_tokens > 0) line += "; " + describe_drafts(drafts_);
-    return line;
-  }
-
- private:
-  static std::string speed(size_t tokens, std::chrono::duration<double> time) {
-    return fmt::format(" at {:.1f} tokens/s", static_cast<double>(tokens) / time.count());
-  }
-
-  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::chrono::steady_clock::time_point first_;
-  std::chrono::steady_clock::time_point last_;
-  size_t tokens_ = 0;
-  size_t cached_ = 0;
-  DraftCounts drafts_;
-};
+std::string answer_summary(const CompletionRecord& record, Instant start, Instant last_token) {
+  const TokenUsage& usage = record.usage;
+  std::string line = fmt::format("prompt: {} tokens", usage.prompt);
+  if (usage.cached > 0) line += fmt::format(" ({} cached)", usage.cached);
+  if (usage.output > 0) line += speed_note(usage.prompt - usage.cached, start, *record.first_token);
+  line += fmt::format("; output: {} tokens", usage.output);
+  if (usage.output > 1) line += speed_note(usage.output - 1, *record.first_token, last_token);
+  if (record.drafts.draft_tokens > 0) line += "; " + describe_drafts(record.drafts);
+  if (record.finish == FinishReason::length) line += "; cut at the length limit";
+  if (record.finish == FinishReason::cancelled) line += "; stopped";
+  return line;
+}
 
 void show_answer_text(const std::string& text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
@@ -61,68 +39,59 @@ void show_answer_text(const std::string& text) {
   }
 }
 
-GenerationUpdate next_update(Generation& generation, TerminalSignals* signals) {
-  if (signals == nullptr) return generation.wait();
-  while (true) {
-    const bool interrupted = signals->take(SIGINT);
-    GenerationUpdate update = generation.take();
-    if (interrupted && !update.finish) update.finish = FinishReason::cancelled;
-    if (!update.tokens.empty() || update.finish) return update;
-    signals->wait();
+StreamPtr<Event> submit_question(Service& service, CompletionRequest request, Call& call) {
+  try {
+    return service.submit(std::move(request), call);
+  } catch (const ApiError& error) {
+    throw UsageError(error.what());
   }
-}
-
-/// A template may open the reasoning for the model.
-ReplyPlan reasoning_plan(const Runtime& runtime, std::span<const TokenId> prompt) {
-  constexpr size_t kTokensOfOpener = 8;
-  ReplyPlan plan;
-  if (runtime.chat_template() == nullptr) return plan;
-  plan.syntax = ReplySyntax::of_template(runtime.chat_template()->source());
-  if (plan.syntax.reasoning_opener.empty()) return plan;
-  const std::string ending =
-      runtime.tokenizer().decode(prompt.last(std::min(prompt.size(), kTokensOfOpener)), false);
-  const bool open = trimmed(ending).ends_with(plan.syntax.reasoning_opener);
-  plan.reasoning = open ? Reasoning::open : Reasoning::possible;
-  return plan;
 }
 
 }  // namespace
 
-PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* signals) {
+PrintedAnswer print_answer(Service& service, CompletionRequest request, TerminalSignals* signals) {
   const bool on_terminal = signals != nullptr || isatty(STDOUT_FILENO) != 0;
-  const size_t prompt_tokens = request.prompt.size();
-  const ReplyPlan plan = signals != nullptr ? reasoning_plan(runtime, request.prompt) : ReplyPlan();
-  ReplyParser parser(plan);
-  TextOptions options{.continues_prompt = runtime.chat_template() == nullptr};
-  if (plan.needs_parser()) options.kept_tokens = plan.syntax.special_tokens(runtime.tokenizer());
-  TextStream stream(runtime.tokenizer(), options);
-  AnswerClock clock;
-  std::function<void()> wake;
-  if (signals != nullptr) wake = [signals] { signals->wake(); };
-  const auto generation = runtime.engine().submit(std::move(request), wake);
+  request.params.splits_reasoning = signals != nullptr;
+  std::atomic<bool> woken = false;
+  const auto call = std::make_shared<Call>("", [&] {
+    if (signals != nullptr) signals->wake();
+    woken = true;
+    woken.notify_one();
+  });
+  StreamPtr<Event> stream = submit_question(service, std::move(request), *call);
+  const Instant start = steady_now();
 
   PrintedAnswer answer;
-  GenerationUpdate update;
+  Instant last_token;
   bool reasoned = false;
-  while (!stream.finished()) {
-    update = next_update(*generation, signals);
-    clock.add(update);
-    ReplyDelta delta;
-    parser.feed(stream.feed(update).text, delta);
-    if (stream.finished()) parser.finish(delta);
-    if (!delta.reasoning.empty()) {
-      print_aside(delta.reasoning);
-      reasoned = true;
+  while (true) {
+    const bool interrupted = signals != nullptr && signals->take(SIGINT);
+    std::vector<Event> events;
+    const bool last = stream->poll(events);
+    for (const Event& event : events) {
+      const Delta* delta = std::get_if<Delta>(&event);
+      if (delta == nullptr) continue;
+      const ReplyDelta& parts = delta->parts;
+      if (delta->token) last_token = delta->token->time;
+      if (!parts.reasoning.empty()) {
+        print_aside(parts.reasoning);
+        reasoned = true;
+      }
+      if (reasoned && answer.text.empty() && !parts.content.empty()) fmt::print(stderr, "\n\n");
+      show_answer_text(on_terminal ? printable_text(parts.content) : parts.content);
+      answer.text += parts.content;
     }
-    if (reasoned && answer.text.empty() && !delta.content.empty()) fmt::print(stderr, "\n\n");
-    show_answer_text(on_terminal ? printable_text(delta.content) : delta.content);
-    answer.text += delta.content;
+    if (last || interrupted) break;
+    if (signals != nullptr) {
+      signals->wait();
+    } else {
+      woken.wait(false);
+      woken = false;
+    }
   }
+  stream.reset();
   show_answer_text("\n");
-  if (update.finish == FinishReason::error) fail("{}", update.error);
-  answer.summary = clock.summary(prompt_tokens);
-  if (update.finish == FinishReason::length) answer.summary += "; cut at the length limit";
-  if (update.finish == FinishReason::cancelled) answer.summary += "; stopped";
+  answer.summary = answer_summary(*call->completion, start, last_token);
   return answer;
 }
 

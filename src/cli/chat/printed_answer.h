@@ -3,7 +3,7 @@
 #include <string>
 
 #include "cli/chat/signals.h"
-#include "engine/runtime.h"
+#include "service/service.h"
 
 namespace tokenmill {
 
@@ -15,6 +15,7 @@ struct PrintedAnswer {
 /// Streams the answer to standard output. A chat passes its `signals`, and SIGINT then stops the
 /// answer, and reasoning is an aside that `text` leaves out. In a chat or on a terminal, control
 /// characters are shown and not sent.
-PrintedAnswer print_answer(Runtime& runtime, Request request, TerminalSignals* signals = nullptr);
+PrintedAnswer print_answer(Service& service, CompletionRequest request,
+                           TerminalSignals* signals = nullptr);
 
 }  // namespace tokenmill

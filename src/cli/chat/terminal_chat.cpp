@@ -38,8 +38,9 @@ bool is_slash_command(std::string_view word) {
 
 class TerminalChat {
  public:
-  TerminalChat(Runtime& runtime, const ChatSettings& settings)
-      : runtime_(runtime),
+  TerminalChat(Service& service, const ChatSettings& settings)
+      : service_(service),
+        runtime_(service.models.find({})->runtime),
         settings_(settings),
         dialogue_{settings.system},
         history_(settings.keep_history ? HistoryFile::default_path() : std::filesystem::path()),
@@ -156,13 +157,13 @@ class TerminalChat {
   /// The dialogue becomes `earlier` and this turn, unless no answer comes.
   void ask(Dialogue earlier, const std::string& question) {
     try {
-      const SamplingParams sampling = settings_.sampling(runtime_);
-      if (const size_t dropped = earlier.make_room(runtime_, question, sampling.max_tokens)) {
+      if (const size_t dropped =
+              earlier.make_room(service_, question, settings_.overrides.max_tokens)) {
         print_note(fmt::format("The context is full: the oldest {} of {} turns are forgotten.",
                                dropped, dropped + earlier.turns.size()));
       }
-      const PrintedAnswer answer =
-          print_answer(runtime_, {earlier.prompt(runtime_, question), sampling}, &signals_);
+      const PrintedAnswer answer = print_answer(
+          service_, settings_.applied_to(earlier.request(runtime_, question)), &signals_);
       print_note(fmt::format("[{}]", answer.summary));
       if (answer.text.empty()) return print_note("No answer came. Up brings the message back.");
       earlier.turns.push_back({question, answer.text});
@@ -229,7 +230,8 @@ class TerminalChat {
 
   void leave(const std::string& /*rest*/) { leaving_ = true; }
 
-  Runtime& runtime_;
+  Service& service_;
+  const Runtime& runtime_;
   ChatSettings settings_;
   Dialogue dialogue_;
   HistoryFile history_;
@@ -245,15 +247,14 @@ void ChatSettings::declare_sampling(Flags& flags) {
   add_sampling_flags(flags, overrides);
 }
 
-SamplingParams ChatSettings::sampling(const Runtime& runtime) const {
-  SamplingParams params = overrides.applied_to(runtime.sampling_defaults());
-  params.seed = seed;
-  return params;
+CompletionRequest ChatSettings::applied_to(CompletionRequest request) const {
+  request.settings = overrides;
+  request.params.sampling.seed = seed;
+  return request;
 }
 
-void chat_in_terminal(Runtime& runtime, const ChatSettings& settings) {
-  runtime.tokenizer();  // Without one, fail now and not at each message.
-  TerminalChat(runtime, settings).run();
+void chat_in_terminal(Service& service, const ChatSettings& settings) {
+  TerminalChat(service, settings).run();
 }
 
 }  // namespace tokenmill

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "cli/sampling_flags.h"
-#include "engine/runtime.h"
+#include "service/service.h"
 
 namespace tokenmill {
 
@@ -13,7 +13,7 @@ namespace tokenmill {
 struct ChatSettings {
   /// Adds --seed and the sampling flags.
   void declare_sampling(Flags& flags);
-  SamplingParams sampling(const Runtime& runtime) const;
+  CompletionRequest applied_to(CompletionRequest request) const;
 
   std::optional<std::string> system;
   std::optional<uint64_t> seed;
@@ -22,6 +22,6 @@ struct ChatSettings {
 };
 
 /// Chats on the terminal until the user leaves.
-void chat_in_terminal(Runtime& runtime, const ChatSettings& settings);
+void chat_in_terminal(Service& service, const ChatSettings& settings);
 
 }  // namespace tokenmill

@@ -7,7 +7,7 @@
 #include "cli/engine_flags.h"
 #include "cli/ranks.h"
 #include "engine/runtime.h"
-#include "server/cascade_rule.h"
+#include "service/cascade_rule.h"
 
 namespace tokenmill {
 namespace {

@@ -10,7 +10,6 @@
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/ranks.h"
-#include "engine/runtime.h"
 
 namespace tokenmill {
 namespace {
@@ -29,14 +28,18 @@ class RunCommand final : public Command {
   void run() override {
     join_ranks(options_);
     prompt_ = with_piped_input(prompt_);
-    Runtime runtime(options_);
+    ServiceOptions options = ServiceOptions::local({.runtime = options_});
+    options.log_versions = false;
+    Service service(std::move(options));
+    service.load();
+    const Runtime& runtime = service.models.find({})->runtime;
     if (settings_.system && runtime.chat_template() == nullptr) {
       fail<UsageError>("--system needs a chat template, and this model has none");
     }
-    if (!prompt_) return chat_in_terminal(runtime, settings_);
+    if (!prompt_) return chat_in_terminal(service, settings_);
     const Dialogue dialogue{settings_.system};
     const PrintedAnswer answer =
-        print_answer(runtime, {dialogue.prompt(runtime, *prompt_), settings_.sampling(runtime)});
+        print_answer(service, settings_.applied_to(dialogue.request(runtime, *prompt_)));
     fmt::print(stderr, "[{}]\n", answer.summary);
   }
 

@@ -1,18 +1,17 @@
+#include "api/fields.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/engine_flags.h"
 #include "cli/ranks.h"
 #include "cli/sampling_flags.h"
-#include "server/fields.h"
-#include "server/server.h"
+#include "http/server.h"
 
 namespace tokenmill {
 namespace {
 
 constexpr double kShortestTimeout = 0.001;
 constexpr double kLongestTimeout = 1e6;
-constexpr size_t kLargestBodiesHeld = 32;
 
 class ServeCommand final : public Command {
  public:
@@ -27,18 +26,16 @@ class ServeCommand final : public Command {
   void run() override {
     join_ranks(first_.runtime);
     if (first_.names.empty()) first_.names = {first_.runtime.model};
-    options_.models = {first_};
+    options_.service.models = {first_};
     for (const auto& [name, model] : extra_models_) {
-      options_.models.push_back({{name},
-                                 {.model = model,
-                                  .threads = first_.runtime.threads,
-                                  .loading = first_.runtime.loading,
-                                  .engine = first_.runtime.engine}});
+      options_.service.models.push_back({{name},
+                                         {.model = model,
+                                          .threads = first_.runtime.threads,
+                                          .loading = first_.runtime.loading,
+                                          .engine = first_.runtime.engine}});
     }
-    size_t& memory = options_.admission.memory_bytes;
-    memory = std::max(memory, kLargestBodiesHeld * options_.http.max_body_bytes);
     options_.log.enabled = !no_access_log_;
-    options_.generation.defaults = [this](const SamplingParams& own) {
+    options_.service.generation.defaults = [this](const SamplingParams& own) {
       return overrides_.applied_to(model_defaults_ ? own : SamplingParams());
     };
     run_server(options_);
@@ -84,15 +81,15 @@ class ServeCommand final : public Command {
                     [this](const std::string& text) { add_origins(text); })
         .list()
         .value("ORIGIN");
-    flags.add("allow-special-tokens", options_.generation.special_tokens_in_messages,
+    flags.add("allow-special-tokens", options_.service.generation.special_tokens_in_messages,
               "Read special tokens typed in chat messages as tokens, not as text");
     flags.add(
-        "share-prefix-cache", options_.generation.keys_share_prefixes,
+        "share-prefix-cache", options_.service.generation.keys_share_prefixes,
         "Let API keys reuse each other's cached prefixes, which tells each what the others sent");
   }
 
   void declare_limits(Flags& flags) {
-    AdmissionOptions& admission = options_.admission;
+    AdmissionOptions& admission = options_.service.admission;
     HttpOptions& http = options_.http;
     flags.group("Limits");
     flags.add("max-queued-requests", admission.max_queued, "Sequences that may wait for a model")
@@ -128,7 +125,7 @@ class ServeCommand final : public Command {
     if (!cascades.is_object()) fail<UsageError>("expected names, each with its settings");
     for (const auto& [name, settings] : cascades.get_ref<const Json::object_t&>()) {
       try {
-        options_.cascades.push_back(read_cascade(name, settings));
+        options_.service.cascades.push_back(read_cascade(name, settings));
       } catch (const Error& error) {
         fail<UsageError>("{}: {}", name, error.what());
       }

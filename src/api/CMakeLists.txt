@@ -1,0 +1,1 @@
+tokenmill_library(api PUBLIC tokenmill_service)

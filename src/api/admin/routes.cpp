@@ -1,0 +1,116 @@
+// The operator's routes: probes, metrics and models' versions.
+#include "api/dialect.h"
+#include "api/fields.h"
+#include "api/json_writer.h"
+#include "api/openai/reply_writer.h"
+#include "base/json.h"
+#include "service/service.h"
+
+namespace tokenmill {
+namespace {
+
+void write_version(JsonWriter& json, const ModelVersion* version) {
+  if (version == nullptr) {
+    json.null();
+    return;
+  }
+  const RuntimeOptions& source = version->served.runtime;
+  json.begin_object().field("version", version->number).field("model", source.model);
+  json.field("revision", source.revision).field("created", version->created).end_object();
+}
+
+void write_versions(JsonWriter& json, const ModelRegistry::Versions& versions) {
+  json.begin_object().field("name", versions.current->name());
+  write_version(json.key("current"), versions.current.get());
+  write_version(json.key("previous"), versions.previous.get());
+  json.end_object();
+}
+
+struct VersionChange {
+  ModelRegistry::Name name;
+  std::optional<std::string> model;
+  std::optional<std::string> revision;
+};
+
+/// A mistyped field is refused, since without `name` the first model would be changed.
+VersionChange read_change(const Service& service, const ApiRequest& request, bool loads) {
+  if (!service.loaded()) throw ApiError(503, "The models could not be loaded.");
+  const Json body = request.body.empty() ? Json::object() : request.json();
+  Fields fields(body, "The request");
+  VersionChange change{.name = fields.text("name")};
+  if (loads) {
+    change.model = fields.text("model");
+    change.revision = fields.text("revision");
+    if (!change.model) refuse_field("model", "is required");
+  }
+  for (const std::string& name : fields.unread())
+    refuse_field(name, "is not a field of this route");
+  return change;
+}
+
+ApiReply versions_answer(const ModelRegistry::Versions& versions) {
+  std::string body;
+  JsonWriter json(body);
+  write_versions(json, versions);
+  return ApiReply::of(std::move(body));
+}
+
+ApiReply answer_versions(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
+  std::string body;
+  JsonWriter json(body);
+  json.begin_object().key("data").begin_array();
+  for (const auto& versions : service.models.all()) write_versions(json, versions);
+  json.end_array().end_object();
+  return ApiReply::of(std::move(body));
+}
+
+ApiReply answer_load(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const VersionChange change = read_change(service, request, true);
+  return versions_answer(service.models.load(change.name, *change.model, change.revision));
+}
+
+ApiReply answer_rollback(Service& service, const ApiRequest& request, Call& /*call*/) {
+  return versions_answer(service.models.roll_back(read_change(service, request, false).name));
+}
+
+ApiReply answer_commit(Service& service, const ApiRequest& request, Call& /*call*/) {
+  return versions_answer(service.models.commit(read_change(service, request, false).name));
+}
+
+ApiReply answer_health(Service& /*service*/, const ApiRequest& /*request*/, Call& /*call*/) {
+  return ApiReply::of(R"({"status":"ok"})");
+}
+
+ApiReply answer_ready(Service& service, const ApiRequest& request, Call& call) {
+  if (!service.loaded()) throw ApiError(503, "The models are loading.", {.retry_after = 1});
+  return answer_health(service, request, call);
+}
+
+ApiReply answer_metrics(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
+  service.models.report();
+  ApiReply reply = ApiReply::of(service.metrics.text());
+  reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
+  return reply;
+}
+
+ApiReply answer_version(Service& /*service*/, const ApiRequest& /*request*/, Call& /*call*/) {
+  return ApiReply::of(
+      json_object([](JsonWriter& json) { json.field("version", TOKENMILL_VERSION); }));
+}
+
+constexpr auto kAdminRoutes = std::to_array<Route>({
+    {"GET", "/version", Guard::api, Lane::instant, answer_version},
+    {"GET", "/metrics", Guard::metrics, Lane::probe, answer_metrics},
+    {"GET", "/health", Guard::none, Lane::probe, answer_health},
+    {"GET", "/ready", Guard::none, Lane::probe, answer_ready},
+    {"GET", "/admin/models", Guard::admin, Lane::worker, answer_versions},
+    {"POST", "/admin/models/load", Guard::admin, Lane::loader, answer_load},
+    {"POST", "/admin/models/rollback", Guard::admin, Lane::loader, answer_rollback},
+    {"POST", "/admin/models/commit", Guard::admin, Lane::loader, answer_commit},
+});
+
+}  // namespace
+
+const Dialect kAdminDialect = {kAdminRoutes, write_openai_error};
+
+}  // namespace tokenmill

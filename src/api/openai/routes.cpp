@@ -1,0 +1,128 @@
+// OpenAI's routes, with those that vLLM adds for tokenizers.
+#include "api/dialect.h"
+#include "api/openai/logprobs.h"
+#include "api/openai/reply_writer.h"
+#include "base/json.h"
+#include "service/prompts.h"
+#include "service/service.h"
+
+namespace tokenmill {
+namespace {
+
+constexpr std::string_view kModelPathPrefix = "/v1/models/";
+
+template <typename Write>
+ApiReply object_reply(const Write& write) {
+  return ApiReply::of(json_object(write));
+}
+
+template <bool kChat>
+ApiReply answer_completion(Service& service, const ApiRequest& request, Call& call) {
+  const auto body = std::make_shared<const Json>(request.json());
+  service.address(call, Fields(*body, "The request").text("model"));
+  ParsedCompletion parsed = parse_completion(body, kChat);
+  call.ignored_fields = std::move(parsed.ignored_fields);
+  return {write_completion(service.submit(std::move(parsed.request), call), parsed.reply, call),
+          parsed.reply.stream};
+}
+
+void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
+  json.field("id", name).field("object", "model").field("created", model.created);
+  json.field("owned_by", "tokenmill").field("root", model.served.runtime.model);
+  json.field("max_model_len", model.runtime.engine().max_model_len());
+}
+
+ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
+  return object_reply([&](JsonWriter& json) {
+    json.field("object", "list").key("data").begin_array();
+    for (const ModelRegistry::Versions& versions : service.models.all()) {
+      for (const std::string& name : versions.current->served.names) {
+        write_model(json.begin_object(), name, *versions.current);
+        json.end_object();
+      }
+    }
+    for (const CascadeOptions& cascade : service.options.cascades) {
+      write_model(json.begin_object(), cascade.name, *service.models.find(cascade.name));
+      json.end_object();
+    }
+    json.end_array();
+  });
+}
+
+ApiReply answer_model(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const std::string name = request.path.substr(kModelPathPrefix.size());
+  const auto model = service.models.find(name);
+  return object_reply([&](JsonWriter& json) { write_model(json, name, *model); });
+}
+
+ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const Json body = request.json();
+  Fields fields(body, "The request");
+  const auto model = service.models.find(fields.text("model"));
+  const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
+  if (!tokens) refuse_field("tokens", "is required");
+  check_token_ids(model->runtime, *tokens, "tokens");
+  return object_reply([&](JsonWriter& json) {
+    json.field("prompt", decode_for_reply(model->runtime.tokenizer(), *tokens, 0));
+  });
+}
+
+ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const auto model = service.models.find(request.model);
+  const Tokenizer& tokenizer = model->runtime.tokenizer();
+  const auto spelling = [&](std::optional<TokenId> token) {
+    return token ? tokenizer.token_bytes(*token) : std::string_view();
+  };
+  const ChatTemplate* chat = model->runtime.chat_template();
+  return object_reply([&](JsonWriter& json) {
+    json.key("bos_token").text_or_null(spelling(tokenizer.bos()));
+    json.key("eos_token").text_or_null(spelling(tokenizer.eos()));
+    json.key("chat_template").text_or_null(chat != nullptr ? chat->source() : "");
+    json.field("vocab_size", tokenizer.size());
+    json.field("model_max_length", model->runtime.engine().max_model_len());
+  });
+}
+
+ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call) {
+  const auto body = std::make_shared<const Json>(request.json());
+  Fields fields(*body, "The request");
+  const auto model = service.models.find(fields.text("model"));
+  CompletionRequest input;
+  if (fields.find("messages") != nullptr) {
+    if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
+    input.chat = read_chat(body, fields);
+  } else if (std::optional<std::string> prompt = fields.text("prompt")) {
+    input.prompts.emplace_back(std::move(*prompt));
+    input.params.add_special_tokens = fields.flag("add_special_tokens").value_or(true);
+  } else {
+    refuse_field("prompt", "or 'messages' is required");
+  }
+  const std::vector<TokenId> tokens = service.tokenize(*model, input, call);
+  return object_reply([&](JsonWriter& json) {
+    json.field("count", tokens.size());
+    json.field("max_model_len", model->runtime.engine().max_model_len());
+    json.key("tokens").begin_array();
+    for (const TokenId token : tokens) json.value(token);
+    json.end_array();
+    if (!fields.flag("return_token_strs").value_or(false)) return;
+    json.key("token_strs").begin_array();
+    for (const TokenId token : tokens) json.value(spell_token(model->runtime.tokenizer(), token));
+    json.end_array();
+  });
+}
+
+constexpr auto kOpenAiRoutes = std::to_array<Route>({
+    {"POST", "/v1/chat/completions", Guard::api, Lane::metered, answer_completion<true>},
+    {"POST", "/v1/completions", Guard::api, Lane::metered, answer_completion<false>},
+    {"GET", "/v1/models", Guard::api, Lane::worker, answer_models},
+    {"GET", kModelPathPrefix, Guard::api, Lane::worker, answer_model},
+    {"POST", "/tokenize", Guard::api, Lane::metered, answer_tokenize},
+    {"POST", "/detokenize", Guard::api, Lane::metered, answer_detokenize},
+    {"GET", "/tokenizer_info", Guard::api, Lane::worker, answer_tokenizer_info},
+});
+
+}  // namespace
+
+const Dialect kOpenAiDialect = {kOpenAiRoutes, write_openai_error, "[DONE]"};
+
+}  // namespace tokenmill

@@ -1,0 +1,94 @@
+#include "http/access.h"
+
+#include <openssl/crypto.h>
+
+#include <algorithm>
+
+namespace tokenmill {
+namespace {
+
+std::string_view bearer_token(std::string_view authorization) {
+  constexpr std::string_view kScheme = "bearer ";
+  if (ascii_lower(authorization.substr(0, kScheme.size())) != kScheme) return {};
+  const size_t start = authorization.find_first_not_of(' ', kScheme.size());
+  return authorization.substr(std::min(start, authorization.size()));
+}
+
+/// Any other name might be a stranger's that was made to resolve to this server.
+bool is_localhost_or_number(std::string_view host) {
+  const std::string_view name = host.substr(0, host.rfind(':'));
+  return name == "localhost" || host.starts_with('[') ||
+         name.find_first_not_of("0123456789.") == std::string_view::npos;
+}
+
+/// A proxy may rewrite Host, so this takes the browser's word, which no page can forge. A
+/// stranger's name that was made to resolve to this server has no certificate there.
+bool is_own_page_behind_proxy(const HttpHead& head, std::string_view origin) {
+  constexpr std::string_view kPlain = "http://";
+  if (head.header("sec-fetch-site") != "same-origin") return false;
+  return origin.starts_with("https://") ||
+         (origin.starts_with(kPlain) && is_localhost_or_number(origin.substr(kPlain.size())));
+}
+
+}  // namespace
+
+Access::Access(const AccessOptions& options)
+    : api_keys_(digests(options.api_keys)),
+      admin_keys_(digests(options.admin_keys)),
+      public_metrics_(options.public_metrics) {
+  for (const Digest& key : admin_keys_) {
+    if (std::find(api_keys_.begin(), api_keys_.end(), key) != api_keys_.end()) {
+      fail<UsageError>("an admin key may not also be an API key");
+    }
+  }
+  for (const std::string& origin : options.allowed_origins) {
+    origins_.push_back(ascii_lower(origin.substr(0, origin.find_last_not_of('/') + 1)));
+  }
+}
+
+std::vector<Access::Digest> Access::digests(const std::vector<std::string>& keys) {
+  std::vector<Digest> result;
+  for (const std::string& key : keys) {
+    if (key.empty() || key.find_first_of(" \t\r\n") != std::string::npos) {
+      fail<UsageError>("a key may not be empty or hold white space");
+    }
+    result.push_back(sha256(key));
+  }
+  return result;
+}
+
+void Access::check_origin(const HttpHead& head) const {
+  const std::string origin = ascii_lower(head.header("origin"));
+  if (origin.empty()) return;
+  for (const std::string& allowed : origins_) {
+    if (allowed == "*" || allowed == origin) return;
+  }
+  const std::string host = ascii_lower(head.header("host"));
+  if (origin == "http://" + host && is_localhost_or_number(host)) return;
+  if (is_own_page_behind_proxy(head, origin)) return;
+  throw ApiError(403, "This origin is not allowed. The server's --allowed-origins can list it.",
+                 {.code = "origin_not_allowed"});
+}
+
+std::optional<int> Access::check_key(const HttpHead& head, Guard guard) const {
+  if (guard == Guard::none || (guard == Guard::metrics && public_metrics_)) return std::nullopt;
+  if (guard == Guard::admin && admin_keys_.empty()) {
+    throw ApiError(404, "The admin routes are off. The server's --admin-key turns them on.");
+  }
+  const std::vector<Digest>& keys = guard == Guard::admin ? admin_keys_ : api_keys_;
+  if (keys.empty()) return std::nullopt;
+
+  // Digests have one length, and all are compared, so the time taken tells nothing of a key.
+  const Digest given = sha256(bearer_token(head.header("authorization")));
+  std::optional<int> match;
+  for (int i = 0; i < std::ssize(keys); ++i) {
+    if (CRYPTO_memcmp(given.data(), keys[i].data(), given.size()) == 0) match = i;
+  }
+  if (!match) {
+    throw ApiError(401, "The key is missing or wrong. Send it as 'Authorization: Bearer KEY'.",
+                   {.code = "invalid_api_key"});
+  }
+  return match;
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,91 @@
+#include "http/http_call.h"
+
+#include <array>
+#include <cmath>
+#include <ctime>
+
+#include "api/json_writer.h"
+#include "base/log.h"
+
+namespace tokenmill {
+namespace {
+
+constexpr size_t kMaxLoggedPathBytes = 256;
+
+std::string utc_timestamp() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%T", gmtime_r(&now.tv_sec, &parts));
+  return fmt::format("{}.{:03}Z", text.data(), now.tv_nsec / 1'000'000);
+}
+
+double milliseconds_between(Instant start, Instant end) {
+  return std::round(seconds_between(start, end) * 1e4) / 10;
+}
+
+void write_strings(JsonWriter& json, std::string_view key, const std::vector<std::string>& items) {
+  if (items.empty()) return;
+  json.key(key).begin_array();
+  for (const std::string& item : items) json.value(item);
+  json.end_array();
+}
+
+void write_record(JsonWriter& json, const Call& call) {
+  const CompletionRecord& record = *call.completion;
+  const Instant arrival = call.arrival;
+  json.field("model", record.model);
+  if (!record.cascade.empty()) json.field("cascade", record.cascade);
+  if (!record.cascade_outcome.empty()) json.field("cascade_outcome", record.cascade_outcome);
+  json.field("prompt_tokens", record.usage.prompt);
+  json.field("cached_tokens", record.usage.cached).field("output_tokens", record.usage.output);
+  if (record.scheduled) json.field("queue_ms", milliseconds_between(arrival, *record.scheduled));
+  if (record.first_token) {
+    json.field("first_token_ms", milliseconds_between(arrival, *record.first_token));
+  }
+  if (record.finish) json.field("finish", finish_reason_name(*record.finish));
+  write_strings(json, "ignored_fields", call.ignored_fields);
+  write_strings(json, "output", record.outputs);
+}
+
+}  // namespace
+
+HttpCall::HttpCall(HttpHead request_head, Wake waker, RequestLogOptions log_options)
+    : Call(request_head.header("x-request-id"), std::move(waker)),
+      head(std::move(request_head)),
+      request{.path = head.path(), .model = head.query("model")},
+      log(log_options) {
+  records_outputs = log.contents;
+}
+
+HttpCall::~HttpCall() {
+  // The log's usual prefix would keep the line from being JSON.
+  if (log.enabled) log_raw(log_entry() + '\n');
+}
+
+void HttpCall::drop_body() {
+  if (log.contents) return;
+  std::string().swap(request.body);
+  body_memory->resize(0);
+}
+
+std::string HttpCall::log_entry() const {
+  std::string line;
+  JsonWriter json(line);
+  json.begin_object().field("time", utc_timestamp()).field("id", id).field("peer", head.peer);
+  json.field("method", head.method.substr(0, kMaxLoggedPathBytes));
+  json.field("path", request.path.substr(0, kMaxLoggedPathBytes)).field("status", status);
+  if (key) json.field("key", *key);
+  json.field("total_ms", milliseconds_between(arrival, steady_now()));
+  if (completion) write_record(json, *this);
+  if (error) json.field("error", error->details.code.empty() ? error->type() : error->details.code);
+  if (log.contents) {  // An error's message may quote the request.
+    if (error) json.field("message", error->what());
+    json.field("body", request.body);
+  }
+  json.end_object();
+  return line;
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,226 @@
+#include "http/router.h"
+
+#include "http/http_call.h"
+#include "http/page_routes.h"
+
+namespace tokenmill {
+namespace {
+
+/// No GET route reads a body, and some take requests from anyone.
+constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
+
+ServiceOptions service_options(const ServerOptions& options) {
+  constexpr size_t kLargestBodiesHeld = 32;
+  ServiceOptions service = options.service;
+  service.keys = static_cast<int>(options.access.api_keys.size());
+  service.max_open_requests = options.http.max_connections;
+  size_t& memory = service.admission.memory_bytes;
+  memory = std::max(memory, kLargestBodiesHeld * options.http.max_body_bytes);
+  return service;
+}
+
+void append_event(std::string& out, std::string_view data) {
+  out.append("data: ").append(data).append("\n\n");
+}
+
+}  // namespace
+
+class Router::Exchange final : public HttpExchange {
+ public:
+  Exchange(Router& router, HttpHead head, Wake wake)
+      : router_(router),
+        service_(router.service_),
+        call_(std::make_shared<HttpCall>(std::move(head), std::move(wake), router.log_)),
+        endpoint_(find_endpoint(call_->request.path)),
+        route_(endpoint_.route != nullptr ? endpoint_.route : find_page_route(call_->request.path)),
+        headers_{{"X-Request-Id", call_->id}} {
+    service_.metrics.open_request();
+    attempt([this] { screen(); });
+  }
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+
+  ~Exchange() override {
+    call_->cancelled = true;
+    service_.metrics.close_request(route_ != nullptr ? route_->path : "other", call_->status);
+  }
+
+  bool wants_body() const override { return !call_->error && !reply_; }
+  bool is_expendable() const override { return expendable_; }
+
+  void hold_body(size_t bytes) override {
+    if (route_->method == "GET" && bytes > kMaxUnusedBodyBytes) {
+      throw ApiError(413, "This route takes no body.");
+    }
+    if (!call_->body_memory->resize(bytes)) throw memory_full();
+  }
+
+  void hold_events(size_t bytes) override { call_->hold_reply(bytes); }
+
+  void start(std::string body) override {
+    call_->request.body = std::move(body);
+    if (route_->lane == Lane::probe) call_->log.enabled = false;
+    auto make = [call = call_, handler = route_->handler, &service = service_] {
+      ApiReply reply = handler(service, call->request, *call);
+      call->drop_body();
+      return reply;
+    };
+    attempt([&] {
+      enter_lane(call_->request.body.size());
+      reply_.emplace(call_->queue, make, call_->wake);
+    });
+  }
+
+  void abort(const ApiError& error) override {
+    call_->error = error;
+    call_->cancelled = true;
+    reply_.reset();
+  }
+
+  std::optional<HttpReply> poll_reply() override {
+    std::optional<HttpReply> reply;
+    if (reply_) attempt([&] { reply = ready_reply(); });
+    if (call_->error) reply = error_reply(*call_->error);
+    if (!reply) return reply;
+    reply->headers.insert(reply->headers.end(), headers_.begin(), headers_.end());
+    if (!reply->streamed) call_->status = reply->status;
+    return reply;
+  }
+
+  bool poll_events(std::string& out) override {
+    bool last = true;
+    std::vector<std::string> events;
+    if (reply_) attempt([&] { last = reply_->get()->parts->poll(events); });
+    if (call_->error) events.push_back(endpoint_.dialect.write_error(*call_->error));
+    for (const std::string& event : events) append_event(out, event);
+    if (!last) return false;
+    append_event(out, endpoint_.dialect.last_event);
+    call_->status = call_->error ? call_->error->status : 200;
+    return true;
+  }
+
+ private:
+  template <typename Action>
+  void attempt(const Action& action) {
+    try {
+      action();
+    } catch (const std::exception&) {
+      abort(current_api_error());
+    }
+  }
+
+  /// All that the head decides, so that no body is read for a request that will be refused.
+  void screen() {
+    const HttpHead& head = call_->head;
+    // Browsers name an origin when they fetch a script. Where it is not allowed, the page must
+    // still load to say so.
+    const bool is_page = route_ != endpoint_.route;
+    if (const std::string_view origin = head.header("origin"); !origin.empty() && !is_page) {
+      router_.access_.check_origin(head);
+      headers_.emplace_back("Access-Control-Allow-Origin", origin);
+      headers_.emplace_back("Access-Control-Expose-Headers", "X-Request-Id, Retry-After");
+      headers_.emplace_back("Vary", "Origin");
+      if (head.method == "OPTIONS") {  // A browser's preflight, which carries no key.
+        reply_.emplace(nullptr, [this] { return preflight_reply(); }, nullptr);
+        return;
+      }
+    }
+    call_->key = router_.access_.check_key(head, route_ != nullptr ? route_->guard : Guard::api);
+    const std::string_view method = head.method == "HEAD" ? "GET" : std::string_view(head.method);
+    if (route_ != nullptr && method != route_->method) {
+      headers_.emplace_back("Allow", route_->method == "GET" ? "GET, HEAD" : route_->method);
+    }
+    check_route(route_, method);
+    if (router_.draining_ && (route_->lane != Lane::probe || route_->path == "/ready")) {
+      throw ApiError(503, "The server is shutting down.", {.retry_after = 1});
+    }
+    call_->tenant = route_->guard == Guard::api ? call_->key.value_or(0) : service_.guest();
+    call_->body_memory.emplace(service_.admission.memory(), call_->tenant);
+    // Probes and operators get their answer however full the server is.
+    if (route_->guard == Guard::api) {
+      call_->reply_memory.emplace(service_.admission.memory(), call_->tenant);
+      if (!place_.emplace(service_.open_requests, call_->tenant).resize(1)) {
+        throw ApiError(503, "The server has too many connections.", {.retry_after = 1});
+      }
+    }
+    expendable_ = route_->lane == Lane::probe;
+  }
+
+  void enter_lane(size_t body_bytes) {
+    if (route_->lane == Lane::metered) {
+      call_->deposit = service_.admission.enter(call_->tenant, body_bytes, steady_now());
+    }
+    if (route_->lane == Lane::loader) {
+      call_->queue = [&queue = router_.loader_](std::function<void()> task) {
+        queue.post(std::move(task));
+      };
+    } else if (route_->lane == Lane::worker || route_->lane == Lane::metered) {
+      service_.assign_queues(*call_, body_bytes);
+    }
+  }
+
+  std::optional<HttpReply> ready_reply() {
+    ApiReply* made = reply_->get();
+    if (made == nullptr || !made->parts->accepted()) return std::nullopt;
+    if (made->streamed) {
+      return HttpReply{.content_type = "text/event-stream; charset=utf-8",
+                       .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+                       .streamed = true};
+    }
+    std::vector<std::string> body;
+    if (!made->parts->poll(body)) return std::nullopt;
+    call_->hold_reply(body.at(0).size());
+    return HttpReply{200, made->content_type, made->headers, std::move(body[0])};
+  }
+
+  ApiReply preflight_reply() const {
+    ApiReply reply = ApiReply::of("");
+    reply.content_type = "text/plain";
+    reply.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
+                     {"Access-Control-Allow-Headers",
+                      std::string(call_->head.header("access-control-request-headers"))},
+                     {"Access-Control-Max-Age", "600"}};
+    return reply;
+  }
+
+  HttpReply error_reply(const ApiError& error) const {
+    HttpReply reply{.status = error.status, .body = endpoint_.dialect.write_error(error)};
+    if (error.status == 401) reply.headers.emplace_back("WWW-Authenticate", "Bearer");
+    if (error.details.retry_after > 0) {
+      reply.headers.emplace_back("Retry-After", std::to_string(error.details.retry_after));
+    }
+    return reply;
+  }
+
+  Router& router_;
+  Service& service_;
+  const std::shared_ptr<HttpCall> call_;
+  const Endpoint endpoint_;
+  const Route* route_;  ///< The endpoint's, or the page's.
+  HttpHeaders headers_;
+  std::optional<FairBudget::Claim> place_;
+  bool expendable_ = true;
+  std::optional<Deferred<ApiReply>> reply_;
+};
+
+Router::Router(const ServerOptions& options)
+    : log_(options.log), service_(service_options(options)), access_(options.access) {}
+
+std::unique_ptr<HttpExchange> Router::open(HttpHead head, Wake wake) {
+  return std::make_unique<Exchange>(*this, std::move(head), std::move(wake));
+}
+
+void Router::load(std::function<void(std::exception_ptr)> done) {
+  loader_.post([this, done = std::move(done)] {
+    try {
+      service_.load();
+    } catch (const std::exception&) {
+      done(std::current_exception());
+      return;
+    }
+    done(nullptr);
+  });
+  loader_.start(1);
+}
+
+}  // namespace tokenmill

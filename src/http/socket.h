@@ -1,0 +1,183 @@
+// For listener.cpp alone: Asio is slow to compile.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <utility>
+// Asio 1.81 needs <utility> first.
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/use_awaitable.hpp>
+
+#include "base/clock.h"
+#include "http/exchange.h"
+#include "http/wire.h"
+
+namespace tokenmill {
+
+template <typename Result = void>
+using Async = boost::asio::awaitable<Result>;
+
+/// A connection that one coroutine uses. Every wait sleeps on a single timer, which anything of
+/// interest cancels: the socket becoming ready, a Wake, or the server's stop.
+class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
+ public:
+  using Tcp = boost::asio::ip::tcp;
+
+  explicit HttpSocket(Tcp::socket socket)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()) {
+    std::ignore = socket_.set_option(Tcp::no_delay(true), ignored_);
+    std::ignore = socket_.non_blocking(true, ignored_);
+    peer_ = socket_.remote_endpoint(ignored_).address().to_string();
+  }
+
+  const std::string& peer() const { return peer_; }
+  std::string& input() { return input_; }
+  bool peer_left() const { return peer_left_; }
+  bool interrupted() const { return interrupted_; }
+
+  /// Only a body is read in large pieces, so that thousands of waiting connections hold little.
+  void set_reads_body(bool reads_body) {
+    reads_body_ = reads_body;
+    if (!reads_body) input_.shrink_to_fit();
+  }
+
+  /// Adds to input(). False if nothing came.
+  Async<bool> receive(Instant deadline) {
+    const size_t before = input_.size();
+    while (input_.size() == before && can_wait(deadline)) {
+      read_when_ready();
+      co_await sleep(deadline);
+    }
+    co_return input_.size() > before;
+  }
+
+  /// Writes what the peer has room for, and returns how much that was.
+  size_t send_some(std::string_view bytes) {
+    size_t sent = 0;
+    while (sent < bytes.size() && !blocked_ && !broken_) {
+      boost::system::error_code error;
+      sent += socket_.write_some(boost::asio::buffer(bytes.substr(sent)), error);
+      if (error == boost::asio::error::would_block) {
+        blocked_ = true;
+        socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](auto /*error*/) {
+          self->blocked_ = false;
+          self->woken_ = true;
+          self->timer_.cancel();
+        });
+      } else if (error) {
+        broken_ = peer_left_ = true;
+      }
+    }
+    return sent;
+  }
+
+  /// False if the peer left, or took nothing for `patience` seconds.
+  Async<bool> send(std::string_view bytes, double patience) {
+    while (true) {
+      bytes.remove_prefix(send_some(bytes));
+      if (bytes.empty() || broken_) co_return bytes.empty();
+      const Instant deadline = seconds_after(steady_now(), patience);
+      while (blocked_ && !interrupted_ && steady_now() < deadline) co_await sleep(deadline);
+      if (blocked_) co_return false;
+    }
+  }
+
+  /// Returns after a Wake, or when the peer has room again or leaves, the server stops or the
+  /// deadline passes.
+  Async<> wait_for_wake(Instant deadline) {
+    while (!woken_ && can_wait(deadline)) {
+      // Reading is how a disconnect shows. Requests sent ahead are kept, up to a point.
+      if (input_.size() < kMaxHeadBytes) read_when_ready();
+      co_await sleep(deadline);
+    }
+    woken_ = false;
+  }
+
+  Wake make_wake() {
+    auto posted = std::make_shared<std::atomic<bool>>(false);
+    return [posted, weak = weak_from_this(), executor = socket_.get_executor()] {
+      if (posted->exchange(true)) return;
+      boost::asio::post(executor, [posted, weak] {
+        posted->exchange(false);
+        if (const auto self = weak.lock()) {
+          self->woken_ = true;
+          self->timer_.cancel();
+        }
+      });
+    };
+  }
+
+  /// Ends this and every later wait.
+  void interrupt() {
+    interrupted_ = true;
+    timer_.cancel();
+  }
+
+  /// Closing with unread input resets the connection, which could destroy the reply just sent.
+  Async<> discard_input(Instant deadline) {
+    std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored_);
+    while (can_wait(deadline)) {
+      input_.clear();
+      co_await receive(deadline);
+    }
+  }
+
+  /// Every wait ends, as if the peer had left.
+  void close() {
+    std::ignore = socket_.close(ignored_);
+    broken_ = peer_left_ = true;
+    timer_.cancel();
+  }
+
+  bool broken() const { return broken_; }
+
+ private:
+  static constexpr size_t kHeadReadBytes = 4096;
+
+  bool can_wait(Instant deadline) const {
+    return !peer_left_ && !interrupted_ && steady_now() < deadline;
+  }
+
+  Async<> sleep(Instant deadline) {
+    timer_.expires_at(deadline);
+    return timer_.async_wait(boost::asio::redirect_error(boost::asio::use_awaitable, ignored_));
+  }
+
+  void read_when_ready() {
+    if (std::exchange(reading_, true)) return;
+    socket_.async_wait(Tcp::socket::wait_read,
+                       [self = shared_from_this()](auto /*error*/) { self->read(); });
+  }
+
+  void read() {
+    std::array<char, size_t{64} << 10> bytes;
+    boost::system::error_code error;
+    const auto room = boost::asio::buffer(bytes, reads_body_ ? bytes.size() : kHeadReadBytes);
+    input_.append(bytes.data(), socket_.read_some(room, error));
+    if (error && error != boost::asio::error::would_block) peer_left_ = true;
+    reading_ = false;
+    timer_.cancel();
+  }
+
+  Tcp::socket socket_;
+  boost::asio::steady_timer timer_;
+  boost::system::error_code ignored_;
+  std::string peer_;
+  std::string input_;
+  bool reading_ = false;
+  bool reads_body_ = false;
+  bool blocked_ = false;  ///< Until the peer has room for more.
+  bool broken_ = false;   ///< Nothing can be sent any more.
+  bool woken_ = false;
+  bool peer_left_ = false;
+  bool interrupted_ = false;
+};
+
+}  // namespace tokenmill

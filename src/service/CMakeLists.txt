@@ -1,0 +1,4 @@
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
+
+tokenmill_library(service PUBLIC tokenmill_engine PRIVATE OpenSSL::Crypto PkgConfig::prometheus)

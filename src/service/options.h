@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+#include "engine/request.h"
+#include "service/cascade_rule.h"
+
+namespace tokenmill {
+
+struct AdmissionOptions {
+  int max_queued = 2048;                    ///< Sequences that may wait for one model.
+  size_t memory_bytes = size_t{512} << 20;  ///< What open requests may hold, outside the KV cache.
+  int requests_per_minute = 0;              ///< Per key; 0 is unlimited.
+  int tokens_per_minute = 0;                ///< Per key, read and generated; 0 is unlimited.
+};
+
+struct GenerationOptions {
+  /// Turns a model's own sampling defaults into the server's.
+  std::function<SamplingParams(SamplingParams)> defaults = std::identity();
+  bool special_tokens_in_messages = false;
+  bool keys_share_prefixes = false;  ///< A hit tells a key what another has sent.
+};
+
+struct ServedModel {
+  std::vector<std::string> names;  ///< The first labels replies and metrics.
+  RuntimeOptions runtime;
+};
+
+/// A name that stands for two served models.
+struct CascadeOptions {
+  std::string name;
+  std::string small;
+  std::string large;
+  double threshold = 0;  ///< A lower confidence sends a request to the large model.
+  int opening_tokens = kDefaultOpeningTokens;
+};
+
+struct ServiceOptions {
+  /// For the callers inside this process, who have no keys and are never refused for load.
+  static ServiceOptions local(ServedModel model);
+
+  std::vector<ServedModel> models;  ///< The first answers requests that name none.
+  std::vector<CascadeOptions> cascades;
+  int keys = 0;  ///< Each is a tenant.
+  int max_open_requests = std::numeric_limits<int>::max();
+  AdmissionOptions admission;
+  GenerationOptions generation;
+  bool log_versions = true;
+};
+
+}  // namespace tokenmill

@@ -1,0 +1,68 @@
+#include "service/prepared.h"
+
+#include "service/request_bytes.h"
+#include "service/sha256.h"
+
+namespace tokenmill {
+namespace {
+
+Request request_for(const Call& call, const CompletionParams& params, const EncodedPrompt& prompt,
+                    int choice) {
+  return {.prompt = prompt.tokens,
+          .sampling = prompt.sampling,
+          .choice = choice,
+          .priority = params.priority,
+          .tenant = static_cast<uint64_t>(call.tenant),
+          .cache_salt = params.cache_salt,
+          .grammar = prompt.grammar};
+}
+
+}  // namespace
+
+PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
+                                       const CompletionRequest& request, const Call& call,
+                                       const GenerationOptions& options)
+    : model(std::move(version)),
+      params(params_for(request, model->defaults)),
+      prompts(encode_prompts(model->runtime, request, params, options.special_tokens_in_messages,
+                             &call.cancelled)) {
+  const bool continues = request.chat && request.chat->continues_final_message;
+  const auto grammar = model->formats.fit(params, continues, prompts.front().tokens,
+                                          call.patient_queue ? Patience::brief : Patience::full);
+  for (EncodedPrompt& prompt : prompts) {
+    prompt.grammar = grammar;
+    model->runtime.engine().validate(request_for(call, params, prompt, 0));
+    prompt_tokens += std::ssize(prompt.tokens);
+  }
+  if (params.sampling.prompt_logprobs && params.held_whole) {
+    check_reply_size((prompt_tokens - prompts.size()) * params.n *
+                     (1 + *params.sampling.prompt_logprobs));
+  }
+  // Hashed, so that no salt can spell another key's, and the longest still fits.
+  if (call.key && !options.keys_share_prefixes) {
+    const Sha256 salt = sha256(params.cache_salt);
+    params.cache_salt = fmt::format("{} ", *call.key).append(salt.begin(), salt.end());
+  }
+}
+
+Admission::Demand PreparedCompletion::demand(const Call& call) const {
+  return {call.tenant, model->name(), choices(), prompt_tokens, request_bytes(params, prompts),
+          call.deposit};
+}
+
+std::unique_ptr<Admission::Ticket> PreparedCompletion::admit(Admission& admission,
+                                                             const Call& call) const {
+  return admission.admit(demand(call), model->runtime.engine().stats().running, steady_now());
+}
+
+Generations PreparedCompletion::submit(const Call& call) const {
+  std::vector<Request> requests;
+  for (const EncodedPrompt& prompt : prompts) {
+    for (int choice = 0; choice < params.n; ++choice) {
+      requests.push_back(request_for(call, params, prompt, choice));
+    }
+  }
+  return model->runtime.engine().submit_all(std::move(requests), call.wake);
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,134 @@
+#include "service/prompts.h"
+
+#include <algorithm>
+
+#include "service/api_error.h"
+#include "service/thinking.h"
+
+namespace tokenmill {
+namespace {
+
+constexpr size_t kMaxDecodedBytes = size_t{32} << 20;
+
+/// True if tokens were dropped. A BOS that the tokenizer added stays, as models need it.
+bool truncate_prompt(std::vector<TokenId>& tokens, const CompletionParams& params, int context,
+                     bool added_bos) {
+  if (!params.truncate_prompt_tokens) return false;
+  int keep = *params.truncate_prompt_tokens;
+  if (keep < 0) keep = std::max(1, context - params.sampling.max_tokens.value_or(1));
+  if (std::ssize(tokens) <= keep) return false;
+  const int from_start =
+      params.truncation_keeps_start ? keep : static_cast<int>(added_bos && keep > 1);
+  tokens.erase(tokens.begin() + from_start, tokens.end() - (keep - from_start));
+  tokens.shrink_to_fit();
+  return true;
+}
+
+[[noreturn]] void refuse_length(const CompletionParams& params, int context,
+                                std::string_view requested) {
+  throw ApiError(400,
+                 fmt::format("This model's maximum context length is {} tokens. However, you "
+                             "requested {}. Please shorten the prompt or the completion.",
+                             context, requested),
+                 {.param = params.chat ? "messages" : "prompt", .code = "context_length_exceeded"});
+}
+
+/// The output's limit: the request's own must fit, and a default shrinks to fit.
+int fit_output(int64_t prompt_tokens, const CompletionParams& params, int context) {
+  const int wanted = params.sampling.max_tokens.value_or(context);
+  const int needed = params.max_tokens_given ? wanted : std::max(1, params.sampling.min_tokens);
+  if (prompt_tokens + needed > context) {
+    refuse_length(params, context,
+                  fmt::format("{} tokens ({} in the prompt, {} in the completion)",
+                              prompt_tokens + needed, prompt_tokens, needed));
+  }
+  return std::min(wanted, context - static_cast<int>(prompt_tokens));
+}
+
+/// Clients read the excess from the error, so a prompt that nearly fits is still counted whole.
+size_t tokens_worth_counting(const CompletionParams& params, int context) {
+  constexpr size_t kFewest = 8192;
+  if (params.truncate_prompt_tokens) return std::numeric_limits<size_t>::max();
+  return std::max(kFewest, size_t{2} * context);
+}
+
+}  // namespace
+
+std::vector<TokenId> encode_chat(const Runtime& runtime, const ChatInput& chat, bool trusted,
+                                 const EncodeLimits& limits) {
+  if (runtime.chat_template() == nullptr) {
+    fail<UsageError>("This model has no chat template. Use /v1/completions or --chat-template.");
+  }
+  Prompt prompt = render_with_thinking(*runtime.chat_template(), chat);
+  if (trusted) prompt.user_text.clear();
+  return runtime.tokenizer().encode_prompt(prompt, limits);
+}
+
+std::string decode_for_reply(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
+                             size_t held) {
+  for (const TokenId token : tokens) held += tokenizer.token_bytes(token).size();
+  if (held > kMaxDecodedBytes)
+    fail<UsageError>("The tokens spell over {} MiB of text.", kMaxDecodedBytes >> 20);
+  return tokenizer.decode(tokens, false);
+}
+
+EncodeLimits request_encode_limits(size_t tokens, int context, const std::atomic<bool>* cancelled) {
+  constexpr size_t kWordCharacters = 4'000'000;
+  // SentencePiece does not split at all, and a whole context of its text must pass.
+  constexpr size_t kCharactersPerToken = 8;
+  return {tokens, std::max(kWordCharacters, kCharactersPerToken * context), cancelled};
+}
+
+void check_token_ids(const Runtime& runtime, const std::vector<TokenId>& tokens,
+                     std::string_view name) {
+  const int size = runtime.model().config().vocab_size;
+  for (const TokenId token : tokens) {
+    if (token >= size) {
+      refuse_field(name, fmt::format("has token {}, outside the vocabulary of {}", token, size));
+    }
+  }
+}
+
+std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequest& request,
+                                          const CompletionParams& params, bool trusted,
+                                          const std::atomic<bool>* cancelled) {
+  const Tokenizer& tokenizer = runtime.tokenizer();
+  const int context = runtime.engine().max_model_len();
+  const EncodeLimits limits =
+      request_encode_limits(tokens_worth_counting(params, context), context, cancelled);
+  std::vector<EncodedPrompt> prompts;
+  size_t echoed = 0;
+  const auto add = [&](std::vector<TokenId> tokens, const std::string* text) {
+    if (tokens.empty()) refuse_field(params.chat ? "messages" : "prompt", "has no tokens");
+    const bool added_bos =
+        text != nullptr && params.add_special_tokens && tokens.front() == tokenizer.bos();
+    if (truncate_prompt(tokens, params, context, added_bos)) text = nullptr;
+    EncodedPrompt prompt{.tokens = std::move(tokens), .sampling = params.sampling};
+    prompt.sampling.max_tokens = fit_output(std::ssize(prompt.tokens), params, context);
+    if (params.echo) {
+      prompt.echo = text != nullptr ? *text : decode_for_reply(tokenizer, prompt.tokens, echoed);
+      echoed += prompt.echo.size();
+    }
+    prompts.push_back(std::move(prompt));
+  };
+
+  try {
+    if (request.chat) add(encode_chat(runtime, *request.chat, trusted, limits), nullptr);
+    for (const PromptInput& input : request.prompts) {
+      if (const auto* text = std::get_if<std::string>(&input)) {
+        add(tokenizer.encode(*text, {.add_special = params.add_special_tokens, .limits = limits}),
+            text);
+      } else {
+        const auto& tokens = std::get<std::vector<TokenId>>(input);
+        check_token_ids(runtime, tokens, "prompt");
+        add(tokens, nullptr);
+      }
+    }
+  } catch (const TooManyTokens&) {
+    refuse_length(params, context,
+                  fmt::format("at least {} tokens in the prompt", limits.tokens + 1));
+  }
+  return prompts;
+}
+
+}  // namespace tokenmill

@@ -1,0 +1,90 @@
+#include "service/request.h"
+
+#include <algorithm>
+
+#include "base/json.h"
+#include "service/api_error.h"
+
+namespace tokenmill {
+namespace {
+
+bool has_messages(const Json& variables) {
+  const auto messages = variables.find("messages");
+  return messages != variables.end() && messages->is_array() && !messages->empty();
+}
+
+void check_request(const CompletionRequest& request) {
+  for (const auto& [name, member, least, most] : kSamplingRanges) {
+    const float value = (request.settings.*member).value_or(least);
+    if (value >= least && value <= most) continue;
+    refuse_field(name, fmt::format("must be a number from {} to {}", least, most));
+  }
+  if (request.chat && !has_messages(*request.chat->variables)) {
+    refuse_field("messages", "must be an array of at least one message");
+  }
+  const std::vector<std::string>& stops = request.params.text.stop;
+  const auto is_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
+  if (stops.size() > kMaxStopStrings || std::ranges::any_of(stops, is_long)) {
+    refuse_field("stop", fmt::format("may hold at most {} strings of at most {} bytes",
+                                     kMaxStopStrings, kMaxStopBytes));
+  }
+}
+
+}  // namespace
+
+SamplingParams SamplingOverrides::applied_to(SamplingParams defaults) const {
+  defaults.temperature = temperature.value_or(defaults.temperature);
+  defaults.top_p = top_p.value_or(defaults.top_p);
+  defaults.top_k = top_k.value_or(defaults.top_k);
+  defaults.min_p = min_p.value_or(defaults.min_p);
+  defaults.presence_penalty = presence_penalty.value_or(defaults.presence_penalty);
+  defaults.frequency_penalty = frequency_penalty.value_or(defaults.frequency_penalty);
+  defaults.repetition_penalty = repetition_penalty.value_or(defaults.repetition_penalty);
+  if (max_tokens) defaults.max_tokens = max_tokens;
+  return defaults;
+}
+
+ChatInput ChatInput::of(const std::vector<Message>& messages) {
+  auto variables = std::make_shared<Json>();
+  (*variables)["messages"] = Json::array();
+  for (const auto& [role, content] : messages) {
+    (*variables)["messages"].push_back({{"role", role}, {"content", content}});
+  }
+  return {std::move(variables)};
+}
+
+CompletionParams params_for(const CompletionRequest& request, const SamplingParams& defaults) {
+  check_request(request);
+  CompletionParams params = request.params;
+  params.chat = request.chat.has_value();
+  params.max_tokens_given = request.settings.max_tokens.has_value();
+  const SamplingOverrides of_model{
+      defaults.temperature,
+      defaults.top_p,
+      defaults.top_k,
+      defaults.min_p,
+      defaults.presence_penalty,
+      defaults.frequency_penalty,
+      defaults.repetition_penalty,
+      defaults.max_tokens ? defaults.max_tokens : request.default_max_tokens};
+  SamplingParams& sampling = params.sampling;
+  sampling = request.settings.applied_to(of_model.applied_to(std::move(sampling)));
+  if (sampling.top_p == 0) {  // OpenAI allows it; only the likeliest token is left.
+    sampling.top_p = 1;
+    sampling.top_k = 1;
+  }
+  if (sampling.max_tokens && !params.max_tokens_given) {
+    sampling.max_tokens = std::max(*sampling.max_tokens, sampling.min_tokens);
+  }
+  params.text.min_tokens = sampling.min_tokens;
+  params.text.continues_prompt = !params.chat;
+  return params;
+}
+
+void check_reply_size(size_t entries) {
+  if (entries <= kMaxReplyEntries) return;
+  fail<UsageError>("The reply has over {} tokens and alternatives. Stream it, or ask for less.",
+                   kMaxReplyEntries);
+}
+
+}  // namespace tokenmill

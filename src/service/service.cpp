@@ -1,0 +1,97 @@
+#include "service/service.h"
+
+#include "base/machine.h"
+#include "service/cascade.h"
+#include "service/completion.h"
+
+namespace tokenmill {
+namespace {
+
+constexpr size_t kLargeRequestBytes = size_t{64} << 10;
+/// The most that a request under that size takes once it is parsed.
+constexpr size_t kParsedSmallRequestBytes = 24 * kLargeRequestBytes;
+
+}  // namespace
+
+ServiceOptions ServiceOptions::local(ServedModel model) {
+  if (model.names.empty()) model.names = {model.runtime.model};
+  return {.models = {std::move(model)},
+          .admission = {.max_queued = std::numeric_limits<int>::max(),
+                        .memory_bytes = size_t{1} << 60}};
+}
+
+Service::Service(ServiceOptions service_options)
+    : options(std::move(service_options)),
+      admission(options.admission, options.keys),
+      open_requests({static_cast<size_t>(options.max_open_requests), options.keys > 1 ? 0.875 : 1},
+                    guest() + 1),
+      models(options, metrics),
+      workers_({.tenants = guest() + 1,
+                .threads_per_tenant = options.keys > 1 ? 1 : FairQueue::kThreadsPerSize,
+                .others_wait = [this](int tenant) { return open_requests.held_by_others(tenant); },
+                .cores = std::max(2, default_thread_count()) / 8.0}) {
+  for (const CascadeOptions& cascade : options.cascades) {
+    for (const char* outcome : kCascadeOutcomeNames)
+      metrics.count_cascade(cascade.name, outcome, 0);
+  }
+}
+
+void Service::load() {
+  models.load_all();
+  workers_.start();
+  loaded_ = true;
+}
+
+void Service::assign_queues(Call& call, size_t input_bytes) {
+  const auto workers = [&](TaskSize size) -> Executor {
+    return [this, tenant = call.tenant, size](std::function<void()> task) {
+      workers_.post(tenant, size, std::move(task));
+    };
+  };
+  const bool small = input_bytes < kLargeRequestBytes;
+  call.queue = workers(small ? TaskSize::small : TaskSize::large);
+  if (small) call.patient_queue = workers(TaskSize::large);
+}
+
+void Service::address(Call& call, const ModelRegistry::Name& model) {
+  if (const auto cascade = models.find_cascade(model)) {
+    call.completion = {.model = cascade->options.name, .cascade = cascade->options.name};
+  } else {
+    call.completion = {.model = models.find(model)->name()};
+  }
+}
+
+StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
+  address(call, request.model);
+  try {
+    if (const auto cascade = models.find_cascade(request.model)) {
+      return start_cascade(*this, call, *cascade, request);
+    }
+    PreparedCompletion prepared(models.find(request.model), request, call, options.generation);
+    auto ticket = prepared.admit(admission, call);
+    return start_completion(call, std::move(prepared), std::move(ticket));
+  } catch (const NeedsPatience&) {
+    // A short request can hold a grammar that is slow to compile. Others must not wait for it.
+    auto memory = std::make_shared<FairBudget::Claim>(admission.memory(), call.tenant);
+    if (!memory->resize(kParsedSmallRequestBytes)) throw memory_full();
+    call.queue = std::exchange(call.patient_queue, nullptr);
+    auto again = [this, request = std::move(request), held = call.shared_from_this(),
+                  memory]() mutable { return submit(std::move(request), *held); };
+    return std::make_unique<DeferredStream<Event>>(call.queue, std::move(again), call.wake);
+  }
+}
+
+std::vector<TokenId> Service::tokenize(ModelVersion& model, const CompletionRequest& request,
+                                       const Call& call) const {
+  Runtime& runtime = model.runtime;
+  const EncodeLimits limits =
+      request_encode_limits(kMaxReplyEntries, runtime.engine().max_model_len(), &call.cancelled);
+  if (request.chat)
+    return encode_chat(runtime, *request.chat, options.generation.special_tokens_in_messages,
+                       limits);
+  return runtime.tokenizer().encode(
+      std::get<std::string>(request.prompts.at(0)),
+      {.add_special = request.params.add_special_tokens, .limits = limits});
+}
+
+}  // namespace tokenmill

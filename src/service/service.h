@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "service/admission.h"
+#include "service/call.h"
+#include "service/fair_queue.h"
+#include "service/metrics.h"
+#include "service/model_registry.h"
+#include "service/request.h"
+
+namespace tokenmill {
+
+/// Typed requests in, typed events out. Every dialect, library and command that generates calls
+/// it. Thread-safe.
+class Service {
+ public:
+  /// Loads nothing yet.
+  explicit Service(ServiceOptions service_options);
+
+  /// Loads the models. Until then, tasks on a call's queues wait.
+  void load();
+  bool loaded() const { return loaded_; }
+
+  /// The tenant of calls that need no key.
+  int guest() const { return std::max(options.keys, 1); }
+
+  /// Gives a call with this much input its share of the workers, on which to call the others.
+  void assign_queues(Call& call, size_t input_bytes);
+
+  /// Notes in the call's record which model it asks for, or throws a 404.
+  void address(Call& call, const ModelRegistry::Name& model);
+
+  /// Renders, tokenizes and starts a request, or throws. `call` is owned by a shared_ptr.
+  StreamPtr<Event> submit(CompletionRequest request, Call& call);
+
+  /// The tokens that the request's chat or first prompt, which is text, would be read as.
+  std::vector<TokenId> tokenize(ModelVersion& model, const CompletionRequest& request,
+                                const Call& call) const;
+
+  const ServiceOptions options;
+  Metrics metrics;
+  Admission admission;
+  FairBudget open_requests;
+  ModelRegistry models;
+
+ private:
+  std::atomic<bool> loaded_ = false;
+  FairQueue workers_;  ///< Last, as its tasks use the rest.
+};
+
+}  // namespace tokenmill
