@@ -13,7 +13,7 @@ CLIENTS_VENV := build/clients-venv
 RAY_VENV := build/ray-venv
 SCALING_VENV := build/scaling-venv
 sources = $(wildcard $(shell git ls-files --cached --others --exclude-standard $(1)))
-SCRIPTS := .ci/run deploy/router/start $(wildcard scripts/*)
+SCRIPTS := .ci/run deploy/router/start $(filter-out %.py %__,$(wildcard scripts/*))
 
 ifneq ($(wildcard ../shared/conformance),)
 export TOKENMILL_CONFORMANCE_DIR ?= $(abspath ../shared/conformance)
@@ -50,7 +50,7 @@ test: configure venv
 	  -DTOKENMILL_PYTHON=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 	cmake --build build/release -j $(JOBS)
 	ctest --preset release -j $(JOBS)
-	$(VENV)/bin/pytest
+	PATH="$$PATH:$(abspath build/llama.cpp/bin)" $(VENV)/bin/pytest -n $(JOBS) --dist loadfile
 
 test-clients: build
 	@scripts/install-packages test

@@ -19,11 +19,15 @@ std::vector<const Kernels*> supported_kernels() {
     return supported;
   }
   supported.push_back(&kAvx2Kernels);
+#ifndef TOKENMILL_WITHOUT_AVX_VNNI
   if (__builtin_cpu_supports("avxvnni")) supported.push_back(&kAvxVnniKernels);
+#endif
+#ifndef TOKENMILL_WITHOUT_AVX512_VNNI
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512vnni")) {
     supported.push_back(&kAvx512VnniKernels);
   }
+#endif
 #elif defined(__aarch64__)
   if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) == 0) return supported;
   supported.push_back(&kNeonDotprodKernels);

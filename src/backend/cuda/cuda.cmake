@@ -16,7 +16,8 @@ foreach(kernel ${kernels})
   get_filename_component(name ${kernel} NAME)
   set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
   add_custom_command(OUTPUT ${object} DEPENDS ${kernel} DEPFILE ${object}.d VERBATIM
-    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_options} -MD -MF ${object}.d -c ${kernel} -o ${object})
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} ${nvcc_options}
+            -MD -MF ${object}.d -c ${kernel} -o ${object})
   target_sources(tokenmill_backend PRIVATE ${object})
 endforeach()
 

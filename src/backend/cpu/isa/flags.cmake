@@ -7,6 +7,18 @@ else()
   set(TOKENMILL_INSTRUCTION_SETS portable)
 endif()
 
+# A sanitizer sees only code that runs, and these take minutes to compile with one.
+if(TOKENMILL_SANITIZE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  foreach(isa avx_vnni avx512_vnni)
+    file(STRINGS /proc/cpuinfo present REGEX " ${isa}" LIMIT_COUNT 1)
+    if(NOT present)
+      list(REMOVE_ITEM TOKENMILL_INSTRUCTION_SETS ${isa})
+      string(TOUPPER ${isa} name)
+      add_compile_definitions(TOKENMILL_WITHOUT_${name})
+    endif()
+  endforeach()
+endif()
+
 set(TOKENMILL_FLAGS_avx2 -mavx2 -mfma -mf16c)
 set(TOKENMILL_FLAGS_avx_vnni ${TOKENMILL_FLAGS_avx2} -mavxvnni)
 # GCC 12 warns about its own AVX-512 headers.
