@@ -53,7 +53,9 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
       time_share_(limits.sequences),
       masks_(static_cast<size_t>(kGrammarTableBytes * std::min(1.0, options.memory_share)),
              time_share_),
-      speculator_(make_speculator(model, draft_model, pool, limits, options)) {
+      speculator_(make_speculator(model, draft_model, pool, limits, options)),
+      governor_(options, model, scheduler_.cache(), draft_model,
+                speculator_ ? speculator_->draft_cache() : nullptr) {
   samplers_.reserve(pool.size());
   for (int worker = 0; worker < pool.size(); ++worker) {
     samplers_.emplace_back(model.config().vocab_size);
@@ -99,7 +101,17 @@ void Engine::Loop::run() {
 
 bool Engine::Loop::wait_for_work() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [&] { return stopping_ || !jobs_.empty() || !arrivals_.empty(); });
+  const auto has_work = [&] { return stopping_ || !jobs_.empty() || !arrivals_.empty(); };
+  while (!has_work()) {
+    lock.unlock();
+    const auto next_check = governor_.while_idle();
+    lock.lock();
+    if (next_check) {
+      wake_.wait_until(lock, *next_check, has_work);
+    } else {
+      wake_.wait(lock, has_work);
+    }
+  }
   for (auto& job : arrivals_) {
     scheduler_.add(*job, job->max_length());
     jobs_.push_back(std::move(job));
@@ -145,6 +157,7 @@ const Step& Engine::Loop::plan(bool with_drafts) {
 }
 
 void Engine::Loop::step() {
+  governor_.before_step();
   const auto start = std::chrono::steady_clock::now();
   const Step& step = plan(true);
   publish_stats();
@@ -160,6 +173,9 @@ void Engine::Loop::step() {
 
 void Engine::Loop::run_step(const Step& step) {
   if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
+  if (!governor_.wait_for_memory([&] { return is_unwanted(step); })) {
+    return fail_step(step, MemoryGovernor::kNoMemory);
+  }
   const auto start = std::chrono::steady_clock::now();
   try {
     for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
@@ -170,6 +186,12 @@ void Engine::Loop::run_step(const Step& step) {
   const auto end = std::chrono::steady_clock::now();
   conclude(step, std::chrono::duration<double>(end - start).count(), end);
   deliver();
+}
+
+bool Engine::Loop::is_unwanted(const Step& step) const {
+  const auto is_cancelled = [](Sequence* sequence) { return Job::of(sequence).cancelled(); };
+  const std::lock_guard lock(mutex_);
+  return stopping_ || std::ranges::all_of(step.sequences, is_cancelled);
 }
 
 void Engine::Loop::fail_step(const Step& step, const char* error) {

@@ -12,6 +12,7 @@
 #include "engine/engine.h"
 #include "engine/job.h"
 #include "engine/mask_scheduler.h"
+#include "engine/memory_governor.h"
 #include "engine/pacer.h"
 #include "engine/sampler.h"
 #include "engine/speculation/speculator.h"
@@ -42,6 +43,7 @@ class Engine::Loop {
   void start_admitted();
   const Step& plan(bool with_drafts);
   void run_step(const Step& step);
+  bool is_unwanted(const Step& step) const;
   void compute(const Step& step);
   void sample(const Step& step, int first, int count);
   void fail_step(const Step& step, const char* error);
@@ -66,7 +68,8 @@ class Engine::Loop {
   TimeShare time_share_;
   MaskScheduler masks_;
   std::unique_ptr<Speculator> speculator_;  ///< Null without speculation.
-  std::vector<Sampler> samplers_;           ///< One for each worker.
+  MemoryGovernor governor_;
+  std::vector<Sampler> samplers_;  ///< One for each worker.
   std::optional<DeviceSampler> device_sampler_;
   Jobs jobs_;
   uint64_t steps_ = 0;

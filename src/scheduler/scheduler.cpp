@@ -92,7 +92,7 @@ void Scheduler::remove(Sequence& sequence) {
 Demand Scheduler::admit() {
   for (Sequence* sequence : running_) catch_up(*sequence);
   // One sequence always fits, so this leaves one that can advance.
-  while (spare_blocks() < 0) {
+  while (running_.size() > 1 && spare_blocks() < 0) {
     count_blocks();
     preempt(FairShare::next_to_preempt(running_, Resource::blocks));
   }
@@ -180,8 +180,9 @@ bool Scheduler::try_admit(Sequence& sequence) {
   // The others must be able to grow, or the newcomer would be preempted at once, and to leave a
   // checkpoint.
   int margin = blocks_to_grow();
-  if (!running_.empty() && options_.prefix_caching) margin += options_.layout.state_blocks;
-  if (spare_blocks() - cache_.blocks_owed(sequence, sequence.known()) < margin) {
+  if (options_.prefix_caching) margin += options_.layout.state_blocks;
+  if (!running_.empty() &&
+      spare_blocks() - cache_.blocks_owed(sequence, sequence.known()) < margin) {
     cache_.release_all(sequence);
     swap_tables(sequence, trial_);
     return false;
@@ -235,7 +236,7 @@ const Step& Scheduler::plan(int rows) {
 void Scheduler::fit_drafts(int rows) {
   for (const Sequence* sequence : running_) rows -= sequence->paused ? 0 : sequence->remaining();
   const int groups = std::max(1, static_cast<int>(options_.layout.windows.size()));
-  int blocks = spare_blocks() / groups;
+  int blocks = std::max(0, spare_blocks()) / groups;
   for (Sequence* sequence : running_) {
     if (sequence->drafted == 0) continue;
     const int own_blocks = blocks_for(sequence->known());

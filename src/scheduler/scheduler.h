@@ -74,6 +74,9 @@ class Scheduler {
 
   SchedulerStats stats() const;
 
+  /// Between steps its pool may be limited and shrunk. A lone sequence runs whatever the limit.
+  CacheManager& cache() { return cache_; }
+
  private:
   /// The blocks that are left once every running sequence has room for its known tokens.
   int spare_blocks() const;

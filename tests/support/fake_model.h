@@ -47,6 +47,10 @@ class FakeModel : public Model {
     logit_rows_ = batch.logit_rows;
   }
 
+  void release_blocks(std::span<const BlockRange> ranges) override {
+    for (const BlockRange& range : ranges) cache_->erase(range.first, range.end);
+  }
+
   std::span<float> logits(int first, int count) override {
     const size_t size = config_.vocab_size;
     for (int i = 0; i < count; ++i) {

@@ -36,6 +36,10 @@ class HashingCache {
     }
   }
 
+  void erase(BlockId first, BlockId end) {
+    std::fill(blocks_.begin() + first, blocks_.begin() + end, Block{});
+  }
+
   /// What forward() gives for the last of `tokens`, worked out without blocks.
   static uint64_t expected(std::span<const TokenId> tokens, const CacheLayout& layout) {
     const int size = static_cast<int>(tokens.size());

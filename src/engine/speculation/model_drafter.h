@@ -31,6 +31,8 @@ class ModelDrafter final : public Drafter {
   /// What vote() would take. Reading a long prompt is spread over the tokens that it will serve.
   double expected_seconds(std::span<const Poll> polls) const;
 
+  CacheManager& cache() { return cache_; }
+
   /// A step has gone by.
   void age() { cost_.drift(); }
 

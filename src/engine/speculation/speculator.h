@@ -26,6 +26,9 @@ class Speculator {
   /// The job has started, or started again.
   void prepare(Job& job) const;
 
+  /// Null without a draft model.
+  CacheManager* draft_cache() { return model_drafter_ ? &model_drafter_->cache() : nullptr; }
+
   /// Gives drafts to running sequences, for a step of at most `rows` rows.
   void draft(std::span<Sequence* const> running, const Demand& demand, int rows);
 
