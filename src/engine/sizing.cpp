@@ -6,6 +6,7 @@
 
 #include "base/cache_needs.h"
 #include "base/error.h"
+#include "formats/rope.h"
 #include "scheduler/landmarks.h"
 
 namespace tokenmill {
@@ -19,7 +20,7 @@ void require_at_least(std::string_view flag, int value, int least) {
 }
 
 ModelLimits wanted_limits(const ModelConfig& config, const EngineOptions& options) {
-  const int context = options.max_model_len.value_or(config.max_positions);
+  const int context = options.max_model_len.value_or(default_context(config));
   require_at_least("--max-model-len", context, 1);
   require_at_least("--max-num-seqs", options.max_num_seqs, 1);
   require_at_least("--max-num-batched-tokens", options.max_num_batched_tokens, 1);
@@ -151,10 +152,10 @@ Sizing size_engine(const Model& model, const EngineOptions& options, size_t avai
         longest, options.kv_cache_bytes ? "raise --kv-cache-memory-bytes, " : "");
   }
   limits.context = longest;
-  if (!may_shrink || limits.context == model.config().max_positions) return {limits, {}};
+  if (!may_shrink || limits.context == default_context(model.config())) return {limits, {}};
   return {limits, fmt::format("the context is {} tokens instead of the model's {}, to fit a KV "
                               "cache of {}; --max-model-len and --kv-cache-memory-bytes set them",
-                              limits.context, model.config().max_positions, pool)};
+                              limits.context, default_context(model.config()), pool)};
 }
 
 int pool_tokens(const CacheLayout& layout, const ModelLimits& limits) {

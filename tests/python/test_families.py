@@ -13,6 +13,7 @@ import gguf
 import numpy as np
 import pytest
 
+from serving import serve
 from test_logits import TOKENS, mean_kl, relative_error, their_logits
 from tiny_families import CASES, MULTIMODAL, TinyFamily
 
@@ -144,6 +145,21 @@ def test_longrope_has_other_factors_for_a_short_context(our_logits, tmp_path):
     assert relative_error(expected, expected_logits("phi4-mini")[:128]) > 0.01
     for path in (model.save(tmp_path), model.save_gguf(tmp_path / "tiny.gguf")):
         assert relative_error(expected, our_logits(path, tokens, "reference")) < 2e-5
+
+
+@pytest.mark.parametrize("flags", [[], ["--kv-cache-memory-bytes", "40k"]])
+def test_a_server_has_the_short_factors_in_any_memory(flags, tokenmill, smollm, tmp_path):
+    import torch
+
+    model, tokens = TinyFamily("phi4-mini"), TOKENS[:60]
+    expected = torch.tensor(model.logits(tokens)).log_softmax(-1)[range(59), tokens[1:]]
+    shutil.copy(smollm / "tokenizer.json", model.save(tmp_path))
+    with serve(tokenmill, tmp_path, *flags) as server:
+        assert server.http.get("/v1/models").json()["data"][0]["max_model_len"] <= 128
+        choice = server.complete(tokens, echo=True, logprobs=0, max_tokens=0)
+    assert (
+        relative_error(expected.numpy(), np.array(choice["logprobs"]["token_logprobs"][1:])) < 1e-3
+    )
 
 
 def test_a_stored_head_outweighs_a_claim_that_it_is_tied(our_logits, tmp_path):
