@@ -67,7 +67,7 @@ test-ray: wheel
 	$(RAY_VENV)/bin/pytest tests/ray_data
 
 test-scaling: build
-	@scripts/install-packages scaling
+	@scripts/install-packages scaling deploy
 	scripts/make-venv $(SCALING_VENV) tests/scaling/requirements.txt
 	$(SCALING_VENV)/bin/pytest tests/scaling
 

@@ -15,7 +15,6 @@ spec:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8000"
     spec:
-      # A Service named tokenmill would otherwise set TOKENMILL_PORT to a URL.
       enableServiceLinks: false
       automountServiceAccountToken: false
       # The pause before the stop, --shutdown-timeout, and some to spare.

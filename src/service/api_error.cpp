@@ -1,6 +1,7 @@
 #include "service/api_error.h"
 
 #include "base/log.h"
+#include "text/grammar/quota.h"
 
 namespace tokenmill {
 
@@ -20,6 +21,8 @@ ApiError current_api_error() {
     throw;
   } catch (const ApiError& error) {
     return error;
+  } catch (const GrammarQuotaExceeded& error) {
+    return {429, error.what(), {.code = "queue_full", .retry_after = 1}};
   } catch (const UsageError& error) {
     return {400, error.what()};
   } catch (const std::exception& error) {

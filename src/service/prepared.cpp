@@ -26,6 +26,7 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
       params(params_for(request, model->defaults)),
       prompts(encode_prompts(model->runtime, request, params, options.special_tokens_in_messages,
                              &call.cancelled)) {
+  params.reply.owner = {static_cast<uint64_t>(call.tenant), params.cache_salt};
   const bool continues = request.chat && request.chat->continues_final_message;
   const auto grammar = model->formats.fit(params, continues, prompts.front().tokens,
                                           call.patient_queue ? Patience::brief : Patience::full);

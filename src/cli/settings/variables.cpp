@@ -14,19 +14,9 @@ namespace {
 constexpr std::string_view kVariablePrefix = "TOKENMILL_";
 
 /// Those of the kernels, the build and the tests.
-constexpr std::array<std::string_view, 13> kVariablesWithoutFlags = {"ISA",
-                                                                     "CUDA",
-                                                                     "FUZZ",
-                                                                     "PYTHON",
-                                                                     "SANITIZE",
-                                                                     "TESTS",
-                                                                     "VERSION",
-                                                                     "WERROR",
-                                                                     "BIN",
-                                                                     "CONFORMANCE_DIR",
-                                                                     "REQUIRE_SERVICES",
-                                                                     "SKIP_BARRIER",
-                                                                     "LAUNCHER_SOCKET"};
+constexpr auto kVariablesWithoutFlags = std::to_array<std::string_view>(
+    {"ISA", "CUDA", "FUZZ", "PYTHON", "SANITIZE", "TESTS", "VERSION", "WERROR", "BIN",
+     "CONFORMANCE_DIR", "REQUIRE_SERVICES", "SKIP_BARRIER"});
 
 /// Kubernetes sets NAME_PORT to such an address for each service, and Docker for each link.
 bool is_link_address(std::string_view name, std::string_view text) {
