@@ -21,10 +21,6 @@ std::span<TokenLogprob> sort_list(const TokenList& list,
   return entries;
 }
 
-float finite_logprob(float logprob) {
-  return logprob > kLeastLogprob ? logprob : kLeastLogprob;
-}
-
 }  // namespace
 
 void DrawList::clear() {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <exception>
 #include <iterator>
 #include <random>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "engine/sizing.h"
 
@@ -18,7 +18,7 @@ namespace {
 constexpr double kGrammarTableBytes = 96 << 20;
 
 double seconds_since(Job::Time start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return seconds_between(start, steady_now());
 }
 
 std::unique_ptr<Speculator> make_speculator(const Model& model, Model* draft_model,
@@ -61,6 +61,7 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
     samplers_.emplace_back(model.config().vocab_size);
   }
   if (model.can_queue_logits()) device_sampler_.emplace(model);
+  awaited_.reserve(limits.sequences);
   stats_.kv_blocks = limits.kv_blocks;
   thread_ = std::thread([this] { run(); });
 }
@@ -91,9 +92,10 @@ EngineStats Engine::Loop::stats() const {
 }
 
 void Engine::Loop::run() {
-  while (wait_for_work()) {
-    drop_cancelled();
-    if (!jobs_.empty()) step();
+  const Step* planned = nullptr;
+  while (planned != nullptr || wait_for_work()) {
+    if (planned == nullptr) drop_cancelled();
+    if (!jobs_.empty()) planned = step(planned);
   }
   for (const auto& job : jobs_) job->finish(FinishReason::cancelled);
   deliver();
@@ -156,36 +158,114 @@ const Step& Engine::Loop::plan(bool with_drafts) {
   return scheduler_.plan(rows);
 }
 
-void Engine::Loop::step() {
-  governor_.before_step();
-  const auto start = std::chrono::steady_clock::now();
-  const Step& step = plan(true);
+const Step* Engine::Loop::step(const Step* planned) {
+  if (planned == nullptr) governor_.before_step();
+  const auto start = steady_now();
+  const Step& step = planned != nullptr ? *planned : plan(true);
   publish_stats();
-  if (device_error_.empty() && may_run_ahead(step)) return run_ahead(&step, start);
   time_share_.begin(step, pacer_);
-  if (step.sequences.empty()) {
+  const Step* next = nullptr;
+  if (!step.sequences.empty()) next = run_step(step, planned != nullptr || may_overlap(step));
+  if (next == nullptr || next->sequences.empty()) {
+    next = nullptr;
+    remove_finished(nullptr);
     deliver();
-  } else {
-    run_step(step);
   }
   time_share_.end(seconds_since(start));
+  return next;
 }
 
-void Engine::Loop::run_step(const Step& step) {
+// Drafts need the last token, but a step with this many sequences never has any.
+bool Engine::Loop::may_overlap(const Step& step) const {
+  return device_sampler_ && (!speculator_ || std::ssize(step.sequences) >= CostCurve::kMaxRows);
+}
+
+const Step* Engine::Loop::run_step(const Step& step, bool overlaps) {
   if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
   if (!governor_.wait_for_memory([&] { return is_unwanted(step); })) {
     return fail_step(step, MemoryGovernor::kNoMemory);
   }
-  const auto start = std::chrono::steady_clock::now();
+  const auto start = steady_now();
+  const Batch& batch = overlaps ? copy_batch(step) : step.batch;
   try {
     for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
-    compute(step);
+    compute(step, batch, overlaps);
   } catch (const std::exception& error) {
     return fail_step(step, error.what());
   }
-  const auto end = std::chrono::steady_clock::now();
-  conclude(step, std::chrono::duration<double>(end - start).count(), end);
+  auto end = steady_now();
+  commit(step, overlaps ? std::nullopt : std::optional(seconds_between(start, end)));
+
+  const Step* next = nullptr;
+  if (overlaps) {
+    next = plan_ahead(may_overlap(step));
+    try {
+      device_sampler_->finish();
+    } catch (const std::exception& error) {
+      return lose_device(next, error.what());
+    }
+    end = steady_now();
+  }
+  pacer_.record(batch, seconds_between(start, end));
+  ++steps_;
+  for (Job* job : awaited_) {
+    if (next != nullptr) job->tokens.pop_back();
+    job->advance(end);
+  }
+  return next;
+}
+
+const Batch& Engine::Loop::copy_batch(const Step& step) {
+  running_batch_ = step.batch;
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    const int last = step.batch.sequences[i].first_row + step.batch.sequences[i].row_count - 1;
+    running_batch_.tokens[last] = step.sequences[i]->tokens[step.batch.positions[last]];
+  }
+  return running_batch_;
+}
+
+void Engine::Loop::commit(const Step& step, std::optional<double> seconds) {
+  for (size_t i = 0; i < step.sequences.size(); ++i) {
+    Job& job = Job::of(step.sequences[i]);
+    if (!job.finished()) job.verify(step.batch.sequences[i].row_count);
+  }
+  if (speculator_ && seconds) speculator_->observe(step, *seconds);
+  for (Sequence* sequence : step.sequences) {
+    if (Job& job = Job::of(sequence); !job.finished()) job.settle(drafts_);
+  }
+  scheduler_.commit();
+  awaited_.clear();
+  for (Sequence* sequence : step.sequences) {
+    Job& job = Job::of(sequence);
+    if (!job.finished() && job.remaining() == 0) awaited_.push_back(&job);
+  }
+}
+
+const Step* Engine::Loop::plan_ahead(bool wanted) {
+  remove_finished(nullptr);
   deliver();
+  // With no job left, waiting for work would leave the running step uncollected.
+  if (!wanted || jobs_.empty() || !wait_for_work()) return nullptr;
+  const auto ends = [](const Job* job) { return job->known() + 1 == job->max_length(); };
+  // A grammar's mask needs the token before its job can be planned.
+  const auto needs_token = [](const Job* job) {
+    return !job->has_sampled() || job->guide() != nullptr;
+  };
+  if (std::ranges::count_if(awaited_, ends) == std::ssize(jobs_) ||
+      std::ranges::any_of(awaited_, needs_token) ||
+      std::ranges::any_of(jobs_, [](const auto& job) { return job->cancelled(); })) {
+    return nullptr;
+  }
+  for (Job* job : awaited_) job->tokens.push_back(kPendingToken);
+  return &plan(false);
+}
+
+void Engine::Loop::remove_finished(const Step* spared) {
+  for (const auto& job : jobs_) {
+    if (!job->finished()) continue;
+    if (spared == nullptr || std::ranges::count(spared->sequences, job.get()) == 0)
+      scheduler_.remove(*job);
+  }
 }
 
 bool Engine::Loop::is_unwanted(const Step& step) const {
@@ -194,38 +274,34 @@ bool Engine::Loop::is_unwanted(const Step& step) const {
   return stopping_ || std::ranges::all_of(step.sequences, is_cancelled);
 }
 
-void Engine::Loop::fail_step(const Step& step, const char* error) {
+const Step* Engine::Loop::fail_step(const Step& step, const char* error) {
   log_warning("a step failed, and its {} requests with it: {}", step.sequences.size(), error);
+  remove_finished(&step);
   scheduler_.abandon();
   for (Sequence* sequence : step.sequences) {
     Job& job = Job::of(sequence);
     if (!job.finished()) job.finish(FinishReason::error, error);
   }
   deliver();
+  return nullptr;
 }
 
-void Engine::Loop::conclude(const Step& step, double seconds, Job::Time end) {
-  pacer_.record(step.batch, seconds);
-  ++steps_;
-  for (size_t i = 0; i < step.sequences.size(); ++i) {
-    Job::of(step.sequences[i]).verify(step.batch.sequences[i].row_count);
-  }
-  if (speculator_) speculator_->observe(step, seconds);
-  for (Sequence* sequence : step.sequences) Job::of(sequence).settle(drafts_);
-  scheduler_.commit();
-  for (Sequence* sequence : step.sequences) {
-    Job& job = Job::of(sequence);
-    if (job.remaining() == 0) job.advance(end);
-    if (job.finished()) scheduler_.remove(job);
-  }
+const Step* Engine::Loop::lose_device(const Step* next, const char* error) {
+  log_warning("the device failed, and all requests with it until a restart: {}", error);
+  device_error_ = error;
+  for (const auto& job : jobs_) job->finish(FinishReason::error, error);
+  remove_finished(next);
+  if (next != nullptr) scheduler_.abandon();
+  deliver();
+  return nullptr;
 }
 
-void Engine::Loop::compute(const Step& step) {
-  const Batch& batch = step.batch;
+void Engine::Loop::compute(const Step& step, const Batch& batch, bool overlaps) {
   model_.forward(batch);
   if (device_sampler_) {
-    device_sampler_->start(batch, step.logit_sequences, speculator_ != nullptr);
-    return device_sampler_->finish();
+    device_sampler_->start(batch, step.logit_sequences, speculator_ && !overlaps);
+    if (!overlaps) device_sampler_->finish();
+    return;
   }
   const int wanted = static_cast<int>(batch.logit_rows.size());
   for (int first = 0; first < wanted; first += kMaxLogitRows) {
@@ -238,7 +314,7 @@ void Engine::Loop::sample(const Step& step, int first, int count) {
   const std::span<const float> logits = model_.logits(first, count);
   std::array<double, kMaxLogitRows> seconds{};
   pool_.run(count, [&](int index, int worker) {
-    const auto start = std::chrono::steady_clock::now();
+    const auto start = steady_now();
     const int position = step.batch.positions[step.batch.logit_rows[first + index]];
     Job::of(step.logit_sequences[first + index])
         .read_logits(position, logits.subspan(index * vocab_size, vocab_size), samplers_[worker],

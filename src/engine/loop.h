@@ -22,6 +22,11 @@
 namespace tokenmill {
 
 /// The engine's thread. It alone touches the scheduler and the model, and it sleeps without jobs.
+///
+/// A device's step may overlap the planning of the next. It is then committed as soon as it starts,
+/// and a placeholder stands for each token that it will draw. The next step starts once the tokens
+/// are there, so penalties see the real ones. A job that has ended by then has one row too many,
+/// and leaves when that step is committed.
 class Engine::Loop {
  public:
   using Jobs = std::vector<std::unique_ptr<Job>>;
@@ -39,27 +44,26 @@ class Engine::Loop {
   void run();
   bool wait_for_work();
   void drop_cancelled();
-  void step();
   void start_admitted();
   const Step& plan(bool with_drafts);
-  void run_step(const Step& step);
+
+  // These return the next step, if it has been planned.
+  const Step* step(const Step* planned);
+  const Step* run_step(const Step& step, bool overlaps);
+  const Step* plan_ahead(bool wanted);
+  const Step* fail_step(const Step& step, const char* error);
+  const Step* lose_device(const Step* next, const char* error);
+
+  bool may_overlap(const Step& step) const;
   bool is_unwanted(const Step& step) const;
-  void compute(const Step& step);
+  const Batch& copy_batch(const Step& step);
+  void compute(const Step& step, const Batch& batch, bool overlaps);
   void sample(const Step& step, int first, int count);
-  void fail_step(const Step& step, const char* error);
-  void conclude(const Step& step, double seconds, Job::Time end);
+  /// `seconds` is empty while the step still runs.
+  void commit(const Step& step, std::optional<double> seconds);
+  void remove_finished(const Step* spared);
   void publish_stats();
   void deliver();
-
-  // In loop_ahead.cpp.
-  bool may_run_ahead(const Step& step) const;
-  void run_ahead(const Step* step, Job::Time since);
-  bool start_ahead(const Step& step);
-  void commit_early(const Step& step);
-  bool may_plan_ahead();
-  void collect(const Step* next);
-  void remove_finished(const Step* spared);
-  void lose_device(const Step* next, const char* error);
 
   Model& model_;
   ThreadPool& pool_;
@@ -75,8 +79,7 @@ class Engine::Loop {
   uint64_t steps_ = 0;
   DraftCounts drafts_;
 
-  Batch running_batch_;  ///< The device's, while the scheduler plans the next.
-  Job::Time started_;
+  Batch running_batch_;        ///< The device's, while the scheduler plans the next.
   std::vector<Job*> awaited_;  ///< The jobs that its results advance.
   std::string device_error_;   ///< Once set, the cache cannot be trusted and every step fails.
 

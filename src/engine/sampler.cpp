@@ -110,10 +110,7 @@ void Sampler::penalise(const SamplingParams& params, const DrawContext& context)
 void Sampler::score(std::span<const float> logits, ScoredToken& scored) {
   distribution_.load(logits);
   const double log_total = distribution_.max() + std::log(distribution_.weigh(1, kNoFloor));
-  const auto logprob_of = [&](float logit) {
-    const double logprob = logit - log_total;
-    return logprob > kLeastLogprob ? static_cast<float>(logprob) : kLeastLogprob;
-  };
+  const auto logprob_of = [&](float logit) { return finite_logprob(logit - log_total); };
   const float logit = distribution_.logit(scored.token);
   scored.logprob = logprob_of(logit);
   scored.rank = 1 + distribution_.count_above(logit);

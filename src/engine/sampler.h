@@ -14,6 +14,10 @@ namespace tokenmill {
 /// Reported in place of anything lower, so that a logprob is always a finite number.
 inline constexpr float kLeastLogprob = -9999;
 
+inline float finite_logprob(double logprob) {
+  return logprob > kLeastLogprob ? static_cast<float>(logprob) : kLeastLogprob;
+}
+
 /// What a draw depends on besides the logits and the parameters.
 struct DrawContext {
   uint64_t seed = 0;
