@@ -28,8 +28,9 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
                              &call.cancelled)) {
   params.reply.owner = {static_cast<uint64_t>(call.tenant), params.cache_salt};
   const bool continues = request.chat && request.chat->continues_final_message;
-  const auto grammar = model->formats.fit(params, continues, prompts.front().tokens,
-                                          call.patient_queue ? Patience::brief : Patience::full);
+  const auto grammar =
+      model->formats.fit(params, continues, prompts.front().tokens,
+                         call.patient_queue ? CompileBudget::brief : CompileBudget::full);
   for (EncodedPrompt& prompt : prompts) {
     prompt.grammar = grammar;
     model->runtime.engine().validate(request_for(call, params, prompt, 0));

@@ -46,7 +46,7 @@ Reasoning ReplyFormats::reasoning_after(std::span<const TokenId> prompt, bool co
 
 std::shared_ptr<const Grammar> ReplyFormats::fit(CompletionParams& params, bool continues,
                                                  std::span<const TokenId> prompt,
-                                                 Patience patience) {
+                                                 CompileBudget compile_budget) {
   ReplyPlan& plan = params.reply;
   plan.syntax = syntax_;
   if (params.chat && params.splits_reasoning) plan.reasoning = reasoning_after(prompt, continues);
@@ -64,7 +64,7 @@ std::shared_ptr<const Grammar> ReplyFormats::fit(CompletionParams& params, bool 
 
   std::shared_ptr<const Grammar> grammar;
   try {
-    grammar = reply_grammar(plan, grammars_, patience);
+    grammar = reply_grammar(plan, grammars_, compile_budget);
   } catch (const ToolSchemaError& error) {
     refuse_field("tools", fmt::format("is refused: {}", error.what()));
   } catch (const UsageError& error) {

@@ -20,9 +20,9 @@ class ReplyFormats {
 
   /// Completes the plan and the text options of `params`, and returns the grammar, if one is
   /// needed. Throws a 400 for what the model cannot do or a grammar cannot enforce, and
-  /// NeedsPatience.
+  /// CompileBudgetExceeded.
   std::shared_ptr<const Grammar> fit(CompletionParams& params, bool continues,
-                                     std::span<const TokenId> prompt, Patience patience);
+                                     std::span<const TokenId> prompt, CompileBudget compile_budget);
 
  private:
   Reasoning reasoning_after(std::span<const TokenId> prompt, bool continues) const;

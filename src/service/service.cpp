@@ -70,7 +70,7 @@ StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
     PreparedCompletion prepared(models.find(request.model), request, call, options.generation);
     auto ticket = prepared.admit(admission, call);
     return start_completion(call, std::move(prepared), std::move(ticket));
-  } catch (const NeedsPatience&) {
+  } catch (const CompileBudgetExceeded&) {
     // A short request can hold a grammar that is slow to compile. Others must not wait for it.
     auto memory = std::make_shared<FairBudget::Claim>(admission.memory(), call.tenant);
     if (!memory->resize(kParsedSmallRequestBytes)) throw memory_full();

@@ -52,10 +52,10 @@ class DrafterTrial {
     Job job(test_request(9, kContext - 1, 1), kContext, {}, {});
     job.start();
     drafter_.prepare(job);
-    Ballot ballot;
-    const Poll poll{&job, &ballot, 0, 1};
-    drafter_.vote({&poll, 1});
-    return ballot.asked_model;
+    CandidateSet named;
+    const DraftQuery query{&job, &named, 0, 1};
+    drafter_.propose({&query, 1});
+    return named.asked_model;
   }
 
  private:
@@ -90,28 +90,29 @@ class DrafterTrial {
 
   /// Lengthens some drafts by a token, mostly after asking the model.
   void run_round(int depth) {
-    std::vector<Ballot> ballots(jobs_.size());
-    std::vector<Poll> polls;
+    std::vector<CandidateSet> candidate_sets(jobs_.size());
+    std::vector<DraftQuery> queries;
     for (const auto& job : jobs_) {
       if (job->drafted != depth || std::ssize(job->tokens) + 1 >= job->max_length()) continue;
-      if (between(0, 9) > 0) polls.push_back({job.get(), &ballots[polls.size()], depth, 1});
+      if (between(0, 9) > 0)
+        queries.push_back({job.get(), &candidate_sets[queries.size()], depth, 1});
     }
     try {
-      if (between(0, 3) > 0) drafter_.vote(polls);
+      if (between(0, 3) > 0) drafter_.propose(queries);
     } catch (const PlannedFailure&) {
       return;
     }
-    for (const Poll& poll : polls) {
-      if (poll.ballot->asked_model) check_answer(poll);
-      poll.job->extend_draft(between(0, 1));
+    for (const DraftQuery& query : queries) {
+      if (query.named->asked_model) check_answer(query);
+      query.job->extend_draft(between(0, 1));
     }
   }
 
-  void check_answer(const Poll& poll) {
-    const std::vector<float> logits = model_.expected_logits(poll.job->tokens);
+  void check_answer(const DraftQuery& query) {
+    const std::vector<float> logits = model_.expected_logits(query.job->tokens);
     const auto best = static_cast<TokenId>(std::ranges::max_element(logits) - logits.begin());
     ++answers;
-    if ((*poll.ballot)[best][clue::kModelChoice] != 1) ++wrong_answers;
+    if ((*query.named)[best][feature::kModelChoice] != 1) ++wrong_answers;
   }
 
   void verify(Job& job) {

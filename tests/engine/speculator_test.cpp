@@ -73,17 +73,17 @@ double simulated_speedup(const Machine& machine, int streams, double regularity)
   return plain_time / time;
 }
 
-TEST(Mixer, LearnsForOneScopeAlone) {
-  Mixer mixer(true);
+TEST(DraftScorer, LearnsForOneScopeAlone) {
+  DraftScorer scorer(true);
   const auto guess = [&](uint64_t scope) {
     Job job(test_request(0, 4, 4), 8, {}, {});
     job.start();
     job.draft_state().scope = scope;
-    Ballot ballot;
-    ballot[7];
-    const Poll poll{&job, &ballot, 0, 1};
-    const float probability = mixer.tally(poll).probability;
-    mixer.learn(poll, 7);
+    CandidateSet named;
+    named[7];
+    const DraftQuery query{&job, &named, 0, 1};
+    const float probability = scorer.score(query).probability;
+    scorer.learn(query, 7);
     return probability;
   };
   const float untaught = guess(1);

@@ -281,18 +281,18 @@ TEST_F(Grammars, AnAmbiguousOneRunsOutOfStepsBeforeItsTokensGetSlow) {
   EXPECT_ERROR(follow(ambiguous), "too ambiguous");
 }
 
-TEST_F(Grammars, OneThatIsSlowToCompileAsksForPatienceUntilItIsCached) {
-  const auto get = [&](const std::string& pattern, Patience patience) {
+TEST_F(Grammars, OneThatIsSlowToCompileAsksForTheFullBudgetUntilItIsCached) {
+  const auto get = [&](const std::string& pattern, CompileBudget compile_budget) {
     const auto build = [&](grammar::Builder& builder) {
       return grammar::add_constraint(builder, {Kind::regex, pattern});
     };
-    return cache.get(pattern, build, patience);
+    return cache.get(pattern, build, compile_budget);
   };
   const std::string slow = "[ab]*a[ab]{12}";
-  EXPECT_THROW(get(slow, Patience::brief), NeedsPatience);
-  const auto compiled = get(slow, Patience::full);
-  EXPECT_EQ(get(slow, Patience::brief), compiled);
-  EXPECT_ERROR(get("(", Patience::brief), "lacks a )");
+  EXPECT_THROW(get(slow, CompileBudget::brief), CompileBudgetExceeded);
+  const auto compiled = get(slow, CompileBudget::full);
+  EXPECT_EQ(get(slow, CompileBudget::brief), compiled);
+  EXPECT_ERROR(get("(", CompileBudget::brief), "lacks a )");
 }
 
 TEST_F(Grammars, TheCacheKeepsThoseThatWereUsedLast) {

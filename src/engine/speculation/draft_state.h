@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "engine/sampler.h"
-#include "engine/speculation/clues.h"
+#include "engine/speculation/features.h"
 #include "scheduler/sequence.h"
 
 namespace tokenmill {
@@ -14,8 +14,8 @@ struct DraftState {
   /// Stands for the tenant and the cache salt. It is part of every key of the shared tables.
   uint64_t scope = 0;
 
-  // The Mixer.
-  Clues own_weights{};      ///< Added to the scope's.
+  // The DraftScorer.
+  Features own_weights{};   ///< Added to the scope's.
   std::bitset<16384> seen;  ///< The first `seen_count` tokens, by their ids' low bits.
   int seen_count = 0;
 

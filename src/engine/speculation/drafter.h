@@ -3,14 +3,14 @@
 #include <span>
 
 #include "engine/job.h"
-#include "engine/speculation/ballot.h"
+#include "engine/speculation/candidates.h"
 
 namespace tokenmill {
 
 /// The question of which token follows a job's `tokens`, its draft so far included.
-struct Poll {
+struct DraftQuery {
   Job* job;
-  Ballot* ballot;
+  CandidateSet* named;
   int depth;     ///< The length of that draft.
   float chance;  ///< That all of it is accepted.
 };
@@ -20,8 +20,8 @@ class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  /// Names candidates on each ballot.
-  virtual void vote(std::span<const Poll> polls) = 0;
+  /// Names candidates on each set.
+  virtual void propose(std::span<const DraftQuery> queries) = 0;
 
   /// Sees what the target sampled for a job, once its draft is verified and before it is settled.
   virtual void observe(Job& /*job*/) {}

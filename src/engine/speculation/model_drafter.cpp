@@ -38,11 +38,11 @@ void ModelDrafter::prepare(Job& job) const {
   shadow.cache_salt = job.cache_salt;
 }
 
-double ModelDrafter::expected_seconds(std::span<const Poll> polls) const {
+double ModelDrafter::expected_seconds(std::span<const DraftQuery> queries) const {
   constexpr int kUsualOutput = 128;
   double rows = 0;
-  for (const Poll& poll : polls) {
-    const Job& job = *poll.job;
+  for (const DraftQuery& query : queries) {
+    const Job& job = *query.job;
     if (std::ssize(job.tokens) > limits_.context) continue;
     const int behind = static_cast<int>(job.tokens.size()) - job.draft_state().written;
     // An output that is long already is likely to go on for as long again.
@@ -83,23 +83,23 @@ void ModelDrafter::settle(DraftState& state) {
   if (owed + layout_.state_blocks <= cache_.available()) cache_.keep_checkpoint(shadow);
 }
 
-void ModelDrafter::vote(std::span<const Poll> polls) {
+void ModelDrafter::propose(std::span<const DraftQuery> queries) {
   batch_.clear();
   answered_.clear();
   try {
-    for (const Poll& poll : polls) {
-      if (follow(*poll.job)) add_rows(poll);
+    for (const DraftQuery& query : queries) {
+      if (follow(*query.job)) add_rows(query);
     }
     run_batch();
   } catch (...) {
-    for (const Poll& poll : polls) cache_.abandon_rows(poll.job->draft_state().shadow);
-    for (const Poll& poll : polls) release(*poll.job);
+    for (const DraftQuery& query : queries) cache_.abandon_rows(query.job->draft_state().shadow);
+    for (const DraftQuery& query : queries) release(*query.job);
     throw;
   }
 }
 
-void ModelDrafter::add_rows(const Poll& poll) {
-  DraftState& state = poll.job->draft_state();
+void ModelDrafter::add_rows(const DraftQuery& query) {
+  DraftState& state = query.job->draft_state();
   Sequence& shadow = state.shadow;
   const int size = static_cast<int>(shadow.tokens.size());
   while (true) {
@@ -113,7 +113,7 @@ void ModelDrafter::add_rows(const Poll& poll) {
     settle(state);
   }
   batch_.logit_rows.push_back(batch_.rows() - 1);
-  answered_.push_back(&poll);
+  answered_.push_back(&query);
 }
 
 void ModelDrafter::run_batch() {
@@ -136,13 +136,13 @@ void ModelDrafter::run_batch() {
   answered_.clear();
 }
 
-void ModelDrafter::read_logits(const Poll& poll, std::span<const float> logits,
+void ModelDrafter::read_logits(const DraftQuery& query, std::span<const float> logits,
                                Worker& worker) const {
   if (logits.size() < worker.logits.size()) {
     std::copy(logits.begin(), logits.end(), worker.logits.begin());
     logits = worker.logits;
   }
-  const Job& job = *poll.job;
+  const Job& job = *query.job;
   const DrawContext context = job.draw_context(static_cast<int>(job.tokens.size()));
   Favourites favourites;
   const TokenId choice =
@@ -159,15 +159,15 @@ void ModelDrafter::read_logits(const Poll& poll, std::span<const float> logits,
     }
     for (Guess& guess : favourites) guess.probability /= total;
   }
-  Ballot& ballot = *poll.ballot;
+  CandidateSet& named = *query.named;
   for (const Guess& guess : favourites) {
     if (!(guess.probability > 0)) continue;
-    Clues& clues = ballot[guess.token];
-    clues[clue::kModelShare] = guess.probability;
-    clues[clue::kModelRootShare] = std::sqrt(std::sqrt(guess.probability));
+    Features& features = named[guess.token];
+    features[feature::kModelShare] = guess.probability;
+    features[feature::kModelRootShare] = std::sqrt(std::sqrt(guess.probability));
   }
-  ballot[choice][clue::kModelChoice] = 1;
-  ballot.asked_model = true;
+  named[choice][feature::kModelChoice] = 1;
+  named.asked_model = true;
 }
 
 void ModelDrafter::observe(Job& job) {

@@ -24,12 +24,12 @@ class ModelDrafter final : public Drafter {
 
   /// Leaves out a sequence that its context or its blocks cannot hold, and a draft that is
   /// longer than its recurrent state can take back.
-  void vote(std::span<const Poll> polls) override;
+  void propose(std::span<const DraftQuery> queries) override;
   void observe(Job& job) override;
   void release(Job& job) override;
 
-  /// What vote() would take. Reading a long prompt is spread over the tokens that it will serve.
-  double expected_seconds(std::span<const Poll> polls) const;
+  /// What propose() would take. Reading a long prompt is spread over the tokens that it will serve.
+  double expected_seconds(std::span<const DraftQuery> queries) const;
 
   CacheManager& cache() { return cache_; }
 
@@ -44,9 +44,9 @@ class ModelDrafter final : public Drafter {
 
   bool follow(Job& job);
   void settle(DraftState& state);
-  void add_rows(const Poll& poll);
+  void add_rows(const DraftQuery& query);
   void run_batch();
-  void read_logits(const Poll& poll, std::span<const float> logits, Worker& worker) const;
+  void read_logits(const DraftQuery& query, std::span<const float> logits, Worker& worker) const;
 
   Model& model_;
   ThreadPool& pool_;
@@ -56,7 +56,7 @@ class ModelDrafter final : public Drafter {
   CostCurve cost_;
   std::vector<Worker> workers_;
   Batch batch_;
-  std::vector<const Poll*> answered_;  ///< One for each of the batch's logit rows.
+  std::vector<const DraftQuery*> answered_;  ///< One for each of the batch's logit rows.
 };
 
 }  // namespace tokenmill

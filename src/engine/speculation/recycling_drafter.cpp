@@ -28,7 +28,7 @@ float fourth_root(float value) {
 template <typename Visit>
 void for_each_context(uint64_t scope, std::span<const TokenId> text, const Visit& visit) {
   uint64_t key = scope;
-  for (int order = 0; order < clue::kRecycledOrders && order <= std::ssize(text); ++order) {
+  for (int order = 0; order < feature::kRecycledOrders && order <= std::ssize(text); ++order) {
     if (order > 0) key = hash_step(key, text[text.size() - order]);
     visit(order, key);
   }
@@ -67,52 +67,53 @@ void fade_guesses(Favourites& guesses, float factor, TokenId token) {
   }
 }
 
-void vote_for_recent(const Poll& poll, const Favourites& guesses, float least, clue::Index index) {
-  const auto draft = std::span(poll.job->tokens).last(poll.depth);
+void vote_for_recent(const DraftQuery& query, const Favourites& guesses, float least,
+                     feature::Index index) {
+  const auto draft = std::span(query.job->tokens).last(query.depth);
   for (const Guess& guess : guesses) {
     if (guess.probability < least) continue;
     if (std::find(draft.begin(), draft.end(), guess.token) != draft.end()) continue;
-    (*poll.ballot)[guess.token][index] = std::sqrt(guess.probability);
+    (*query.named)[guess.token][index] = std::sqrt(guess.probability);
   }
 }
 
-void vote_for_last_step(const Poll& poll) {
+void vote_for_last_step(const DraftQuery& query) {
   constexpr float kLeastRunnerUp = 1e-4F;
-  const DraftState& state = poll.job->draft_state();
-  const TokenId last = poll.job->tokens.back();
+  const DraftState& state = query.job->draft_state();
+  const TokenId last = query.job->tokens.back();
   for (const Guess& loser : state.last_position) {
     if (loser.token == last || loser.probability < kLeastRunnerUp) continue;
-    Clues& clues = (*poll.ballot)[loser.token];
-    clues[clue::kRunnerUp] = fourth_root(loser.probability);
-    const float after_common = clues[clue::kRunnerUp] * commonness(last);
-    clues[clue::kRareRunnerUpAfterCommon] = after_common * (1 - commonness(loser.token));
-    clues[clue::kCommonRunnerUpAfterCommon] = after_common * commonness(loser.token);
+    Features& features = (*query.named)[loser.token];
+    features[feature::kRunnerUp] = fourth_root(loser.probability);
+    const float after_common = features[feature::kRunnerUp] * commonness(last);
+    features[feature::kRareRunnerUpAfterCommon] = after_common * (1 - commonness(loser.token));
+    features[feature::kCommonRunnerUpAfterCommon] = after_common * commonness(loser.token);
   }
 }
 
 }  // namespace
 
 RecyclingDrafter::RecyclingDrafter()
-    : entries_(arena_.allocate<Entry>(clue::kRecycledOrders * kEntriesPerOrder)) {}
+    : entries_(arena_.allocate<Entry>(feature::kRecycledOrders * kEntriesPerOrder)) {}
 
 RecyclingDrafter::Entry& RecyclingDrafter::entry_for(int order, uint64_t key) const {
   return entries_[order * kEntriesPerOrder + key % kEntriesPerOrder];
 }
 
-void RecyclingDrafter::vote(std::span<const Poll> polls) {
+void RecyclingDrafter::propose(std::span<const DraftQuery> queries) {
   constexpr float kLeastOverdue = 0.02F;
   constexpr float kLeastForeseen = 0.1F;
-  for (const Poll& poll : polls) {
-    vote_from_table(poll);
-    vote_for_recent(poll, poll.job->draft_state().foreseen, kLeastForeseen, clue::kForeseen);
-    vote_for_recent(poll, poll.job->draft_state().overdue, kLeastOverdue, clue::kOverdue);
-    if (poll.depth == 0) vote_for_last_step(poll);
+  for (const DraftQuery& query : queries) {
+    vote_from_table(query);
+    vote_for_recent(query, query.job->draft_state().foreseen, kLeastForeseen, feature::kForeseen);
+    vote_for_recent(query, query.job->draft_state().overdue, kLeastOverdue, feature::kOverdue);
+    if (query.depth == 0) vote_for_last_step(query);
   }
 }
 
-void RecyclingDrafter::vote_from_table(const Poll& poll) const {
+void RecyclingDrafter::vote_from_table(const DraftQuery& query) const {
   constexpr float kLeastSuccessor = 0.01F;
-  const Job& job = *poll.job;
+  const Job& job = *query.job;
   for_each_context(job.draft_state().scope, job.tokens, [&](int order, uint64_t key) {
     const Entry& entry = entry_for(order, key);
     if (entry.key != key) return;
@@ -120,10 +121,12 @@ void RecyclingDrafter::vote_from_table(const Poll& poll) const {
     const bool own = order > 0 && entry.writer == static_cast<uint32_t>(job.arrival);
     for (const Guess& guess : entry.successors) {
       if (guess.probability < kLeastSuccessor) continue;
-      Clues& clues = (*poll.ballot)[guess.token];
-      clues[clue::kRecycled + order * clue::kEvidenceClasses + evidence] =
+      Features& features = (*query.named)[guess.token];
+      features[feature::kRecycled + order * feature::kEvidenceClasses + evidence] =
           fourth_root(guess.probability);
-      if (own) clues[clue::kRecycledHere] = std::max(clues[clue::kRecycledHere], guess.probability);
+      if (own)
+        features[feature::kRecycledHere] =
+            std::max(features[feature::kRecycledHere], guess.probability);
     }
   });
 }

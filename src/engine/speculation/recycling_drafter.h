@@ -15,7 +15,7 @@ class RecyclingDrafter final : public Drafter {
  public:
   RecyclingDrafter();
 
-  void vote(std::span<const Poll> polls) override;
+  void propose(std::span<const DraftQuery> queries) override;
   void observe(Job& job) override;
 
  private:
@@ -28,7 +28,7 @@ class RecyclingDrafter final : public Drafter {
 
   /// The place of a key; it may hold another.
   Entry& entry_for(int order, uint64_t key) const;
-  void vote_from_table(const Poll& poll) const;
+  void vote_from_table(const DraftQuery& query) const;
   void remember(const Job& job, int row, float weight);
 
   Arena arena_;

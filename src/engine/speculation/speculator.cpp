@@ -20,7 +20,7 @@ namespace {
 constexpr int kMostRows = CostCurve::kMaxRows;
 static_assert(kMostRows <= kMaxLogitRows);
 
-constexpr size_t kMostPolls = size_t{2} * kMostRows;
+constexpr size_t kMostQueries = size_t{2} * kMostRows;
 
 /// No row is taken to cost less than this share of a step, whatever was measured.
 constexpr double kLeastRowShare = 0.01;
@@ -37,14 +37,14 @@ Speculator::Speculator(const SpeculationOptions& options,
     : options_(options),
       hash_seed_(hash_seed),
       model_drafter_(std::move(model_drafter)),
-      mixer_(options.recycling),
-      ballots_(arena_.allocate<Ballot>(kMostPolls)) {
+      scorer_(options.recycling),
+      candidate_sets_(arena_.allocate<CandidateSet>(kMostQueries)) {
   if (options.recycling) free_drafters_.push_back(std::make_unique<RecyclingDrafter>());
   free_drafters_.push_back(std::make_unique<SuffixDrafter>(options.suffix_store));
   prices_.reserve(kMostRows);
-  polls_.reserve(kMostPolls);
+  queries_.reserve(kMostQueries);
   leaders_.reserve(kMostRows);
-  offers_.reserve(kMostPolls);
+  offers_.reserve(kMostQueries);
 }
 
 void Speculator::prepare(Job& job) const {
@@ -61,7 +61,7 @@ void Speculator::prepare(Job& job) const {
 }
 
 void Speculator::draft(std::span<Sequence* const> running, const Demand& demand, int rows) {
-  polls_.clear();
+  queries_.clear();
   offers_.clear();
   drafting_seconds_ = 0;
   base_rows_ = demand.decodes + demand.prefill_rows;
@@ -74,8 +74,8 @@ void Speculator::draft(std::span<Sequence* const> running, const Demand& demand,
     if (sequence->remaining() == 1 && !sequence->paused) open_poll(Job::of(sequence), 1);
   }
   // Each round makes every open draft one token longer, so the draft model takes them as a batch.
-  for (size_t first = 0; first < polls_.size();) {
-    run_round(std::span(polls_).subspan(std::exchange(first, polls_.size())));
+  for (size_t first = 0; first < queries_.size();) {
+    run_round(std::span(queries_).subspan(std::exchange(first, queries_.size())));
   }
   keep_best_offers();
   drafting_seconds_ =
@@ -117,25 +117,25 @@ void Speculator::open_poll(Job& job, float chance) {
   // The target adds a token of its own after the draft.
   const int longest = std::min({options_.max_draft_tokens, job.max_length() - job.known() - 1,
                                 static_cast<int>(prices_.size()) - 1});
-  if (job.drafted >= longest || polls_.size() == kMostPolls) return;
-  Ballot& ballot = ballots_[polls_.size()];
-  ballot.clear();
-  polls_.push_back({&job, &ballot, job.drafted, chance});
+  if (job.drafted >= longest || queries_.size() == kMostQueries) return;
+  CandidateSet& named = candidate_sets_[queries_.size()];
+  named.clear();
+  queries_.push_back({&job, &named, job.drafted, chance});
 }
 
-Guess Speculator::leader_of(const Poll& poll) const {
-  return poll.job->guide() != nullptr ? guided_guess(poll, mixer_) : mixer_.tally(poll);
+Guess Speculator::leader_of(const DraftQuery& query) const {
+  return query.job->guide() != nullptr ? guided_guess(query, scorer_) : scorer_.score(query);
 }
 
-void Speculator::run_round(std::span<const Poll> polls) {
-  for (const auto& drafter : free_drafters_) drafter->vote(polls);
+void Speculator::run_round(std::span<const DraftQuery> queries) {
+  for (const auto& drafter : free_drafters_) drafter->propose(queries);
   leaders_.clear();
-  for (const Poll& poll : polls) leaders_.push_back(leader_of(poll));
-  if (model_drafter_ && model_would_pay(polls)) ask_model(polls);
+  for (const DraftQuery& query : queries) leaders_.push_back(leader_of(query));
+  if (model_drafter_ && model_would_pay(queries)) ask_model(queries);
 
-  for (size_t i = 0; i < polls.size(); ++i) {
-    Job& job = *polls[i].job;
-    const float chance = polls[i].chance * leaders_[i].probability;
+  for (size_t i = 0; i < queries.size(); ++i) {
+    Job& job = *queries[i].job;
+    const float chance = queries[i].chance * leaders_[i].probability;
     // Nothing follows a stop token, so its row would yield nothing.
     if (worth_of(chance) <= least_price_ || job.would_stop_at(leaders_[i].token)) continue;
     if (job.guide() != nullptr && !job.guide()->extend(job.drafted, leaders_[i].token)) continue;
@@ -145,35 +145,35 @@ void Speculator::run_round(std::span<const Poll> polls) {
   }
 }
 
-bool Speculator::model_would_pay(std::span<const Poll> polls) const {
+bool Speculator::model_would_pay(std::span<const DraftQuery> queries) const {
   if (options_.always_draft) return true;
   // A better guess also improves the chances of those after it.
   constexpr double kWorthWithSuccessors = 1.5;
   const size_t room = prices_.size() - 1;
   const size_t taken = std::min(offers_.size(), room - 1);
-  const size_t added = std::min(polls.size(), room - taken);
+  const size_t added = std::min(queries.size(), room - taken);
   const double row_price = (prices_[taken + added] - prices_[taken]) / static_cast<double>(added);
   double gain = 0;
-  for (size_t i = 0; i < polls.size(); ++i) {
+  for (size_t i = 0; i < queries.size(); ++i) {
     const double without = leaders_[i].probability;
     const double with = without + (1 - without) * model_lift_;
-    gain += std::max(0.0, polls[i].chance * with - row_price) -
-            std::max(0.0, polls[i].chance * without - row_price);
+    gain += std::max(0.0, queries[i].chance * with - row_price) -
+            std::max(0.0, queries[i].chance * without - row_price);
   }
   return gain * kWorthWithSuccessors * cost_.seconds(base_rows_) >
-         tokens_per_plain_step_time() * model_drafter_->expected_seconds(polls);
+         tokens_per_plain_step_time() * model_drafter_->expected_seconds(queries);
 }
 
-void Speculator::ask_model(std::span<const Poll> polls) {
+void Speculator::ask_model(std::span<const DraftQuery> queries) {
   try {
-    model_drafter_->vote(polls);
+    model_drafter_->propose(queries);
   } catch (const std::exception& error) {
     log_warning("the draft model failed, and the step goes on without it: {}", error.what());
   }
-  for (size_t i = 0; i < polls.size(); ++i) {
-    if (!polls[i].ballot->asked_model) continue;
+  for (size_t i = 0; i < queries.size(); ++i) {
+    if (!queries[i].named->asked_model) continue;
     const double without = leaders_[i].probability;
-    leaders_[i] = leader_of(polls[i]);
+    leaders_[i] = leader_of(queries[i]);
     const double lift = (leaders_[i].probability - without) / std::max(1 - without, 0.25);
     follow_average(model_lift_, std::clamp(lift, -1.0, 1.0));
   }
@@ -196,9 +196,9 @@ void Speculator::keep_best_offers() {
 }
 
 void Speculator::observe(const Step& step, double seconds) {
-  for (const Poll& poll : polls_) {
-    if (poll.depth > poll.job->accepted()) continue;
-    mixer_.learn(poll, poll.job->sampled(poll.depth));
+  for (const DraftQuery& query : queries_) {
+    if (query.depth > query.job->accepted()) continue;
+    scorer_.learn(query, query.job->sampled(query.depth));
   }
   for (Sequence* sequence : step.sequences) {
     Job& job = Job::of(sequence);
@@ -218,13 +218,13 @@ void Speculator::record_cost(const Step& step, double seconds) {
   const int rows = step.batch.rows();
   // Prefill rows cost less, as they need no logits.
   if (rows > kMostRows || base_rows_ != std::ssize(step.sequences)) return;
-  uint64_t company = 0;
+  uint64_t batch_id = 0;
   int accepted = 0;
   for (Sequence* sequence : step.sequences) {
-    company = hash_step(company, sequence->arrival);
+    batch_id = hash_step(batch_id, sequence->arrival);
     accepted += Job::of(sequence).accepted();
   }
-  if (company != std::exchange(last_company_, company)) cost_.forget_level();
+  if (batch_id != std::exchange(last_batch_id_, batch_id)) cost_.forget_level();
   cost_.record(rows, seconds);
   steps_since_plain_ = rows == base_rows_ ? 0 : steps_since_plain_ + 1;
   follow_average(tokens_ratio_, 1 + static_cast<double>(accepted) / base_rows_);

@@ -7,8 +7,8 @@
 #include "base/arena.h"
 #include "engine/options.h"
 #include "engine/speculation/cost_curve.h"
+#include "engine/speculation/draft_scorer.h"
 #include "engine/speculation/drafter.h"
-#include "engine/speculation/mixer.h"
 #include "engine/speculation/model_drafter.h"
 #include "scheduler/scheduler.h"
 
@@ -57,10 +57,10 @@ class Speculator {
   double tokens_per_plain_step_time() const;
   void set_prices(int room);
   void open_poll(Job& job, float chance);
-  Guess leader_of(const Poll& poll) const;
-  void run_round(std::span<const Poll> polls);
-  bool model_would_pay(std::span<const Poll> polls) const;
-  void ask_model(std::span<const Poll> polls);
+  Guess leader_of(const DraftQuery& query) const;
+  void run_round(std::span<const DraftQuery> queries);
+  bool model_would_pay(std::span<const DraftQuery> queries) const;
+  void ask_model(std::span<const DraftQuery> queries);
   void keep_best_offers();
   void record_cost(const Step& step, double seconds);
 
@@ -68,7 +68,7 @@ class Speculator {
   uint64_t hash_seed_;
   std::vector<std::unique_ptr<Drafter>> free_drafters_;  ///< Those that cost next to nothing.
   std::unique_ptr<ModelDrafter> model_drafter_;
-  Mixer mixer_;
+  DraftScorer scorer_;
   CostCurve cost_;
 
   // Running averages.
@@ -83,14 +83,14 @@ class Speculator {
   std::vector<double> prices_;  ///< In tokens, for each number of extra rows from zero.
   double least_price_ = 0;      ///< Of any one row.
   Arena arena_;
-  Ballot* ballots_;  ///< One for each poll.
-  std::vector<Poll> polls_;
-  std::vector<Guess> leaders_;  ///< One for each poll of the round.
+  CandidateSet* candidate_sets_;  ///< One for each query.
+  std::vector<DraftQuery> queries_;
+  std::vector<Guess> leaders_;  ///< One for each query of the round.
   std::vector<Offer> offers_;
 
   int steps_since_plain_ = 0;
   int plain_interval_ = 1;
-  uint64_t last_company_ = 0;  ///< Identifies the sequences of the last step that was timed.
+  uint64_t last_batch_id_ = 0;  ///< Identifies the sequences of the last step that was timed.
 };
 
 }  // namespace tokenmill

@@ -29,43 +29,43 @@ Matches find_in_own_text(std::span<const TokenId> text, int prompt_size) {
 }
 
 int length_class(int length) {
-  constexpr std::array<int, clue::kLengthClasses - 1> kLongestOfClass = {1, 2, 3, 5, 9, 19};
+  constexpr std::array<int, feature::kLengthClasses - 1> kLongestOfClass = {1, 2, 3, 5, 9, 19};
   return static_cast<int>(std::lower_bound(kLongestOfClass.begin(), kLongestOfClass.end(), length) -
                           kLongestOfClass.begin());
 }
 
-void vote_for_matches(std::span<const Match> matches, int first_clue, Ballot& ballot) {
+void vote_for_matches(std::span<const Match> matches, int first_feature, CandidateSet& named) {
   const auto weight_of = [](const Match& match) {
     return static_cast<float>(match.length * match.length);
   };
   float total = 0;
   for (const Match& match : matches) total += weight_of(match);
   for (const Match& match : matches) {
-    float* clues = &ballot[match.next][first_clue];
-    if (clues[clue::kShare] == 0) {
-      clues[length_class(match.length)] = 1;
-      clues[clue::kBest] = &match == matches.data() ? 1 : 0;
-      clues[clue::kOutput] = match.in_output ? 1 : 0;
+    float* features = &named[match.next][first_feature];
+    if (features[feature::kShare] == 0) {
+      features[length_class(match.length)] = 1;
+      features[feature::kBest] = &match == matches.data() ? 1 : 0;
+      features[feature::kOutput] = match.in_output ? 1 : 0;
     } else {
-      clues[clue::kRepeats] += (1 - clues[clue::kRepeats]) / 3;
+      features[feature::kRepeats] += (1 - features[feature::kRepeats]) / 3;
     }
-    clues[clue::kShare] += weight_of(match) / total;
+    features[feature::kShare] += weight_of(match) / total;
   }
 }
 
-void vote_for_resuming(const Job& job, std::span<const Match> matches, Ballot& ballot) {
+void vote_for_resuming(const Job& job, std::span<const Match> matches, CandidateSet& named) {
   const DraftState& state = job.draft_state();
   if (state.copy_source < 0) return;
   for (const Match& match : matches) {
     const int skipped = match.position - state.copy_source;
-    if (skipped >= 0 && skipped <= kLongestEdit) ballot[match.next][clue::kNearCopy] = 1;
+    if (skipped >= 0 && skipped <= kLongestEdit) named[match.next][feature::kNearCopy] = 1;
   }
   const int size = static_cast<int>(job.tokens.size());
   const int since = size - state.copy_end;
   if (since < 1 || since > kLongestEdit) return;
   // What came since may have been inserted, or have replaced a token or two.
   for (int skipped = 0; skipped <= 2 && state.copy_source + skipped < size; ++skipped) {
-    ballot[job.tokens[state.copy_source + skipped]][clue::kResumesCopy] +=
+    named[job.tokens[state.copy_source + skipped]][feature::kResumesCopy] +=
         (skipped == 1 ? 1.0F : 0.5F) / std::sqrt(static_cast<float>(since));
   }
 }
@@ -76,15 +76,15 @@ SuffixDrafter::SuffixDrafter(bool with_store) {
   if (with_store) store_.emplace(kStoredTokens);
 }
 
-void SuffixDrafter::vote(std::span<const Poll> polls) {
-  for (const Poll& poll : polls) {
-    const Job& job = *poll.job;
+void SuffixDrafter::propose(std::span<const DraftQuery> queries) {
+  for (const DraftQuery& query : queries) {
+    const Job& job = *query.job;
     const Matches own = find_in_own_text(job.tokens, job.prompt_size());
-    vote_for_matches(own.list(), clue::kOwnText, *poll.ballot);
-    vote_for_resuming(job, own.list(), *poll.ballot);
+    vote_for_matches(own.list(), feature::kOwnText, *query.named);
+    vote_for_resuming(job, own.list(), *query.named);
     if (store_) {
       const Matches stored = store_->find(job.draft_state().scope, job.tokens);
-      vote_for_matches(stored.list(), clue::kStoredText, *poll.ballot);
+      vote_for_matches(stored.list(), feature::kStoredText, *query.named);
     }
   }
 }

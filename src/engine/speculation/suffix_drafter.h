@@ -13,7 +13,7 @@ class SuffixDrafter final : public Drafter {
  public:
   explicit SuffixDrafter(bool with_store);
 
-  void vote(std::span<const Poll> polls) override;
+  void propose(std::span<const DraftQuery> queries) override;
   void observe(Job& job) override;
   void release(Job& job) override;
 

@@ -41,12 +41,12 @@ std::shared_ptr<const Grammar> GrammarCache::get(const Constraint& constraint,
   return get(
       fmt::format("{} {}", static_cast<int>(constraint.kind), constraint.text),
       [&](grammar::Builder& builder) { return add_constraint(builder, constraint); },
-      Patience::full, owner);
+      CompileBudget::full, owner);
 }
 
 std::shared_ptr<const Grammar> GrammarCache::get(
     const std::string& source, const std::function<grammar::Rule(grammar::Builder&)>& build,
-    Patience patience, const GrammarOwner& owner) {
+    CompileBudget compile_budget, const GrammarOwner& owner) {
   if (source.size() > kMaxSourceBytes) {
     fail<UsageError>("it is longer than {} bytes", kMaxSourceBytes);
   }
@@ -54,23 +54,24 @@ std::shared_ptr<const Grammar> GrammarCache::get(
       fmt::format("{} {} {}{}", owner.tenant, owner.cache_salt.size(), owner.cache_salt, source);
   if (auto known = find(key, owner.tenant)) return known;
 
-  grammar::Builder builder(patience == Patience::brief ? kBriefSteps : kFullSteps);
+  grammar::Builder builder(compile_budget == CompileBudget::brief ? kBriefSteps : kFullSteps);
   std::shared_ptr<const Grammar> made;
   try {
     grammar::Network network = builder.finish(build(builder));
     made = std::make_shared<const Grammar>(std::move(network), token_index());
   } catch (const UsageError&) {
-    if (patience == Patience::brief && builder.budget().exhausted()) throw NeedsPatience();
+    if (compile_budget == CompileBudget::brief && builder.budget().exhausted())
+      throw CompileBudgetExceeded();
     throw;
   }
   // A grammar that is too ambiguous usually shows it at once, where it can still be refused.
   std::vector<uint32_t> mask;
   Matcher matcher(made);
-  if (patience == Patience::brief) matcher.budget().begin_slice(kBriefSteps);
+  if (compile_budget == CompileBudget::brief) matcher.budget().begin_slice(kBriefSteps);
   try {
     matcher.fill_mask(matcher.place(), mask);
   } catch (const grammar::Interrupted&) {
-    throw NeedsPatience();
+    throw CompileBudgetExceeded();
   }
 
   if (auto known = find(key, owner.tenant)) return known;

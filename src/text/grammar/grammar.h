@@ -42,10 +42,10 @@ class Grammar {
 };
 
 /// How long a caller can wait for a grammar to compile.
-enum class Patience : uint8_t { brief, full };
+enum class CompileBudget : uint8_t { brief, full };
 
-/// A grammar takes more than Patience::brief to compile.
-class NeedsPatience : public std::exception {};
+/// A grammar takes more than CompileBudget::brief to compile.
+class CompileBudgetExceeded : public std::exception {};
 
 /// Compiles grammars for one vocabulary, and keeps those that were used last. Thread-safe.
 class GrammarCache {
@@ -65,7 +65,7 @@ class GrammarCache {
   /// The same for the rule that `build` makes, all of whose inputs `source` spells out.
   std::shared_ptr<const Grammar> get(const std::string& source,
                                      const std::function<grammar::Rule(grammar::Builder&)>& build,
-                                     Patience patience, const GrammarOwner& owner = {});
+                                     CompileBudget compile_budget, const GrammarOwner& owner = {});
 
  private:
   struct Entry {

@@ -149,14 +149,14 @@ std::string source_of_reply(const ReplyPlan& plan) {
 }  // namespace grammar
 
 std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache& cache,
-                                             Patience patience) {
+                                             CompileBudget compile_budget) {
   if (!plan.content && !plan.must_call && std::ranges::none_of(plan.tools, &Tool::strict)) {
     return nullptr;
   }
   const auto build = [&](grammar::Builder& builder) {
     return grammar::ReplyCompiler(plan, builder).compile();
   };
-  return cache.get(grammar::source_of_reply(plan), build, patience, plan.owner);
+  return cache.get(grammar::source_of_reply(plan), build, compile_budget, plan.owner);
 }
 
 }  // namespace tokenmill

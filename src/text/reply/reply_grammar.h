@@ -17,6 +17,6 @@ class ToolSchemaError : public UsageError {
 /// The grammar of a whole reply: free reasoning, and then the content or the calls. Null if the
 /// plan enforces nothing. Throws UsageError for what cannot be enforced, and GrammarQuotaExceeded.
 std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache& cache,
-                                             Patience patience = Patience::full);
+                                             CompileBudget compile_budget = CompileBudget::full);
 
 }  // namespace tokenmill

@@ -4,25 +4,25 @@
 
 namespace tokenmill {
 
-/// What can speak for a token being the next: indices into Clues. Most values lie in [0, 1].
-namespace clue {
+/// What can speak for a token being the next: indices into Features. Most values lie in [0, 1].
+namespace feature {
 
 inline constexpr int kLengthClasses = 7;
 inline constexpr int kRecycledOrders = 4;
 inline constexpr int kEvidenceClasses = 3;
 
 /// About the places where it followed the text's ending, counted from kOwnText or kStoredText.
-/// First comes a clue for each class of length, of which that of the longest match is set.
+/// First comes a feature for each class of length, of which that of the longest match is set.
 enum Match : int {
   kShare = kLengthClasses,  ///< Its share of all matches, the longer ones counting for more.
   kRepeats,                 ///< How many more matches it follows.
   kBest,                    ///< It follows the latest of the longest.
   kOutput,                  ///< Its longest match was generated, not part of a prompt.
-  kMatchClues,
+  kMatchFeatures,
 };
 
 enum Index : int {
-  // From the Mixer, for every candidate.
+  // From the DraftScorer, for every candidate.
   kNamed,        ///< Always 1.
   kNoise,        ///< How much the target's random draw will favour it.
   kSeen,         ///< The sequence holds it somewhere.
@@ -32,8 +32,8 @@ enum Index : int {
 
   // From suffix matching.
   kOwnText,
-  kStoredText = kOwnText + int{kMatchClues},
-  kNearCopy = kStoredText + int{kMatchClues},  ///< Its match is where copying last left off.
+  kStoredText = kOwnText + int{kMatchFeatures},
+  kNearCopy = kStoredText + int{kMatchFeatures},  ///< Its match is where copying last left off.
   kResumesCopy,  ///< It comes just after that place, whether or not the text's ending matches.
 
   // From recycling.
@@ -52,9 +52,9 @@ enum Index : int {
   kCount,
 };
 
-}  // namespace clue
+}  // namespace feature
 
-using Clues = std::array<float, clue::kCount>;
+using Features = std::array<float, feature::kCount>;
 
 /// From 1 down towards 0. A BPE vocabulary lists its tokens roughly by falling frequency.
 inline float commonness(int token) {

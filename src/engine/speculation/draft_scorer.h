@@ -8,23 +8,23 @@
 
 namespace tokenmill {
 
-/// Turns a ballot's clues into probabilities: a softmax over the candidates and "none of them",
-/// of weighted sums of the clues. The weights follow what the target is seen to choose, so the
+/// Turns a set's features into probabilities: a softmax over the candidates and "none of them",
+/// of weighted sums of the features. The weights follow what the target is seen to choose, so the
 /// probabilities stay close to the rates of acceptance for this model and this traffic. Each scope
 /// has its own, so nothing that one has sent shapes another's drafts.
-class Mixer {
+class DraftScorer {
  public:
-  explicit Mixer(bool recycling);
+  explicit DraftScorer(bool recycling);
 
   /// Sets the candidates' probabilities and returns the likeliest; of no candidates, a zero.
-  Guess tally(const Poll& poll) const;
+  Guess score(const DraftQuery& query) const;
 
-  /// Learns from a tallied poll that the target chose `token`.
-  void learn(const Poll& poll, TokenId token);
+  /// Learns from a scored query that the target chose `token`.
+  void learn(const DraftQuery& query, TokenId token);
 
  private:
-  /// For greedy and for sampled sequences, each without and with the draft model's votes.
-  using Weights = std::array<Clues, 4>;
+  /// For greedy and for sampled sequences, each without and with the draft model's proposals.
+  using Weights = std::array<Features, 4>;
 
   /// The place of a scope's weights; it may hold another's.
   struct Learned {

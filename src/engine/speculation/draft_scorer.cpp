@@ -1,4 +1,4 @@
-#include "engine/speculation/mixer.h"
+#include "engine/speculation/draft_scorer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -19,35 +19,35 @@ int regime_of(bool sampled, bool with_draft_model) {
   return (sampled ? 2 : 0) + (with_draft_model ? 1 : 0);
 }
 
-int regime_of(const Poll& poll) {
-  return regime_of(!is_greedy(poll.job->params()), poll.ballot->asked_model);
+int regime_of(const DraftQuery& query) {
+  return regime_of(!is_greedy(query.job->params()), query.named->asked_model);
 }
 
-/// Adds the clues that do not depend on who named a candidate.
-void describe_candidates(const Poll& poll) {
-  const Job& job = *poll.job;
-  DraftState& state = poll.job->draft_state();
+/// Adds the features that do not depend on who named a candidate.
+void describe_candidates(const DraftQuery& query) {
+  const Job& job = *query.job;
+  DraftState& state = query.job->draft_state();
   for (; state.seen_count < job.known(); ++state.seen_count) {
     state.seen[job.tokens[state.seen_count] % state.seen.size()] = true;
   }
   const DrawNoise noise = job.draw_context(static_cast<int>(job.tokens.size())).noise();
   const float noisiness = is_greedy(job.params()) ? 0 : std::min(job.params().temperature, 1.0F);
   const TokenId last = job.tokens.back();
-  for (auto& [token, probability, clues] : poll.ballot->candidates()) {
-    clues[clue::kNamed] = 1;
+  for (auto& [token, probability, features] : query.named->candidates()) {
+    features[feature::kNamed] = 1;
     if (noisiness > 0) {
-      clues[clue::kNoise] = -noisiness * std::log(static_cast<float>(noise.delay(token)));
+      features[feature::kNoise] = -noisiness * std::log(static_cast<float>(noise.delay(token)));
     }
-    clues[clue::kSeen] = state.seen[token % state.seen.size()] ? 1 : 0;
-    clues[clue::kRepeatsLast] = token == last ? 1 : 0;
-    clues[clue::kCommon] = commonness(token);
-    clues[clue::kCommonAfterCommon] = commonness(token) * commonness(last);
+    features[feature::kSeen] = state.seen[token % state.seen.size()] ? 1 : 0;
+    features[feature::kRepeatsLast] = token == last ? 1 : 0;
+    features[feature::kCommon] = commonness(token);
+    features[feature::kCommonAfterCommon] = commonness(token) * commonness(last);
   }
 }
 
 }  // namespace
 
-Mixer::Mixer(bool recycling) {
+DraftScorer::DraftScorer(bool recycling) {
   for (const bool sampled : {false, true}) {
     for (const bool with_draft_model : {false, true}) {
       starting_[regime_of(sampled, with_draft_model)] =
@@ -57,46 +57,46 @@ Mixer::Mixer(bool recycling) {
   learned_.assign(kLearnedScopes, {0, starting_});
 }
 
-Guess Mixer::tally(const Poll& poll) const {
+Guess DraftScorer::score(const DraftQuery& query) const {
   constexpr float kLargestScore = 30;
-  const Job& job = *poll.job;
+  const Job& job = *query.job;
   const uint64_t scope = job.draft_state().scope;
   const Learned& learned = learned_[scope % kLearnedScopes];
-  Clues weights = (learned.scope == scope ? learned.weights : starting_)[regime_of(poll)];
-  for (int i = 0; i < clue::kCount; ++i) weights[i] += job.draft_state().own_weights[i];
-  describe_candidates(poll);
+  Features weights = (learned.scope == scope ? learned.weights : starting_)[regime_of(query)];
+  for (int i = 0; i < feature::kCount; ++i) weights[i] += job.draft_state().own_weights[i];
+  describe_candidates(query);
 
   float total = 1;
-  for (Ballot::Candidate& candidate : poll.ballot->candidates()) {
+  for (CandidateSet::Candidate& candidate : query.named->candidates()) {
     float score = 0;
-    for (int i = 0; i < clue::kCount; ++i) score += weights[i] * candidate.clues[i];
+    for (int i = 0; i < feature::kCount; ++i) score += weights[i] * candidate.features[i];
     candidate.probability = std::exp(std::min(score, kLargestScore));
     total += candidate.probability;
   }
   Guess best;
-  for (Ballot::Candidate& candidate : poll.ballot->candidates()) {
+  for (CandidateSet::Candidate& candidate : query.named->candidates()) {
     candidate.probability /= total;
     if (candidate.probability > best.probability) best = {candidate.token, candidate.probability};
   }
   return best;
 }
 
-void Mixer::learn(const Poll& poll, TokenId token) {
-  Clues gradient{};
-  for (const Ballot::Candidate& candidate : poll.ballot->candidates()) {
+void DraftScorer::learn(const DraftQuery& query, TokenId token) {
+  Features gradient{};
+  for (const CandidateSet::Candidate& candidate : query.named->candidates()) {
     const float error = (candidate.token == token ? 1.0F : 0.0F) - candidate.probability;
-    for (int i = 0; i < clue::kCount; ++i) gradient[i] += error * candidate.clues[i];
+    for (int i = 0; i < feature::kCount; ++i) gradient[i] += error * candidate.features[i];
   }
-  const auto follow = [&](Clues& weights, float rate) {
-    for (int i = 0; i < clue::kCount; ++i) {
+  const auto follow = [&](Features& weights, float rate) {
+    for (int i = 0; i < feature::kCount; ++i) {
       weights[i] = std::clamp(weights[i] + rate * gradient[i], -kLargestWeight, kLargestWeight);
     }
   };
-  const uint64_t scope = poll.job->draft_state().scope;
+  const uint64_t scope = query.job->draft_state().scope;
   Learned& learned = learned_[scope % kLearnedScopes];
   if (learned.scope != scope) learned = {scope, starting_};
-  follow(learned.weights[regime_of(poll)], kSharedRate);
-  follow(poll.job->draft_state().own_weights, kOwnRate);
+  follow(learned.weights[regime_of(query)], kSharedRate);
+  follow(query.job->draft_state().own_weights, kOwnRate);
 }
 
 }  // namespace tokenmill

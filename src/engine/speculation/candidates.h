@@ -5,26 +5,26 @@
 #include <span>
 
 #include "base/token.h"
-#include "engine/speculation/clues.h"
+#include "engine/speculation/features.h"
 
 namespace tokenmill {
 
 /// The tokens that drafters have named for one position, and what speaks for each.
-class Ballot {
+class CandidateSet {
  public:
   struct Candidate {
     TokenId token;
-    float probability;  ///< That the target takes it; set by the Mixer.
-    Clues clues;
+    float probability;  ///< That the target takes it; set by the DraftScorer.
+    Features features;
   };
 
-  /// Names `token`. A full ballot gives up its last candidate for it.
-  Clues& operator[](TokenId token) {
+  /// Names `token`. A full set gives up its last candidate for it.
+  Features& operator[](TokenId token) {
     for (Candidate& candidate : candidates()) {
-      if (candidate.token == token) return candidate.clues;
+      if (candidate.token == token) return candidate.features;
     }
     if (size_ < candidates_.size()) ++size_;
-    return (candidates_[size_ - 1] = {token}).clues;
+    return (candidates_[size_ - 1] = {token}).features;
   }
 
   std::span<Candidate> candidates() { return std::span(candidates_).first(size_); }
