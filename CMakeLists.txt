@@ -15,9 +15,7 @@ include(cmake/targets.cmake)
 
 # Dependencies run one way: a folder may use only those before it.
 foreach(folder base formats hub text scheduler backend comm quantize model engine service api http settings tools library cli)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/src/${folder}/CMakeLists.txt)
-    add_subdirectory(src/${folder})
-  endif()
+  add_subdirectory(src/${folder})
 endforeach()
 
 if(TOKENMILL_PYTHON)

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "cli/chat/printable.h"
 #include "cli/command_list.h"
-#include "cli/settings/help.h"
-#include "cli/settings/names.h"
-#include "cli/settings/settings.h"
+#include "settings/help.h"
+#include "settings/names.h"
+#include "settings/settings.h"
 
 namespace tokenmill {
 namespace {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/settings/flags.h"
+#include "settings/flags.h"
 
 namespace tokenmill {
 

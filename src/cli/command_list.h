@@ -3,7 +3,7 @@
 #include <functional>
 #include <string_view>
 
-#include "cli/settings/flags.h"
+#include "settings/flags.h"
 
 namespace tokenmill {
 

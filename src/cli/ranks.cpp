@@ -11,8 +11,6 @@
 namespace tokenmill {
 namespace {
 
-constexpr int kMaxParallelSize = 1024;
-
 /// Never deleted: MPI cannot start again, and a failed job exits while threads still use it.
 MpiCluster* joined_cluster = nullptr;
 
@@ -42,15 +40,6 @@ std::filesystem::path locate_on_this_host(const std::filesystem::path& path) {
 }
 
 }  // namespace
-
-void add_parallel_flags(Flags& flags, ParallelSizes& sizes) {
-  flags
-      .add("tensor-parallel-size,tp", sizes.tensor,
-           "Ranks that each hold a slice of every layer; threads here, or started by mpirun")
-      .range(1, kMaxParallelSize);
-  flags.add("pipeline-parallel-size,pp", sizes.pipeline, "Stages that each hold some of the layers")
-      .range(1, kMaxParallelSize);
-}
 
 void join_ranks(RuntimeOptions& options) {
   const ParallelSizes sizes = options.loading.parallel;

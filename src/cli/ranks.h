@@ -1,12 +1,8 @@
 #pragma once
 
-#include "cli/settings/flags.h"
 #include "engine/options.h"
 
 namespace tokenmill {
-
-/// --tensor-parallel-size and --pipeline-parallel-size.
-void add_parallel_flags(Flags& flags, ParallelSizes& sizes);
 
 /// A command calls this before it reads input or loads a model. If the options ask for several
 /// ranks, it fills in each one's threads. Under mpirun it returns only on rank 0, with the cluster

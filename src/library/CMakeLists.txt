@@ -1,7 +1,7 @@
 # One compile serves the shared library and the Python module.
 add_library(tokenmill_library OBJECT llm.cpp)
 target_include_directories(tokenmill_library PUBLIC ${PROJECT_SOURCE_DIR}/include)
-target_link_libraries(tokenmill_library PRIVATE tokenmill_cli)
+target_link_libraries(tokenmill_library PRIVATE tokenmill_api tokenmill_settings)
 
 add_library(tokenmill_shared SHARED)
 add_library(tokenmill::tokenmill ALIAS tokenmill_shared)

@@ -5,9 +5,9 @@
 #include "api/dialect.h"
 #include "api/openai/protocol.h"
 #include "base/error.h"
-#include "cli/local_settings.h"
-#include "cli/settings/settings.h"
 #include "service/dispatcher.h"
+#include "settings/local_settings.h"
+#include "settings/settings.h"
 #include "text/utf8.h"
 
 // Last, as it has types of the same names as those above, which it hides from here on.

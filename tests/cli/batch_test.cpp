@@ -2,11 +2,11 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "cli/batch/journal.h"
-#include "cli/batch/line_reader.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 #include "support/write_file.h"
+#include "tools/batch/journal.h"
+#include "tools/batch/line_reader.h"
 
 namespace tokenmill::batch {
 namespace {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
-#include "cli/load/reply.h"
-#include "cli/load/report.h"
+#include "tools/bench/reply.h"
+#include "tools/bench/report.h"
 
 namespace tokenmill {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/settings/settings.h"
+#include "settings/settings.h"
 
 #include <gmock/gmock.h>
 
@@ -6,9 +6,9 @@
 #include <fstream>
 
 #include "base/log.h"
-#include "cli/engine_flags.h"
-#include "cli/sampling_flags.h"
-#include "cli/settings/help.h"
+#include "settings/engine_flags.h"
+#include "settings/help.h"
+#include "settings/sampling_flags.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 

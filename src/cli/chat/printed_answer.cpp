@@ -10,7 +10,7 @@
 #include "base/error.h"
 #include "cli/chat/notes.h"
 #include "cli/chat/printable.h"
-#include "cli/draft_report.h"
+#include "tools/bench/draft_report.h"
 
 namespace tokenmill {
 namespace {

@@ -12,7 +12,7 @@
 #include "cli/chat/line_editor.h"
 #include "cli/chat/notes.h"
 #include "cli/chat/printed_answer.h"
-#include "cli/settings/names.h"
+#include "settings/names.h"
 
 namespace tokenmill {
 namespace {

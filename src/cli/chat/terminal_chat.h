@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "cli/sampling_flags.h"
 #include "service/service.h"
+#include "settings/sampling_flags.h"
 
 namespace tokenmill {
 

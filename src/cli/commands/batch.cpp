@@ -1,6 +1,6 @@
-#include "cli/batch/job.h"
 #include "cli/command.h"
 #include "cli/ranks.h"
+#include "tools/batch/job.h"
 
 namespace tokenmill {
 namespace {

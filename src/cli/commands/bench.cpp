@@ -1,9 +1,9 @@
 #include "base/error.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
-#include "cli/load/options.h"
-#include "cli/model_bench.h"
 #include "cli/ranks.h"
+#include "settings/engine_flags.h"
+#include "tools/bench/model_bench.h"
+#include "tools/bench/options.h"
 
 namespace tokenmill {
 namespace {

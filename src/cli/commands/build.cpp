@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/ranks.h"
 #include "hub/resolve.h"
+#include "settings/engine_flags.h"
 
 namespace tokenmill {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "cli/cascade/sweep.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/ranks.h"
 #include "engine/runtime.h"
 #include "service/cascade_rule.h"
+#include "settings/engine_flags.h"
+#include "tools/cascade/sweep.h"
 
 namespace tokenmill {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "cli/command.h"
 #include "cli/command_list.h"
-#include "cli/settings/settings.h"
-#include "cli/settings/shell_completion.h"
+#include "cli/shell_completion.h"
+#include "settings/settings.h"
 
 namespace tokenmill {
 namespace {

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
-#include "cli/eval/evaluation.h"
 #include "cli/ranks.h"
+#include "settings/engine_flags.h"
+#include "tools/eval/evaluation.h"
 
 namespace tokenmill {
 namespace {

@@ -8,11 +8,11 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/plan/estimate.h"
 #include "cli/ranks.h"
 #include "formats/checkpoint.h"
 #include "hub/resolve.h"
+#include "settings/engine_flags.h"
 
 namespace tokenmill {
 namespace {

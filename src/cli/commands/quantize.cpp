@@ -3,11 +3,11 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "formats/checkpoint.h"
 #include "hub/resolve.h"
 #include "quantize/quantize_model.h"
 #include "quantize/supported_models.h"
+#include "settings/engine_flags.h"
 
 namespace tokenmill {
 namespace {

@@ -2,9 +2,9 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/standard_input.h"
 #include "hub/resolve.h"
+#include "settings/engine_flags.h"
 #include "text/chat_template.h"
 
 namespace tokenmill {

@@ -8,8 +8,8 @@
 #include "cli/chat/printed_answer.h"
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/ranks.h"
+#include "settings/engine_flags.h"
 
 namespace tokenmill {
 namespace {

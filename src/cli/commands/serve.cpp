@@ -2,10 +2,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/ranks.h"
-#include "cli/sampling_flags.h"
 #include "http/server.h"
+#include "settings/engine_flags.h"
+#include "settings/sampling_flags.h"
 
 namespace tokenmill {
 namespace {

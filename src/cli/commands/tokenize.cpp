@@ -1,9 +1,9 @@
 #include <fmt/ranges.h>
 
 #include "cli/command.h"
-#include "cli/engine_flags.h"
 #include "cli/standard_input.h"
 #include "hub/resolve.h"
+#include "settings/engine_flags.h"
 #include "text/tokenizer.h"
 
 namespace tokenmill {

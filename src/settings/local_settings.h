@@ -1,0 +1,19 @@
+#pragma once
+
+#include "service/options.h"
+#include "settings/sampling_flags.h"
+
+namespace tokenmill {
+
+/// The part of `serve`'s settings that applies without a socket: to `batch` and the libraries.
+struct LocalSettings {
+  void declare(Flags& flags);
+  ServiceOptions service_options() const;
+
+  ServedModel model;
+  SamplingOverrides overrides;
+  bool model_defaults = true;
+  bool special_tokens_in_messages = false;
+};
+
+}  // namespace tokenmill

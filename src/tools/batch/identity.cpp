@@ -1,0 +1,77 @@
+#include "tools/batch/identity.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/files.h"
+#include "base/json.h"
+#include "formats/checkpoint.h"
+#include "tools/batch/digest.h"
+
+namespace tokenmill::batch {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::set<fs::path> model_files(const fs::path& model, bool random_weights) {
+  std::set<fs::path> files;
+  if (!random_weights) {
+    for (const fs::path& file : open_checkpoint(model)->files()) files.insert(file);
+  }
+  if (!is_directory(model)) files.insert(model);
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
+    if (std::error_code ignored; exists(model / name, ignored)) files.insert(model / name);
+  }
+  return files;
+}
+
+Digest digest_of_files(const std::set<fs::path>& files) {
+  constexpr size_t kPieceBytes = size_t{16} << 20;
+  Digest digest;
+  for (const fs::path& path : files) {
+    const MappedFile file(path);
+    for (auto rest = file.bytes(); !rest.empty();) {
+      const auto piece = rest.first(std::min(rest.size(), kPieceBytes));
+      digest = Digest::of({reinterpret_cast<const char*>(piece.data()), piece.size()}, digest.low);
+      file.release(piece);
+      rest = rest.subspan(piece.size());
+    }
+  }
+  return digest;
+}
+
+template <typename Value>
+Json value_or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+}  // namespace
+
+Json job_identity(const JobOptions& options, const fs::path& model) {
+  const LocalSettings& settings = options.settings;
+  const RuntimeOptions& runtime = settings.model.runtime;
+  const SamplingOverrides& sampling = settings.overrides;
+  Json identity;
+  identity["model"] = digest_of_files(model_files(model, runtime.loading.random_weights)).hex();
+  identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
+  identity["--kv-cache-dtype"] = static_cast<int>(runtime.loading.backend.kv_type);
+  identity["--tensor-parallel-size"] = runtime.loading.parallel.tensor;
+  identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);
+  identity["--chat-template"] = Digest::of(runtime.chat_template.value_or("")).hex();
+  identity["--served-model-name"] = settings.model.names;
+  identity["--generation-config"] = settings.model_defaults;
+  identity["--allow-special-tokens"] = settings.special_tokens_in_messages;
+  identity["--seed"] = options.seed;
+  identity["--temperature"] = value_or_null(sampling.temperature);
+  identity["--top-p"] = value_or_null(sampling.top_p);
+  identity["--top-k"] = value_or_null(sampling.top_k);
+  identity["--min-p"] = value_or_null(sampling.min_p);
+  identity["--presence-penalty"] = value_or_null(sampling.presence_penalty);
+  identity["--frequency-penalty"] = value_or_null(sampling.frequency_penalty);
+  identity["--repetition-penalty"] = value_or_null(sampling.repetition_penalty);
+  identity["--max-tokens"] = value_or_null(sampling.max_tokens);
+  return identity;
+}
+
+}  // namespace tokenmill::batch
