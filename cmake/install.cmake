@@ -3,7 +3,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 install(TARGETS tokenmill COMPONENT program)
-install(FILES README.md TYPE DOC COMPONENT program)
+install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT program)
 install(FILES LICENSE TYPE DOC RENAME copyright COMPONENT program)
 install(DIRECTORY deploy docs TYPE DOC OPTIONAL COMPONENT program)
 
