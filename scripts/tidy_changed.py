@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-TIDY = "clang-tidy-19"
+TIDY = "clang-tidy-22"  # Earlier versions spend most of their time in system headers.
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tokenmill-tidy"
 
 

@@ -60,7 +60,8 @@ void pause_after(std::chrono::steady_clock::duration waited) {
 
 std::optional<int> mpirun_size() {
   const char* size = std::getenv("OMPI_COMM_WORLD_SIZE");
-  return size == nullptr ? std::nullopt : std::optional(std::atoi(size));
+  if (size == nullptr) return std::nullopt;
+  return static_cast<int>(std::strtol(size, nullptr, 10));
 }
 
 class MpiCluster::Channel final : public Communicator {

@@ -82,7 +82,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   Async<bool> send(std::string_view bytes, double patience) {
     while (true) {
       bytes.remove_prefix(send_some(bytes));
-      if (bytes.empty() || broken_) co_return bytes.empty();
+      if (bytes.empty()) co_return true;
+      if (broken_) co_return false;
       const Instant deadline = seconds_after(steady_now(), patience);
       while (blocked_ && !interrupted_ && steady_now() < deadline) co_await sleep(deadline);
       if (blocked_) co_return false;

@@ -31,7 +31,7 @@ bool is_switched_on(std::initializer_list<const char*> names) {
 
 std::filesystem::path path_variable(std::initializer_list<const char*> names,
                                     const std::string& fallback) {
-  const std::string path = first_variable(names).value_or(fallback);
+  std::string path = first_variable(names).value_or(fallback);
   if (path != "~" && !path.starts_with("~/")) return path;
   return first_variable({"HOME"}).value_or(".") + path.substr(1);
 }

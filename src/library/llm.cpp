@@ -54,7 +54,7 @@ class ProcessBound {
 };
 
 /// Invalid text is refused, as it is over HTTP, rather than mended.
-const std::string& checked_text(const std::string& text) {
+std::string checked_text(std::string text) {
   if (!is_valid_utf8(text)) throw InvalidArgument("the text of the request is not valid UTF-8");
   return text;
 }

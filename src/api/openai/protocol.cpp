@@ -50,7 +50,8 @@ std::vector<std::string> read_stops(const Json& given) {
   std::vector<std::string> stops;
   const auto add = [&](const Json& stop) {
     if (!stop.is_string()) refuse_field("stop", "must be a string or an array of strings");
-    if (stop != "") stops.push_back(stop.get<std::string>());
+    const auto& text = stop.get_ref<const std::string&>();
+    if (!text.empty()) stops.push_back(text);
   };
   if (given.is_array()) {
     for (const Json& stop : given) add(stop);

@@ -28,7 +28,9 @@ class GrammarQuota::Charged : public Grammar {
   ~Charged() {
     const std::lock_guard lock(quota_->mutex_);
     quota_->free_ += bytes();
-    if ((quota_->held_[tenant_] -= bytes()) == 0) quota_->held_.erase(tenant_);
+    size_t& held = quota_->held_[tenant_];
+    held -= bytes();
+    if (held == 0) quota_->held_.erase(tenant_);
   }
 
  private:

@@ -102,7 +102,7 @@ Value filesizeformat_filter(const Call& call) {
   if (*bytes < base) return Text::copy(fmt::format("{} Bytes", truncate_to_integer(*bytes)));
   std::string_view prefixes = binary ? "KMGTPEZY" : "kMGTPEZY";
   double size = *bytes / base;
-  for (; size >= base && prefixes.size() > 1; size /= base) prefixes.remove_prefix(1);
+  for (; size >= base && prefixes.size() > 1; prefixes.remove_prefix(1)) size /= base;
   return Text::copy(fmt::format("{:.1f} {}{}B", size, prefixes[0], binary ? "i" : ""));
 }
 
