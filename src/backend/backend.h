@@ -7,19 +7,19 @@
 #include <span>
 #include <string_view>
 
+#include "backend/op_shapes.h"
 #include "backend/options.h"
 #include "base/batch.h"
 #include "base/block_range.h"
 #include "base/thread_pool.h"
-#include "formats/layer_spec.h"
 #include "formats/tensor.h"
 
 namespace tokenmill {
 
 class Accelerator;
-struct ModelConfig;
 
-// Handles into a back end's memory, which need not be the host's.
+// Handles into a back end's memory, which need not be the host's. Each kind counts from 0 in the
+// order of creation, so a model can name its handles before it is loaded.
 enum class MatrixId : int32_t {};
 enum class VectorId : int32_t {};
 enum class BufferId : int32_t {};  ///< Rows of fp32 activations.
@@ -149,7 +149,8 @@ class Backend {
   virtual Accelerator* accelerator() { return nullptr; }
 
   /// Fails, naming the op, if the model needs one that this back end lacks.
-  virtual void require_ops(const ModelConfig& /*config*/) const {}
+  virtual void require_ops(const AttentionShape& /*shape*/, const ExpertShape& /*experts*/,
+                           bool /*layer_norm_over_heads*/) const {}
 
   /// Loads all of a model's matrices; the one at index i becomes MatrixId{i}.
   virtual void load_matrices(std::span<const MatrixSource> sources,

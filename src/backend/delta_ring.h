@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/op_shapes.h"
 #include "base/batch.h"
-#include "formats/layer_spec.h"
 
 namespace tokenmill {
 

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "base/numa.h"
 #include "comm/mpi_cluster.h"
-#include "hub/resolve.h"
 #include "model/parallel/follower.h"
+#include "model/resolve.h"
 
 namespace tokenmill {
 namespace {

@@ -1,9 +1,7 @@
 #pragma once
 
-#include <map>
-
 #include "base/batch.h"
-#include "formats/model_config.h"
+#include "model/cost.h"
 #include "scheduler/scheduler.h"
 
 namespace tokenmill {
@@ -30,9 +28,8 @@ class Pacer {
 
   int max_rows_;
   double budget_seconds_;
-  /// By window: what a position in it costs a row, as a share of what the weights cost.
-  std::map<int, double> position_costs_;
-  double head_cost_;             ///< Of a row's logits, in the same way.
+  ModelCost model_;
+  double layer_operations_;      ///< Of one row: the unit of cost.
   double seconds_per_cost_ = 0;  ///< Zero until measured.
   double decode_cost_ = 1;       ///< Of one decode, on average, in the last step that had any.
 };

@@ -13,7 +13,7 @@
 #include "engine/sizing.h"
 #include "engine/validation.h"
 #include "formats/generation_config.h"
-#include "hub/resolve.h"
+#include "model/resolve.h"
 
 namespace tokenmill {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "base/cache_needs.h"
 #include "base/error.h"
-#include "formats/rope.h"
+#include "model/families/rope.h"
 #include "scheduler/landmarks.h"
 
 namespace tokenmill {

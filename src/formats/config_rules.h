@@ -4,8 +4,6 @@
 #include <optional>
 #include <string_view>
 
-#include "formats/model_config.h"
-
 // What a configuration must satisfy in every format. Errors start with `source`.
 namespace tokenmill {
 
@@ -31,16 +29,6 @@ float checked_epsilon(std::string_view source, std::string_view name, double val
 
 /// A multiplier or a cap.
 float checked_factor(std::string_view source, std::string_view name, double value);
-
-/// Fails unless the list called `name`, of `count` entries, reaches the last layer.
-void check_layer_count(std::string_view source, std::string_view name, size_t count,
-                       const ModelConfig& config);
-
-/// Drops windows that the context never fills, and then the layers' specs if all are the default.
-void simplify_layers(ModelConfig& config);
-
-/// Fails unless the head counts and size fit each other.
-void check_heads(std::string_view source, const ModelConfig& config);
 
 [[noreturn]] void fail_unsupported(std::string_view source, std::string_view feature);
 

@@ -5,7 +5,8 @@
 
 #include "formats/config_rules.h"
 #include "formats/gguf.h"
-#include "formats/hf_config.h"
+#include "formats/json_fields.h"
+#include "formats/safetensors.h"
 
 namespace tokenmill {
 namespace {

@@ -51,7 +51,7 @@ enum class GgufFile::Type : uint8_t {
 /// Takes values off the front of a part of the file, and never reads past its end.
 class GgufFile::Reader {
  public:
-  Reader(const MappedFile& file, std::span<const std::byte> part) : file_(file), rest_(part) {}
+  Reader(const GgufFile& file, std::span<const std::byte> part) : file_(file), rest_(part) {}
 
   static bool is_string(Type type) { return type == Type::string; }
   static bool is_boolean(Type type) { return type == Type::boolean; }
@@ -60,7 +60,7 @@ class GgufFile::Reader {
     return is_number(type) && type != Type::f32 && type != Type::f64;
   }
 
-  size_t position() const { return rest_.data() - file_.bytes().data(); }
+  size_t position() const { return rest_.data() - file_.bytes_.data(); }
 
   template <typename T>
   T read() {
@@ -153,7 +153,7 @@ class GgufFile::Reader {
 
   std::span<const std::byte> take(uint64_t size) {
     if (size > rest_.size()) {
-      fail_truncated(file_.path(), file_.bytes().size(),
+      fail_truncated(file_.path(), file_.bytes_.size(),
                      position() + std::min<uint64_t>(size, INT64_MAX));
     }
     const auto taken = rest_.first(size);
@@ -161,7 +161,7 @@ class GgufFile::Reader {
     return taken;
   }
 
-  const MappedFile& file_;
+  const GgufFile& file_;
   std::span<const std::byte> rest_;
 };
 
@@ -193,12 +193,23 @@ std::vector<std::string> gguf_part_names(const std::string& name) {
   return names;
 }
 
-GgufFile::GgufFile(std::filesystem::path path, Parts parts) : file_(std::move(path)) {
-  const std::string name = file_.path().string();
-  reject_placeholder(file_.path(), file_.bytes());
-  if (!as_text(file_.bytes()).starts_with(kGgufMagic)) fail("{} is not a GGUF file", name);
+GgufFile::GgufFile(std::filesystem::path path, Parts parts)
+    : path_(std::move(path)), file_(std::make_unique<MappedFile>(path_)), bytes_(file_->bytes()) {
+  read_header();
+  if (parts == Parts::all) open_later_parts();
+}
 
-  Reader reader(file_, file_.bytes().subspan(kGgufMagic.size()));
+GgufFile::GgufFile(std::filesystem::path name, std::span<const std::byte> bytes)
+    : path_(std::move(name)), bytes_(bytes) {
+  read_header();
+}
+
+void GgufFile::read_header() {
+  const std::string name = path_.string();
+  reject_placeholder(path_, bytes_);
+  if (!as_text(bytes_).starts_with(kGgufMagic)) fail("{} is not a GGUF file", name);
+
+  Reader reader(*this, bytes_.subspan(kGgufMagic.size()));
   const auto version = reader.read<uint32_t>();
   if (version == 2U << 24 || version == 3U << 24) {
     fail("{} is a big-endian GGUF file; only little-endian ones are supported", name);
@@ -221,7 +232,6 @@ GgufFile::GgufFile(std::filesystem::path path, Parts parts) : file_(std::move(pa
     reader.damaged(fmt::format("general.alignment is {}", alignment));
   }
   data_start_ = (reader.position() + alignment - 1) / alignment * alignment;
-  if (parts == Parts::all) open_later_parts();
 }
 
 void GgufFile::open_later_parts() {
@@ -291,19 +301,19 @@ const GgufFile::Value* GgufFile::find(std::string_view key, bool is_array, bool 
 std::optional<std::string_view> GgufFile::string(std::string_view key) const {
   const Value* value = find(key, false, Reader::is_string, "a string");
   if (value == nullptr) return std::nullopt;
-  return Reader(file_, value->bytes).string();
+  return Reader(*this, value->bytes).string();
 }
 
 std::optional<int64_t> GgufFile::integer(std::string_view key) const {
   const Value* value = find(key, false, Reader::is_integer, "an integer");
   if (value == nullptr) return std::nullopt;
-  return Reader(file_, value->bytes).integer(value->type);
+  return Reader(*this, value->bytes).integer(value->type);
 }
 
 std::optional<double> GgufFile::number(std::string_view key) const {
   const Value* value = find(key, false, Reader::is_number, "a number");
   if (value == nullptr) return std::nullopt;
-  return Reader(file_, value->bytes).number(value->type);
+  return Reader(*this, value->bytes).number(value->type);
 }
 
 std::optional<bool> GgufFile::boolean(std::string_view key) const {
@@ -315,7 +325,7 @@ std::optional<bool> GgufFile::boolean(std::string_view key) const {
 std::vector<std::string_view> GgufFile::strings(std::string_view key) const {
   const Value* value = find(key, true, Reader::is_string, "an array of strings");
   if (value == nullptr) return {};
-  Reader reader(file_, value->bytes);
+  Reader reader(*this, value->bytes);
   std::vector<std::string_view> elements(value->count);
   for (std::string_view& element : elements) element = reader.string();
   return elements;
@@ -324,7 +334,7 @@ std::vector<std::string_view> GgufFile::strings(std::string_view key) const {
 std::vector<int64_t> GgufFile::integers(std::string_view key) const {
   const Value* value = find(key, true, Reader::is_integer, "an array of integers");
   if (value == nullptr) return {};
-  Reader reader(file_, value->bytes);
+  Reader reader(*this, value->bytes);
   std::vector<int64_t> elements(value->count);
   for (int64_t& element : elements) element = reader.integer(value->type);
   return elements;
@@ -336,7 +346,7 @@ std::vector<bool> GgufFile::booleans(std::string_view key) const {
   };
   const Value* value = find(key, true, is_flag, "an array of true or false");
   if (value == nullptr) return {};
-  Reader reader(file_, value->bytes);
+  Reader reader(*this, value->bytes);
   std::vector<bool> elements(value->count);
   for (auto&& element : elements) element = reader.integer(value->type) != 0;
   return elements;
@@ -345,7 +355,7 @@ std::vector<bool> GgufFile::booleans(std::string_view key) const {
 std::vector<float> GgufFile::floats(std::string_view key) const {
   const Value* value = find(key, true, Reader::is_number, "an array of numbers");
   if (value == nullptr) return {};
-  Reader reader(file_, value->bytes);
+  Reader reader(*this, value->bytes);
   std::vector<float> elements(value->count);
   for (float& element : elements) element = static_cast<float>(reader.number(value->type));
   return elements;
@@ -370,14 +380,13 @@ Tensor GgufFile::tensor(const TensorEntry& entry) const {
   // The limits on the header's numbers keep these sums far from overflow.
   const size_t start = data_start_ + entry.offset;
   const size_t size = storage_bytes(type, entry.rows * entry.columns);
-  if (start + size > file_.bytes().size())
-    fail_truncated(path(), file_.bytes().size(), start + size);
+  if (start + size > bytes_.size()) fail_truncated(path(), bytes_.size(), start + size);
   return {.name = std::string(entry.name),
           .type = type,
           .rows = entry.rows,
           .columns = entry.columns,
-          .bytes = file_.bytes().subspan(start, size),
-          .file = &file_};
+          .bytes = bytes_.subspan(start, size),
+          .file = file_.get()};
 }
 
 }  // namespace tokenmill

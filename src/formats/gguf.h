@@ -45,8 +45,10 @@ class GgufFile {
   enum class Parts : uint8_t { one, all };
 
   explicit GgufFile(std::filesystem::path path, Parts parts = Parts::one);
+  /// The start of a file that is not written yet. `bytes` must outlive it.
+  GgufFile(std::filesystem::path name, std::span<const std::byte> bytes);
 
-  const std::filesystem::path& path() const { return file_.path(); }
+  const std::filesystem::path& path() const { return path_; }
   /// Of all the parts that are open.
   std::vector<std::filesystem::path> paths() const;
 
@@ -89,9 +91,12 @@ class GgufFile {
   const Value* find(std::string_view key, bool is_array, bool (*accepts)(Type),
                     std::string_view expected) const;
 
+  void read_header();
   void open_later_parts();
 
-  MappedFile file_;
+  std::filesystem::path path_;
+  std::unique_ptr<MappedFile> file_;
+  std::span<const std::byte> bytes_;
   std::vector<std::unique_ptr<GgufFile>> later_parts_;
   std::map<std::string_view, Value> metadata_;
   std::vector<TensorEntry> tensors_;

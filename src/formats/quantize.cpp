@@ -1,7 +1,5 @@
 #include "formats/quantize.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -61,16 +59,6 @@ float four_bit_scale(const float* values, float extreme) {
 }
 
 }  // namespace
-
-bool is_sensitive_matrix(const ModelConfig& config, std::string_view name) {
-  // An error in a shared key or value reaches several heads, and none after the last layer is
-  // evened out.
-  if (name.ends_with(".k_proj.weight") || name.ends_with(".v_proj.weight")) {
-    return config.kv_heads < config.heads;
-  }
-  return name.starts_with(fmt::format("model.layers.{}.", config.layers - 1)) &&
-         (name.ends_with(".up_proj.weight") || name.ends_with(".down_proj.weight"));
-}
 
 void quantize_block(DType type, const float* values, QuantBlock& block) {
   const float extreme = extreme_value(values);

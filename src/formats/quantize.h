@@ -1,16 +1,9 @@
 #pragma once
 
-#include <string_view>
-
-#include "formats/model_config.h"
 #include "formats/quant_block.h"
 #include "formats/tensor.h"
 
 namespace tokenmill {
-
-/// Whether a layer's matrix, named as in Hugging Face's files, loses so much at four bits that
-/// loading keeps eight.
-bool is_sensitive_matrix(const ModelConfig& config, std::string_view name);
 
 /// Rounds 32 values to a Q8_0 or Q4_0 block.
 void quantize_block(DType type, const float* values, QuantBlock& block);

@@ -112,4 +112,21 @@ std::map<std::string, std::string> read_weight_map(const std::filesystem::path& 
   return shards;
 }
 
+std::filesystem::path find_config_json(const std::filesystem::path& path) {
+  if (!std::filesystem::is_directory(path)) {
+    if (path.extension() == ".safetensors" || path.extension() == ".bin") {
+      fail("{} holds weights only; name the folder that has it and config.json", path.string());
+    }
+    return path;
+  }
+  if (std::filesystem::exists(path / "config.json")) return path / "config.json";
+  for (const auto& entry : std::filesystem::directory_iterator(path)) {
+    if (entry.path().extension() == ".gguf") {
+      fail("{} has no config.json; for a GGUF model name the file itself, such as {}",
+           path.string(), entry.path().string());
+    }
+  }
+  fail("{} has no config.json, so it is not a model folder", path.string());
+}
+
 }  // namespace tokenmill

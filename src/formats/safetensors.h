@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <filesystem>
 #include <initializer_list>
 #include <map>
@@ -56,5 +57,12 @@ class SafetensorsFile {
 
 /// The shard that holds each tensor, from an index file. Every shard is a plain file name.
 std::map<std::string, std::string> read_weight_map(const std::filesystem::path& index);
+
+/// Where older tools describe their quantization in place of config.json, and the method implied.
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kQuantizationFiles = {
+    {{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}}};
+
+/// `path` itself if it is a file, else the config.json in that folder. Fails if there is none.
+std::filesystem::path find_config_json(const std::filesystem::path& path);
 
 }  // namespace tokenmill

@@ -23,6 +23,8 @@ struct StoredQuantization {
     int bits;
     int group_inputs;       ///< Inputs that share a scale; 0 for all of them.
     int group_outputs = 1;  ///< Likewise.
+
+    bool operator==(const Scheme&) const = default;
   };
 
   std::string method;  ///< As quant_method names it.
@@ -34,6 +36,7 @@ struct StoredQuantization {
   /// Whether the configuration alone suggests that the main scheme applies to a matrix, such as
   /// "model.layers.0.mlp.up_proj.weight".
   bool covers(std::string_view name) const;
+  bool operator==(const StoredQuantization&) const = default;
 };
 
 /// Interprets a quantization_config, and refuses by name what cannot be opened. Empty if it

@@ -6,10 +6,8 @@
 #include <vector>
 
 #include "base/log.h"
-#include "formats/checkpoint.h"
 #include "formats/damage.h"
-#include "formats/gguf_model.h"
-#include "formats/hf_config.h"
+#include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/gguf_choice.h"
 #include "hub/repository.h"
@@ -64,8 +62,9 @@ std::string choose_gguf(Repository& repository, const std::string& type) {
 }
 
 /// Refuses a model that cannot run before the weights of any of its parts are fetched.
-void check_gguf_headers(Repository& repository, const std::vector<std::string>& names) {
-  GgufHeaderCheck headers;
+void check_gguf_headers(Repository& repository, const std::vector<std::string>& names,
+                        const SupportCheck& support) {
+  auto check_part = support.gguf;
   for (const std::string& name : names) {
     const std::string source = fmt::format("{}:{}", repository.id(), name);
     const auto check = [&](const std::filesystem::path& start) {
@@ -77,7 +76,7 @@ void check_gguf_headers(Repository& repository, const std::vector<std::string>& 
       } catch (const Error& error) {
         fail("{}: {}", source, error.what());
       }
-      headers.check(*part, source);
+      check_part(*part, source);
       return true;
     };
     if (!repository.check_start(name, check)) fail("{} has no {}", repository.id(), name);
@@ -85,14 +84,14 @@ void check_gguf_headers(Repository& repository, const std::vector<std::string>& 
 }
 
 std::filesystem::path fetch_gguf(Repository& repository, const std::string& choice,
-                                 ModelParts parts) {
+                                 ModelParts parts, const SupportCheck& check) {
   // The tokenizer is of use even if the model cannot run.
   const bool must_run = parts != ModelParts::text;
   const std::string file = choice.ends_with(".gguf") ? choice : choose_gguf(repository, choice);
   std::vector<std::string> names = gguf_part_names(file);
   if (!must_run) names.resize(1);
   if (must_run && !std::ranges::includes(repository.cached_files(), names)) {
-    check_gguf_headers(repository, names);
+    check_gguf_headers(repository, names, check);
   }
   for (const std::string& name : names) require_file(repository, name);
   return repository.snapshot() / names[0];
@@ -128,8 +127,8 @@ void fetch_weights(Repository& repository) {
 }
 
 std::filesystem::path fetch_model(Repository& repository, const std::string& choice,
-                                  ModelParts parts) {
-  if (!choice.empty()) return fetch_gguf(repository, choice, parts);
+                                  ModelParts parts, const SupportCheck& check) {
+  if (!choice.empty()) return fetch_gguf(repository, choice, parts, check);
   FileNames files = repository.cached_files();
   const bool seen_before = files.contains("config.json") &&
                            (parts == ModelParts::config || files.contains("tokenizer.json")) &&
@@ -138,7 +137,7 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
       seen_before ? Repository::Listing{.files = files} : repository.list();
   files = listing.files;
   if (!has_safetensors(files) && !gguf_models(files).empty()) {
-    return fetch_gguf(repository, choice, parts);
+    return fetch_gguf(repository, choice, parts, check);
   }
   if (!listing.failure.empty()) {
     if (!repository.fetch("config.json")) fail_without_listing(repository, listing.failure);
@@ -153,19 +152,19 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
     if (files.contains(std::string(name))) repository.fetch(std::string(name));
   }
   // Refuses a model that cannot run before its gigabytes are fetched.
-  if (parts == ModelParts::everything) read_model_config(repository.snapshot());
+  if (parts == ModelParts::everything) check.folder(repository.snapshot());
   if (parts != ModelParts::config) fetch_text_files(repository, files);
   if (parts == ModelParts::everything) fetch_weights(repository);
   return repository.snapshot();
 }
 
 std::filesystem::path resolve_hub_name(const HubName& name, const std::string& revision,
-                                       ModelParts parts) {
+                                       ModelParts parts, const SupportCheck& check) {
   HubSettings settings = HubSettings::from_environment();
   std::optional<std::filesystem::path> cached;
   try {
     Repository repository(settings, name.id, revision);
-    cached = fetch_model(repository, name.choice, parts);
+    cached = fetch_model(repository, name.choice, parts, check);
   } catch (const Error& error) {
     if (settings.offline) {
       fail("HF_HUB_OFFLINE is set, and in the cache {}: {}", settings.cache.string(), error.what());
@@ -178,7 +177,7 @@ std::filesystem::path resolve_hub_name(const HubName& name, const std::string& r
     Repository repository(settings, name.id, revision);
     repository.connect(name.choice.ends_with(".gguf") ? name.choice : "config.json",
                        cached ? 1 : 3);
-    std::filesystem::path path = fetch_model(repository, name.choice, parts);
+    std::filesystem::path path = fetch_model(repository, name.choice, parts, check);
     // A newer commit fetched without its weights must not hide a whole one from offline starts.
     repository.save_revision(parts == ModelParts::everything);
     return path;
@@ -194,7 +193,7 @@ std::filesystem::path resolve_hub_name(const HubName& name, const std::string& r
 }  // namespace
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts) {
+                                    ModelParts parts, const SupportCheck& check) {
   std::error_code error;
   if (std::filesystem::exists(model, error)) return model;
   const std::optional<HubName> name = parse_hub_name(model);
@@ -204,7 +203,7 @@ std::filesystem::path resolve_model(const std::string& model, const std::string&
     fail<UsageError>("'{}' is not a branch, a tag or a commit", revision);
   }
   try {
-    return resolve_hub_name(*name, revision.empty() ? "main" : revision, parts);
+    return resolve_hub_name(*name, revision.empty() ? "main" : revision, parts, check);
   } catch (const std::filesystem::filesystem_error& failure) {
     fail("cannot use {}: {}; HF_HOME moves the cache", failure.path1().string(),
          failure.code().message());

@@ -1,3 +1,3 @@
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
-tokenmill_library(model PUBLIC tokenmill_backend tokenmill_comm PRIVATE PkgConfig::xxhash)
+tokenmill_library(model PUBLIC tokenmill_backend tokenmill_comm PRIVATE tokenmill_hub PkgConfig::xxhash)

@@ -19,7 +19,7 @@ Tensor copy_columns(const Tensor& tensor, const Axis& columns) {
   return {.name = tensor.name,
           .type = tensor.type,
           .rows = tensor.rows,
-          .columns = std::ssize(columns.indices()),
+          .columns = columns.kept_size(),
           .bytes = *copy,
           .owner = copy};
 }
@@ -44,6 +44,12 @@ Axis Axis::operator+(const Axis& next) const {
   }
   joined.size += next.size;
   return joined;
+}
+
+int Axis::kept_size() const {
+  int count = 0;
+  for (const Slice slice : kept) count += slice.count;
+  return count;
 }
 
 std::vector<int64_t> Axis::indices() const {

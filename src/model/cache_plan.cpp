@@ -3,45 +3,56 @@
 #include <algorithm>
 #include <map>
 
+#include "model/network.h"
+
 namespace tokenmill {
 namespace {
 
-/// The groups come from the whole model, so that every rank reads the same block tables.
-void deal_into_groups(const ModelConfig& config, CachePlan& plan) {
-  std::map<int, std::vector<int>> layers_by_window;
-  for (int layer = 0; layer < config.layers; ++layer) {
-    const LayerSpec spec = config.layer(layer);
-    if (spec.mixer == LayerSpec::Mixer::attention) layers_by_window[spec.window].push_back(layer);
-  }
-  int group_size = config.layers;
+void deal_into_groups(const std::map<int, std::vector<int>>& layers_by_window, CachePlan& plan) {
+  size_t group_size = plan.places.size();
   for (const auto& [window, layers] : layers_by_window) {
-    group_size = std::min(group_size, static_cast<int>(layers.size()));
+    group_size = std::min(group_size, layers.size());
   }
   for (const auto& [window, layers] : layers_by_window) {
-    const int count = static_cast<int>(layers.size());
-    const int first_group = static_cast<int>(plan.windows.size());
-    const int groups = (count + group_size - 1) / group_size;
+    const size_t groups = (layers.size() + group_size - 1) / group_size;
+    for (size_t i = 0; i < layers.size(); ++i) {
+      plan.places[layers[i]].group = static_cast<int>(plan.windows.size() + i % groups);
+    }
     plan.windows.insert(plan.windows.end(), groups, window);
-    for (int i = 0; i < count; ++i) plan.places[layers[i]].group = first_group + i % groups;
   }
+  plan.shape.groups = static_cast<int>(plan.windows.size());
 }
 
 }  // namespace
 
 CachePlan plan_cache(const ModelConfig& config, const Shard& shard) {
-  CachePlan plan{.shape = {1, shard.heads.count, shard.kv_heads.count, config.head_dim}};
-  plan.shape.delta = shard.delta(config);
-  plan.places.resize(config.layers);
-  deal_into_groups(config, plan);
-  plan.shape.groups = static_cast<int>(plan.windows.size());
+  // The groups come from every stage's layers, so that all ranks read the same block tables.
+  Shard all_stages = with_one_expert(shard);
+  all_stages.layers = {0, config.layers};
+  const Network network(config, all_stages);
+  CachePlan plan{.shape = {.layers = 1}, .places = std::vector<CachePlace>(config.layers)};
+  AttentionShape& shape = plan.shape;
+  std::map<int, std::vector<int>> layers_by_window;
+  for (int layer = 0; layer < config.layers; ++layer) {
+    const CacheSpec cache = network.blocks[layer].mixer.layer->cache();
+    if (cache.kind == CacheSpec::Kind::recurrent) {
+      shape.delta = cache.state;
+      if (shard.layers.contains(layer)) plan.places[layer].index = shape.delta_layers++;
+    } else if (cache.kind == CacheSpec::Kind::paged) {
+      layers_by_window[cache.window].push_back(layer);
+      shape.heads = cache.heads;
+      shape.kv_heads = cache.kv_heads;
+      shape.head_dim = cache.head_dim;
+    }
+  }
+  deal_into_groups(layers_by_window, plan);
   std::vector<int> filled(plan.windows.size());
-  for (int layer = shard.layers.first; layer < shard.layers.end(); ++layer) {
-    CachePlan::Place& place = plan.places[layer];
-    if (config.layer(layer).mixer == LayerSpec::Mixer::attention) {
+  for (const auto& [window, layers] : layers_by_window) {
+    for (const int layer : layers) {
+      if (!shard.layers.contains(layer)) continue;
+      CachePlace& place = plan.places[layer];
       place.index = filled[place.group]++;
-      plan.shape.layers = std::max(plan.shape.layers, place.index + 1);
-    } else {
-      place.index = plan.shape.delta_layers++;
+      shape.layers = std::max(shape.layers, place.index + 1);
     }
   }
   return plan;

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "formats/random_checkpoint.h"
+#include "model/checkpoint/random_checkpoint.h"
 #include "model/decoder.h"
 #include "model/fingerprint.h"
 #include "model/parallel/leader.h"

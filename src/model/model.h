@@ -8,7 +8,7 @@
 #include "base/batch.h"
 #include "base/block_range.h"
 #include "base/machine.h"
-#include "formats/model_config.h"
+#include "model/config.h"
 
 namespace tokenmill {
 

@@ -6,6 +6,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "formats/tensor_views.h"
+#include "model/network.h"
 
 namespace tokenmill {
 namespace {
@@ -31,14 +32,6 @@ int unit_of(int granule, int width) {
 
 }  // namespace
 
-DeltaShape Shard::delta(const ModelConfig& config) const {
-  DeltaShape shape = config.delta;
-  if (shape.key_heads == 0) return shape;
-  shape.value_heads = shape.value_heads / shape.key_heads * delta_heads.count;
-  shape.key_heads = delta_heads.count;
-  return shape;
-}
-
 Shard whole_shard(const ModelConfig& config) {
   return {.layers = {0, config.layers},
           .vocabulary = {0, config.vocab_size},
@@ -47,6 +40,13 @@ Shard whole_shard(const ModelConfig& config) {
           .delta_heads = {0, config.delta.key_heads},
           .inner = {0, config.intermediate_size},
           .experts = {0, config.experts.count}};
+}
+
+Shard layer_shard(const ModelConfig& config, int layer) {
+  Shard shard = whole_shard(config);
+  shard.layers = {layer, 1};
+  shard.vocabulary = {};
+  return shard;
 }
 
 std::string describe(const Shard& shard) {
@@ -79,26 +79,22 @@ ShardPlan::ShardPlan(const Checkpoint& checkpoint, bool rounded, ParallelSizes s
 /// Only the matrices that end a block are cut by columns, along which quantization runs.
 void ShardPlan::find_units(const Checkpoint& checkpoint, bool rounded) {
   const DeltaShape& delta = config_.delta;
-  int attention = 0;
-  int recurrent = 0;
-  int inner = 0;
-  for (int layer = 0; layer < config_.layers; ++layer) {
-    const auto include = [&](int& granule, const char* name, int columns) {
-      int64_t own = column_granule(checkpoint.tensor(
-          fmt::format("model.layers.{}.{}.weight", layer, name), config_.hidden_size, columns));
+  const std::vector<TensorSpec> tensors = model_tensors(config_);
+  const auto granule_of = [&](Slice Shard::* part) {
+    int granule = 0;
+    for (const TensorSpec& spec : tensors) {
+      if (spec.kind == TensorSpec::Kind::vector || spec.columns.divided_as != part) continue;
+      const int columns = spec.columns.size;
+      int64_t own = column_granule(checkpoint.tensor(spec.name, spec.rows.size, columns));
       if (rounded && columns % kCutBlock == 0) own = std::lcm<int64_t>(own, kCutBlock);
       own = std::lcm<int64_t>(own, std::max(granule, 1));
       granule = static_cast<int>(std::min<int64_t>(own, columns));
-    };
-    const LayerSpec spec = config_.layer(layer);
-    if (spec.mixer == LayerSpec::Mixer::attention) {
-      include(attention, "self_attn.o_proj", config_.heads * config_.head_dim);
-    } else {
-      include(recurrent, "linear_attn.out_proj", delta.value_heads * delta.value_dim);
     }
-    if (!spec.experts) include(inner, "mlp.down_proj", config_.intermediate_size);
-  }
-  attention = std::max(attention, 1);
+    return granule;
+  };
+  const int attention = std::max(granule_of(&Shard::heads), 1);
+  const int recurrent = granule_of(&Shard::delta_heads);
+  const int inner = granule_of(&Shard::inner);
   head_unit_ = unit_of(attention, config_.head_dim);
   kv_head_unit_ = unit_of(attention, config_.heads / config_.kv_heads * config_.head_dim);
   if (inner > 0) inner_unit_ = std::lcm(inner, kCutBlock);

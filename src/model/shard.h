@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace tokenmill {
 
@@ -37,10 +37,11 @@ struct Shard {
   Slice experts;
 
   bool is_first_stage() const { return layers.first == 0; }
-  DeltaShape delta(const ModelConfig& config) const;
 };
 
 Shard whole_shard(const ModelConfig& config);
+/// One whole layer, and none of the vocabulary.
+Shard layer_shard(const ModelConfig& config, int layer);
 
 /// Such as "layers 0-15, heads 16-31".
 std::string describe(const Shard& shard);

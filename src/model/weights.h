@@ -1,70 +1,17 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <variant>
-#include <vector>
 
-#include "backend/backend.h"
-#include "formats/checkpoint.h"
 #include "model/load.h"
-#include "model/shard.h"
+#include "model/network.h"
 
 namespace tokenmill {
 
-struct AttentionWeights {
-  Linear query;
-  Linear key;
-  Linear value;
-  std::optional<Linear> gate;
-  std::optional<Norm> query_norm;
-  std::optional<Norm> key_norm;
-  Linear output;
-};
-
-struct DeltaWeights {
-  Linear channels;
-  Linear gates;
-  Linear strengths;
-  Linear decays;
-  VectorId decay_rates;
-  VectorId decay_biases;
-  VectorId convolution;
-  Norm output_norm;
-  Linear output;
-};
-
-struct MlpWeights {
-  std::optional<Linear> gate;
-  Linear up;
-  Linear down;
-};
-
-struct MixtureWeights {
-  Linear router;
-  std::vector<Expert> experts;
-  ExpertsId id{};
-};
-
-struct LayerWeights {
-  Norm mixer_norm;
-  std::variant<AttentionWeights, DeltaWeights> mixer;
-  std::optional<Norm> mixer_post_norm;
-  Norm mlp_norm;
-  std::variant<MlpWeights, MixtureWeights> mlp;
-  std::optional<Norm> mlp_post_norm;
-};
-
 struct DecoderWeights {
   Shard shard;
-  std::vector<LayerWeights> layers;  ///< The shard's.
-  // Only the first stage has these four.
-  MatrixId embeddings;
-  std::optional<MatrixId> positions;
-  Norm final_norm;
-  Linear head;
-  size_t bytes;
-  size_t layer_bytes;  ///< The part of `bytes` that is in `layers`.
+  Network network;
+  size_t bytes = 0;
+  size_t layer_bytes = 0;  ///< The part of `bytes` that is in the layers.
 };
 
 /// What a rank has of the model and of the host.
@@ -73,7 +20,10 @@ struct RankShare {
   int ranks_on_host = 1;       ///< They divide its memory.
 };
 
-/// Finds and checks every tensor, and then loads them into the back end.
+/// The type that a matrix is held in once `rounding` has been applied to it.
+DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding);
+
+/// Finds and checks every tensor, and then loads them into a back end that holds nothing yet.
 DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
                                     const std::optional<WeightCacheFile>& cache, Backend& backend,
                                     const RankShare& share = {});

@@ -1,68 +1,84 @@
 #include "quantize/layer_rounding.h"
 
-#include "quantize/calibration/layer_hessians.h"
+#include <ranges>
+
+#include "quantize/calibration/input_statistics.h"
 #include "quantize/rounding/column_scales.h"
 
 namespace tokenmill::quantize {
 namespace {
 
-/// Divides whatever produces a group's input by the scales of its columns.
-void undo_scales(const InputGroup& group, std::span<const int> sources,
-                 std::span<const float> scales, LayerTensors& tensors) {
-  std::vector<float> inverses(scales.size());
-  for (size_t i = 0; i < scales.size(); ++i) inverses[sources[i]] = 1 / scales[i];
-  const auto divide = [&](std::vector<float>& values) {
-    for (size_t i = 0; i < values.size(); ++i) values[i] *= inverses[i];
-  };
-  if (group.first == Role::query) return divide(tensors.attention_norm);
-  if (group.first == Role::gate) return divide(tensors.mlp_norm);
-  const Role producer = group.first == Role::down ? Role::up : Role::value;
-  scale_rows(tensors.weights[producer], inverses);
-  divide(tensors.biases[producer]);
+LayerStatistics observe(const Checkpoint& checkpoint, int layer, std::vector<Matrix>& states,
+                        ThreadPool& pool) {
+  if (states.empty()) return {};
+  Stage stage(checkpoint, layer, pool);
+  LayerStatistics statistics;
+  for (Matrix& state : states) {
+    state = stage.forward(state);
+    add_statistics(stage, statistics, pool);
+  }
+  return statistics;
 }
 
-LayerHessians observe(const ModelConfig& config, const LayerTensors& tensors,
-                      std::vector<Matrix>& states, ThreadPool& pool) {
-  const LayerForward forward(config, tensors, pool);
-  LayerHessians hessians(tensors);
-  for (Matrix& state : states) {
-    LayerTrace trace = forward.run(state);
-    hessians.add(trace, pool);
-    state = std::move(trace.output);
+struct LayerRounder {
+  const Checkpoint& checkpoint;
+  ThreadPool& pool;
+  std::map<std::string, DType> types;
+  /// For each row of a matrix or value of a vector, what undoes the scale of the column it feeds.
+  std::map<std::string, std::vector<float>> factors;
+  RoundedLayer rounded;
+
+  Matrix read(const TensorSpec& spec) const {
+    Matrix values = read_rows(checkpoint, spec);
+    if (const auto found = factors.find(spec.name); found != factors.end()) {
+      (spec.kind == TensorSpec::Kind::vector ? scale_columns : scale_rows)(values, found->second);
+    }
+    return values;
   }
-  return hessians;
-}
+
+  void round_readers(InputStatistics input) {
+    std::vector<Matrix> weights(input.readers.size());
+    std::vector<InputReader> readers;
+    std::vector<DType> reader_types;
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i] = read(input.readers[i]);
+      reader_types.push_back(types.at(input.readers[i].name));
+      if (is_quantized(reader_types[i])) readers.push_back({weights[i], reader_types[i]});
+    }
+    const auto metric = take_metric(std::move(input.hessian), reader_types, pool);
+    std::vector<float> scales;
+    if (const Producer& producer = input.producer; metric && !producer.tensors.empty()) {
+      const std::vector<float> balanced = balance_columns(readers, *metric, producer.channels);
+      scales = choose_column_scales(readers, *metric, balanced, pool);
+      std::vector<float> inverses(scales.size());
+      for (size_t i = 0; i < scales.size(); ++i) inverses[producer.channels[i]] = 1 / scales[i];
+      for (const std::string& name : producer.tensors) factors[name] = inverses;
+    }
+    for (size_t i = 0; i < weights.size(); ++i) {
+      rounded[input.readers[i].name] =
+          round_matrix(weights[i], {reader_types[i], metric ? &*metric : nullptr, scales}, pool);
+    }
+  }
+};
 
 }  // namespace
 
-RoundedLayer round_layer(const ModelConfig& config, LayerTensors& tensors,
-                         std::span<const DType> types, std::vector<Matrix>& states,
-                         ThreadPool& pool) {
-  std::optional<LayerHessians> hessians;
-  if (!states.empty()) hessians = observe(config, tensors, states, pool);
-  RoundedLayer rounded;
-  // Last first, as a group's scales change the rows of the one before.
-  for (size_t index = kInputGroups.size(); index-- > 0;) {
-    const InputGroup group = kInputGroups[index];
-    std::vector<InputReader> readers;
-    for (int role = group.first; role <= group.last; ++role) {
-      readers.push_back({tensors.weights[role], types[role]});
-    }
-    std::optional<ErrorMetric> metric;
-    if (hessians) metric = hessians->take(index, types.subspan(group.first, readers.size()), pool);
-    std::vector<float> scales;
-    if (metric) {
-      const std::vector<int> sources = column_sources(config, group);
-      scales =
-          choose_column_scales(readers, *metric, balance_columns(readers, *metric, sources), pool);
-      undo_scales(group, sources, scales, tensors);
-    }
-    for (int role = group.first; role <= group.last; ++role) {
-      rounded[role] = round_matrix(tensors.weights[role],
-                                   {types[role], metric ? &*metric : nullptr, scales}, pool);
+RoundedLayer round_layer(const Checkpoint& checkpoint, std::span<const FileTensor> tensors,
+                         std::vector<Matrix>& states, ThreadPool& pool) {
+  LayerRounder rounder{checkpoint, pool};
+  for (const FileTensor& tensor : tensors) {
+    for (const TensorSpec& part : tensor.parts) rounder.types[part.name] = tensor.type;
+  }
+  LayerStatistics statistics = observe(checkpoint, tensors[0].layer(), states, pool);
+  // Last first, as an input's scales change the rows of the matrix that produces it.
+  for (auto& [id, input] : std::views::reverse(statistics)) rounder.round_readers(std::move(input));
+  for (const FileTensor& tensor : tensors) {
+    for (const TensorSpec& part : tensor.parts) {
+      if (rounder.rounded.contains(part.name)) continue;
+      rounder.rounded[part.name] = round_matrix(rounder.read(part), {tensor.type}, pool);
     }
   }
-  return rounded;
+  return std::move(rounder.rounded);
 }
 
 }  // namespace tokenmill::quantize

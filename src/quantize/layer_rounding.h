@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 
 #include "base/thread_pool.h"
@@ -7,14 +8,13 @@
 
 namespace tokenmill::quantize {
 
-/// Each projection's rows as GGUF stores them, in Hugging Face's order.
-using RoundedLayer = std::array<std::vector<std::byte>, kProjections>;
+/// By the model's names, each tensor's rows as GGUF encodes them.
+using RoundedLayer = std::map<std::string, std::vector<std::byte>>;
 
-/// Rounds a layer's projections to `types`. If there are residual `states`, takes them through the
-/// layer and rounds for the inputs they give; the norms and biases then change to undo the columns'
-/// scales.
-RoundedLayer round_layer(const ModelConfig& config, LayerTensors& tensors,
-                         std::span<const DType> types, std::vector<Matrix>& states,
-                         ThreadPool& pool);
+/// Rounds the parts of one layer's `tensors` to their types. If there are residual `states`, takes
+/// them through the layer and rounds for the inputs they give; the norms and biases then change to
+/// undo the columns' scales.
+RoundedLayer round_layer(const Checkpoint& checkpoint, std::span<const FileTensor> tensors,
+                         std::vector<Matrix>& states, ThreadPool& pool);
 
 }  // namespace tokenmill::quantize

@@ -1,21 +1,14 @@
 #include "quantize/old_output.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "formats/gguf.h"
+#include "model/families/family.h"
 #include "quantize/tensors.h"
 
 namespace tokenmill::quantize {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool has_quantized_matrices(const Checkpoint& source) {
-  return std::ranges::any_of(list_matrices(source.config()), [&](const MatrixSpec& matrix) {
-    return is_quantized(source.tensor(matrix.name + ".weight", matrix.rows, matrix.columns).type);
-  });
-}
 
 /// Why the output must stay; empty if it may go.
 std::string_view reason_to_keep(const QuantizeOptions& options, const Checkpoint& source) {
@@ -30,9 +23,10 @@ std::string_view reason_to_keep(const QuantizeOptions& options, const Checkpoint
     name = GgufFile(options.model, GgufFile::Parts::all).string("general.name").value_or("");
   }
   const ModelConfig& config = source.config();
+  const std::string architecture(gguf_family(config).gguf_architecture);
   if (old->string("general.name").value_or("") != name ||
-      old->string("general.architecture") != config.architecture ||
-      old->integer(config.architecture + ".embedding_length") != config.hidden_size) {
+      old->string("general.architecture") != architecture ||
+      old->integer(architecture + ".embedding_length") != config.hidden_size) {
     return "is another model";
   }
   uintmax_t source_bytes = 0;

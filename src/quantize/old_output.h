@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 #include "quantize/quantize_model.h"
 
 namespace tokenmill::quantize {

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "quantize/calibration/layer_pass.h"
+#include "quantize/calibration/stage.h"
 #include "quantize/progress.h"
 
 namespace tokenmill::quantize {
@@ -17,6 +17,8 @@ class PrunedCheckpoint final : public Checkpoint {
   PrunedCheckpoint(std::unique_ptr<Checkpoint> whole, std::vector<int> kept)
       : whole_(std::move(whole)), kept_(std::move(kept)), config_(whole_->config()) {
     config_.layers = static_cast<int>(kept_.size());
+    config_.layer_specs.clear();
+    for (const int layer : kept_) config_.layer_specs.push_back(whole_->config().layer(layer));
   }
 
   const ModelConfig& config() const override { return config_; }
@@ -71,12 +73,12 @@ PruningReport drop_layers(std::unique_ptr<Checkpoint>& checkpoint, int count,
                           const Windows& windows, ThreadPool& pool) {
   const int layers = checkpoint->config().layers;
   StageProgress progress("choosing the layers to drop", 2 * layers - count);
-  std::vector<Matrix> whole = embed(*checkpoint, windows);
+  std::vector<Matrix> whole = Stage(*checkpoint, Stage::kTables, pool).embed(windows);
   std::vector<Matrix> pruned = whole;
   std::vector<double> turns;
   for (int layer = 0; layer < layers; ++layer) {
     const std::vector<Matrix> before = whole;
-    advance(*checkpoint, layer, whole, pool);
+    Stage(*checkpoint, layer, pool).advance(whole);
     turns.push_back(turn_between(before, whole));
     progress.advance();
   }
@@ -87,21 +89,21 @@ PruningReport drop_layers(std::unique_ptr<Checkpoint>& checkpoint, int count,
   kept.erase(kept.begin(), kept.begin() + count);
   std::ranges::sort(kept);
   std::ranges::sort(report.dropped);
-  checkpoint = std::make_unique<PrunedCheckpoint>(std::move(checkpoint), std::move(kept));
 
-  for (int layer = 0; layer < layers - count; ++layer) {
-    advance(*checkpoint, layer, pruned, pool);
+  for (const int layer : kept) {
+    Stage(*checkpoint, layer, pool).advance(pruned);
     progress.advance();
   }
+  Stage tables(*checkpoint, Stage::kTables, pool);
   for (size_t i = 0; i < windows.size(); ++i) {
-    add_window_cost(predict(*checkpoint, whole[i], pool), predict(*checkpoint, pruned[i], pool),
-                    windows[i], report);
+    add_window_cost(tables.predict(whole[i]), tables.predict(pruned[i]), windows[i], report);
   }
   const double scored = count_tokens(windows) - static_cast<double>(windows.size());
   report.perplexity_before = std::exp(report.perplexity_before / scored);
   report.perplexity_after = std::exp(report.perplexity_after / scored);
   report.kl_divergence /= scored;
   report.top1_agreement /= scored;
+  checkpoint = std::make_unique<PrunedCheckpoint>(std::move(checkpoint), std::move(kept));
   return report;
 }
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 #include "quantize/calibration/text.h"
 
 namespace tokenmill::quantize {

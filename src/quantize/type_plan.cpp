@@ -47,12 +47,27 @@ bool is_wider_layer(int layer, int layers) {
   return layer < edge || layer >= 7 * layers / 8 || (layer - edge) % 3 == 2;
 }
 
-DType wanted_type(const FileType& file_type, const ModelConfig& config, const MatrixSpec& matrix) {
+DType wanted_type(const FileType& file_type, const ModelConfig& config, const FileTensor& tensor) {
   if (!is_quantized(file_type.type) || file_type.type == DType::q8_0) return file_type.type;
-  if (matrix.role == head_spec(config).role) return DType::q6_k;
-  const bool widened = file_type.is_mix && is_wider_layer(matrix.layer, config.layers) &&
-                       (matrix.role == Role::value || matrix.role == Role::down);
+  if (is_head(tensor.parts[0], config)) return DType::q6_k;
+  const auto is = [&](const char* kind) { return tensor.name.find(kind) != std::string::npos; };
+  const bool widened = file_type.is_mix && is_wider_layer(tensor.layer(), config.layers) &&
+                       (is(".attn_v.") || is(".attn_qkv.") || is(".ffn_down"));
   return widened ? DType::q6_k : file_type.type;
+}
+
+/// The sum over the tensor's parts; empty unless it is quantizable.
+std::vector<TypeCost> costs_of(const FileTensor& tensor, const TypeCosts& costs) {
+  std::vector<TypeCost> sums;
+  for (const TensorSpec& part : tensor.parts) {
+    const auto found = costs.find(part.name);
+    if (found == costs.end()) continue;
+    sums.resize(found->second.size());
+    for (size_t i = 0; i < sums.size(); ++i) {
+      sums[i] = {found->second[i].type, sums[i].divergence + found->second[i].divergence};
+    }
+  }
+  return sums;
 }
 
 }  // namespace
@@ -61,13 +76,12 @@ std::span<const FileType> file_types() {
   return kFileTypes;
 }
 
-std::vector<DType> fixed_plan(const FileType& file_type, const ModelConfig& config,
-                              std::span<const MatrixSpec> matrices) {
-  std::vector<DType> plan;
-  for (const MatrixSpec& matrix : matrices) {
-    plan.push_back(fitted_type(wanted_type(file_type, config, matrix), matrix.columns));
+void plan_fixed(const FileType& file_type, const ModelConfig& config,
+                std::span<FileTensor> tensors) {
+  for (FileTensor& tensor : tensors) {
+    if (!tensor.is_quantizable()) continue;
+    tensor.type = fitted_type(wanted_type(file_type, config, tensor), tensor.columns());
   }
-  return plan;
 }
 
 std::vector<DType> candidate_types(int columns) {
@@ -79,38 +93,36 @@ std::vector<DType> candidate_types(int columns) {
   return {DType::f16};
 }
 
-size_t matrix_bytes(const MatrixSpec& matrix, DType type) {
-  return storage_bytes(type, matrix.values());
-}
-
-size_t plan_bytes(std::span<const MatrixSpec> matrices, std::span<const DType> plan) {
+size_t plan_bytes(std::span<const FileTensor> tensors) {
   size_t bytes = 0;
-  for (size_t i = 0; i < matrices.size(); ++i) bytes += matrix_bytes(matrices[i], plan[i]);
+  for (const FileTensor& tensor : tensors) bytes += tensor.is_quantizable() ? tensor.bytes() : 0;
   return bytes;
 }
 
-std::vector<DType> plan_within(size_t budget, std::span<const MatrixSpec> matrices,
-                               std::span<const std::vector<TypeCost>> costs) {
-  std::vector<DType> plan;
-  for (const std::vector<TypeCost>& options : costs) plan.push_back(options[0].type);
-  std::vector<size_t> chosen(plan.size());
-  for (size_t used = plan_bytes(matrices, plan);;) {
+void plan_within(size_t budget, const TypeCosts& costs, std::span<FileTensor> tensors) {
+  std::vector<std::vector<TypeCost>> options;
+  for (FileTensor& tensor : tensors) {
+    options.push_back(costs_of(tensor, costs));
+    if (!options.back().empty()) tensor.type = options.back()[0].type;
+  }
+  std::vector<size_t> chosen(tensors.size());
+  for (size_t used = plan_bytes(tensors);;) {
     struct Upgrade {
       double gain = 0;
-      size_t matrix, option, bytes;
+      size_t tensor, option, bytes;
     } best{};
-    for (size_t i = 0; i < plan.size(); ++i) {
-      for (size_t option = chosen[i] + 1; option < costs[i].size(); ++option) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      for (size_t option = chosen[i] + 1; option < options[i].size(); ++option) {
         const size_t bytes =
-            matrix_bytes(matrices[i], costs[i][option].type) - matrix_bytes(matrices[i], plan[i]);
-        const double gain = (costs[i][chosen[i]].divergence - costs[i][option].divergence) /
+            storage_bytes(options[i][option].type, tensors[i].values()) - tensors[i].bytes();
+        const double gain = (options[i][chosen[i]].divergence - options[i][option].divergence) /
                             static_cast<double>(bytes);
         if (used + bytes <= budget && gain > best.gain) best = {gain, i, option, bytes};
       }
     }
-    if (best.gain == 0) return plan;
-    chosen[best.matrix] = best.option;
-    plan[best.matrix] = costs[best.matrix][best.option].type;
+    if (best.gain == 0) return;
+    chosen[best.tensor] = best.option;
+    tensors[best.tensor].type = options[best.tensor][best.option].type;
     used += best.bytes;
   }
 }

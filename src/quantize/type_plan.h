@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -19,24 +20,26 @@ struct FileType {
 
 std::span<const FileType> file_types();
 
-/// A type for each of `matrices`, by the file type's fixed rule.
-std::vector<DType> fixed_plan(const FileType& file_type, const ModelConfig& config,
-                              std::span<const MatrixSpec> matrices);
+/// Gives each quantizable tensor its type by the file type's fixed rule.
+void plan_fixed(const FileType& file_type, const ModelConfig& config,
+                std::span<FileTensor> tensors);
 
 /// The types that a mix may give to rows of this width, narrowest first.
 std::vector<DType> candidate_types(int columns);
 
-size_t matrix_bytes(const MatrixSpec& matrix, DType type);
-size_t plan_bytes(std::span<const MatrixSpec> matrices, std::span<const DType> plan);
+/// Of the quantizable tensors.
+size_t plan_bytes(std::span<const FileTensor> tensors);
 
 struct TypeCost {
   DType type;
   double divergence;
 };
 
-/// Starts each matrix at its first type, and widens whichever gains most per byte while `budget`
-/// lasts.
-std::vector<DType> plan_within(size_t budget, std::span<const MatrixSpec> matrices,
-                               std::span<const std::vector<TypeCost>> costs);
+/// By a matrix's name, the KL divergence that each of its candidate types would add. An expert that
+/// no token chose has none.
+using TypeCosts = std::map<std::string, std::vector<TypeCost>>;
+
+/// Starts each at its first type, and widens whichever gains most per byte while `budget` lasts.
+void plan_within(size_t budget, const TypeCosts& costs, std::span<FileTensor> tensors);
 
 }  // namespace tokenmill::quantize

@@ -1,21 +1,11 @@
 #include <gtest/gtest.h>
 
 #include "cli/plan/estimate.h"
-#include "formats/random_checkpoint.h"
+#include "model/checkpoint/random_checkpoint.h"
+#include "support/model_configs.h"
 
 namespace tokenmill {
 namespace {
-
-ModelConfig llama_8b_shape() {
-  return {.architecture = "llama",
-          .vocab_size = 128256,
-          .hidden_size = 4096,
-          .intermediate_size = 14336,
-          .layers = 32,
-          .heads = 32,
-          .kv_heads = 8,
-          .head_dim = 128};
-}
 
 /// Figures that can be followed by hand: a step reads 1000 bytes and a token costs 100 operations.
 Estimate round_estimate(double memory_bytes, Split split = {}, double link_bytes_per_s = 1e18,
@@ -27,14 +17,14 @@ Estimate round_estimate(double memory_bytes, Split split = {}, double link_bytes
 }
 
 TEST(Plan, CountsLlamasPublishedParameters) {
-  const ModelCost cost = model_cost(llama_8b_shape(), Quantization::none, KvType::f16);
+  const ModelCost cost = model_cost(llama_8b(), Quantization::none, KvType::f16);
   EXPECT_EQ(cost.parameters, 8'030'261'248);
   EXPECT_EQ(cost.kv_bytes_per_token, 128 * 1024);
   EXPECT_EQ(cost.layers.int8, 0);
 }
 
 TEST(Plan, FourBitWeightsKeepTheHeadAndSensitiveMatricesAtEight) {
-  const ModelCost cost = model_cost(llama_8b_shape(), Quantization::int4, KvType::f16);
+  const ModelCost cost = model_cost(llama_8b(), Quantization::int4, KvType::f16);
   // Every layer's keys and values, and the last one's up and down.
   const double sensitive = 32.0 * 2 * 1024 * 4096 + 2.0 * 14336 * 4096;
   EXPECT_EQ(cost.step_bytes,
@@ -94,7 +84,7 @@ TEST(Plan, APipelineSpeedsUpManyRowsButNotOne) {
 }
 
 TEST(Plan, RanksPastTheKvHeadsSaveNoCache) {
-  const ModelConfig config = llama_8b_shape();
+  const ModelConfig config = llama_8b();
   const auto split = [&](ParallelSizes sizes) {
     return split_of(config, ShardPlan(*random_checkpoint(config), false, sizes), sizes);
   };
@@ -112,12 +102,12 @@ TEST(Plan, PublishedH100SpeedsLieWithinThreeTimesBelowTheLimits) {
     EXPECT_GT(limit.tokens_per_s, published);
     EXPECT_LT(limit.tokens_per_s, published * 3);
   };
-  const ModelCost eight_bit = model_cost(llama_8b_shape(), Quantization::int8, KvType::int8);
+  const ModelCost eight_bit = model_cost(llama_8b(), Quantization::int8, KvType::int8);
   for (const auto& [tokens, tensorrt_llm] : {std::pair{1000, 15220}, {128, 28312}}) {
     const Estimate estimate(eight_bit, h100, {tokens, tokens});
     expect_above(estimate.serving(estimate.max_streams()), tensorrt_llm);
   }
-  const ModelCost sixteen_bit = model_cost(llama_8b_shape(), Quantization::none, KvType::f16);
+  const ModelCost sixteen_bit = model_cost(llama_8b(), Quantization::none, KvType::f16);
   const double sglang = 158;
   expect_above(Estimate(sixteen_bit, h100, {}).decode(1), sglang);
 }

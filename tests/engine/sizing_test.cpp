@@ -83,6 +83,7 @@ TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
                              .kv_heads = 8,
                              .head_dim = 64,
                              .layer_specs = {layer},
+                             .delta = {16, 32, 128, 128, 4},
                              .experts = {.count = 64, .chosen = 2, .intermediate_size = 512}};
     Pacer pacer(config, 512, 0.5);
     pacer.record({.tokens = std::vector<TokenId>(100),
@@ -92,7 +93,7 @@ TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
     return pacer.rows_for({.decodes = 1, .deepest_prefill = 8000});
   };
   EXPECT_NEAR(rows_at_depth({.window = 128}), 200, 4);
-  EXPECT_NEAR(rows_at_depth({.mixer = LayerSpec::Mixer::delta_rule}), 200, 1);
+  EXPECT_NEAR(rows_at_depth({.mixer = TokenMixer::delta_rule}), 200, 1);
   EXPECT_LT(rows_at_depth({}), 110);
   EXPECT_LT(rows_at_depth({.experts = true}), 60);
 }

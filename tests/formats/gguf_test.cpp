@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "formats/checkpoint.h"
 #include "formats/generation_config.h"
-#include "formats/gguf_model.h"
 #include "formats/model_files.h"
+#include "model/checkpoint/checkpoint.h"
+#include "model/checkpoint/gguf_model.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 #include "support/write_file.h"

@@ -1,5 +1,5 @@
-#include "formats/checkpoint.h"
 #include "formats/model_files.h"
+#include "model/checkpoint/checkpoint.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
 #include "support/write_file.h"

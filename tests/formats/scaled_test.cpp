@@ -4,8 +4,8 @@
 #include <cmath>
 #include <cstring>
 
-#include "formats/checkpoint.h"
 #include "formats/json_fields.h"
+#include "model/checkpoint/checkpoint.h"
 
 #include "formats/scaled_layouts.h"
 #include "formats/scaled_matrix.h"

@@ -1,6 +1,6 @@
 #include "formats/tensor_views.h"
 
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 #include "support/expect_error.h"
 
 namespace tokenmill {

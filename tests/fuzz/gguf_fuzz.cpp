@@ -1,10 +1,10 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "formats/checkpoint.h"
 #include "formats/generation_config.h"
 #include "formats/gguf.h"
 #include "fuzz/memory_file.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace {
 

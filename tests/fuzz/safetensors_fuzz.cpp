@@ -3,11 +3,11 @@
 #include <cstdlib>
 
 #include "base/error.h"
-#include "formats/checkpoint.h"
 #include "formats/generation_config.h"
 #include "formats/scaled_layouts.h"
 #include "formats/scaled_matrix.h"
 #include "fuzz/memory_file.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace tokenmill {
 namespace {

@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/solo_batch.h"
 #include "engine/engine.h"
-#include "formats/random_checkpoint.h"
+#include "model/checkpoint/random_checkpoint.h"
 #include "model/decoder.h"
 #include "model/on_ranks.h"
 #include "model/parallel/follower.h"

@@ -300,10 +300,10 @@ def test_shards_from_a_mirror_with_no_listing(hub, client):
     assert {name for name in hub.downloaded() if "safetensors" in name} == set(shards)
 
 
-def test_quantize_refuses_a_family_before_its_weights(hub, client):
-    hub.publish({**FILES, "config.json": json.dumps(CONFIG | {"model_type": "granite"}).encode()})
+def test_quantize_refuses_what_gguf_cannot_describe_before_its_weights(hub, client):
+    hub.publish({**FILES, "config.json": json.dumps(CONFIG | {"hidden_act": "gelu_new"}).encode()})
     message = client.run(["quantize", "-o", client.home / "out.gguf"], status=1)
-    assert "quantize does not support the architecture 'granite'" in message
+    assert "quantize does not support another activation" in message
     assert hub.downloaded() == {"config.json"}
 
 

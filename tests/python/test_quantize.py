@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 
 from test_logits import FAMILIES, TOKENS, relative_error, save_tiny_model, their_logits
+from tiny_families import CASES, TinyFamily
 
 LICENCE = Path(__file__).parents[2] / "LICENSE"
 VOCABULARY = 600
@@ -30,6 +30,14 @@ TYPES = [
     "Q6_K",
     "Q8_0",
 ]
+CALIBRATED = ["granite4", "gpt2", "gemma2", "gemma3", "phi4-mini", "smollm3", "ministral3"]
+CALIBRATED += ["mixtral", "qwen3-moe", "qwen3.5"]
+UNDESCRIBABLE = {
+    "ministral": "sliding windows on chosen layers",
+    "qwen3-window": "sliding windows on chosen layers",
+    "qwen3-moe-mixed": "experts whose shares do not sum to 1",
+    "gemma2-27b": "this scale of attention scores",
+}
 SAMPLE = " It's 12345 o'clock:\n\n  the  Licensor’s naïve 語 </s> WORK"
 LLAMA3_PATTERN = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -87,6 +95,14 @@ def save_tokenizer(folder, kind="qwen2"):
 
 def save_model(folder, family="llama3", **sizes):
     save_tiny_model(folder, family, vocab_size=VOCABULARY, **sizes)
+    save_tokenizer(folder)
+    return folder
+
+
+def save_family(folder, case):
+    """With delta-rule keys as wide as their values, as in the published models."""
+    sizes = {"linear_key_head_dim": 32} if case == "qwen3.5" else {}
+    TinyFamily(case, vocab_size=VOCABULARY, **sizes).save(folder)
     save_tokenizer(folder)
     return folder
 
@@ -204,6 +220,19 @@ def test_no_type_rounds_worse_than_llama_cpp(kind, wide, quantize, tmp_path):
         assert types[0] == types[1]
 
 
+def llama_cpp_logprobs(path, tokens):
+    """On the second half of the licence's first 256 tokens, which must be `tokens` for it too."""
+    # Its log is no use: on a busy machine it exits before the last lines are written.
+    saved = path.with_name("logits")
+    command = ["llama-perplexity", "-m", path, "-f", LICENCE, "--kl-divergence-base", saved]
+    command += ["-c", "256", "-b", "256", "--chunks", "1", "-t", "1"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert np.fromfile(saved, np.int32, 256, offset=20).tolist() == tokens
+    row = [("step", "f4", (1,)), ("least", "f4", (1,)), ("codes", "u2", (VOCABULARY,))]
+    rows = np.fromfile(saved, row, offset=20 + 4 * 256)
+    return rows["least"] + rows["step"] * rows["codes"]
+
+
 @pytest.mark.skipif(not shutil.which("llama-perplexity"), reason="llama.cpp is not on the PATH")
 @pytest.mark.parametrize(
     ("family", "tokenizer", "flags"),
@@ -220,16 +249,66 @@ def test_llama_cpp_gives_the_same_tokens_and_perplexity(
 ):
     folder = save_model(tmp_path / "model", family, hidden_size=256, intermediate_size=256)
     tokens = save_tokenizer(folder, tokenizer).encode(LICENCE.read_text()).ids[:256]
-    path, saved = quantize(folder, *flags), tmp_path / "logits"
-    command = ["llama-perplexity", "-m", path, "-f", LICENCE, "--kl-divergence-base", saved]
-    command += ["-c", "256", "-b", "256", "--chunks", "1", "-t", "1"]
-    done = subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
-    assert np.fromfile(saved, np.int32, 256, offset=20).tolist() == tokens
-    # It scores the second half.
+    path = quantize(folder, *flags)
+    theirs = np.exp(-llama_cpp_logprobs(path, tokens)[np.arange(127), tokens[129:]].mean())
     rows = logits(path, tokens)[128:-1].astype(np.float64)
     losses = np.log(np.exp(rows).sum(axis=1)) - rows[np.arange(127), tokens[129:]]
-    theirs = float(re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[0])
     assert np.exp(losses.mean()) == pytest.approx(theirs, rel=1e-3 if "F32" in flags else 1e-2)
+
+
+@pytest.mark.skipif(not shutil.which("llama-perplexity"), reason="llama.cpp is not on the PATH")
+@pytest.mark.parametrize("calibrated", [False, True])
+@pytest.mark.parametrize("case", CALIBRATED)
+def test_llama_cpp_runs_every_family(case, calibrated, quantize, logits, text, tmp_path):
+    folder = save_family(tmp_path / "model", case)
+    tokens = save_tokenizer(folder).encode(LICENCE.read_text()).ids[:256]
+    path = quantize(folder, *(["--calibration", text] if calibrated else ["--type", "F32"]))
+    ours, theirs = (
+        rows - rows.mean(axis=1, keepdims=True)
+        for rows in (logits(path, tokens)[128:-1], llama_cpp_logprobs(path, tokens))
+    )
+    # llama.cpp keeps keys in 16 bits, and rounds the inputs of a quantized matrix to 8.
+    assert relative_error(ours, theirs) < (0.1 if calibrated else 0.01)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_family_converts_unless_gguf_would_change_it(case, call, quantize, logits, tmp_path):
+    folder = save_family(tmp_path / "model", case)
+    if case in UNDESCRIBABLE:
+        message = call("quantize", folder, "-o", tmp_path / "out.gguf", status=1)
+        assert f"quantize does not support {UNDESCRIBABLE[case]}" in message
+        return
+    converted = quantize(folder, "--type", "F32")
+    assert relative_error(logits(folder, TOKENS), logits(converted, TOKENS)) < 2e-5
+    again = quantize(converted, "--type", "F32", name="again.gguf")
+    assert again.read_bytes() == converted.read_bytes()
+
+
+@pytest.mark.parametrize("case", CALIBRATED)
+def test_calibration_lowers_the_error_in_every_family(case, quantize, logits, text, tmp_path):
+    folder = save_family(tmp_path / "model", case)
+    unseen = save_tokenizer(folder).encode(LICENCE.read_text()[5000:6000]).ids
+    exact = logits(folder, unseen)
+    plain, calibrated = (
+        relative_error(exact, logits(quantize(folder, "--type", "Q4_0", *flags), unseen))
+        for flags in ([], ["--calibration", text])
+    )
+    assert calibrated < plain
+
+
+# The second has no other attention layer.
+@pytest.mark.parametrize(("case", "layer"), [("smollm3", 0), ("qwen3.5", 3)])
+def test_pruning_refuses_to_break_a_pattern_of_layers(case, layer, call, text, tmp_path):
+    folder = save_family(tmp_path / "model", case)
+
+    def silence(name, values):
+        if f"layers.{layer}." in name and ("o_proj" in name or "down_proj" in name):
+            values.zero_()
+
+    edit_weights(folder, silence)
+    flags = ["--calibration", text, "--drop-layers", 1, "-o", tmp_path / "out.gguf"]
+    assert "this order of unlike layers" in call("quantize", folder, *flags, status=1)
+    assert not (tmp_path / "out.gguf").exists()
 
 
 def test_widths_without_long_blocks_get_types_that_fit(quantize, text, tmp_path):
@@ -351,7 +430,6 @@ def test_a_bad_call_is_explained(flags, contents, status, message, call, wide, t
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"model_type": "granite"}, "the architecture 'granite'"),
         ({"hidden_act": "gelu_new"}, "another activation"),
         (
             {"model_type": "qwen2", "use_sliding_window": True, "sliding_window": 8},

@@ -1,1 +1,1 @@
-tokenmill_test(quantize tokenmill_quantize tokenmill_model)
+tokenmill_test(quantize tokenmill_quantize)

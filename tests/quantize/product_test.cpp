@@ -30,7 +30,7 @@ TEST(Product, TheFactorOfAGramMatrixGivesItBack) {
   const Matrix x = normal_matrix(400, kWidth, 3);
   Matrix factor(kWidth, kWidth);
   add_gram(x, 1, factor, pool);
-  ASSERT_TRUE(factor_from_last(factor, pool));
+  ASSERT_TRUE(reverse_cholesky(factor, pool));
   const Matrix x_columns = transposed(x);
   const Matrix factor_columns = transposed(factor);
   for (int i = 0; i < kWidth; ++i) {
@@ -41,7 +41,7 @@ TEST(Product, TheFactorOfAGramMatrixGivesItBack) {
     }
   }
   Matrix singular(2, 2);
-  EXPECT_FALSE(factor_from_last(singular, pool));
+  EXPECT_FALSE(reverse_cholesky(singular, pool));
 }
 
 }  // namespace

@@ -114,13 +114,19 @@ TEST(Lanes, RoundToHalvesAsTheScalarConversionDoes) {
 }
 
 TEST(TypePlan, SpendsTheBudgetWhereItGainsMost) {
-  const std::vector<MatrixSpec> matrices = {
-      {.rows = 1, .columns = 32}, {.rows = 1, .columns = 32}, {.rows = 10, .columns = 32}};
+  const auto matrix = [](const char* name, int rows) {
+    return FileTensor{{name, DType::f32, {rows, 32}},
+                      {{name, rows, 32, TensorSpec::Kind::projection}}};
+  };
   const auto costs_of = [](double size) {
     return std::vector<TypeCost>{{DType::q4_0, size}, {DType::q5_0, size / 4}, {DType::q8_0, 0}};
   };
-  const std::vector costs = {costs_of(1), costs_of(100), costs_of(20)};
-  const auto plan = [&](size_t spare) { return plan_within(12 * 18 + spare, matrices, costs); };
+  const TypeCosts costs = {{"a", costs_of(1)}, {"b", costs_of(100)}, {"c", costs_of(20)}};
+  const auto plan = [&](size_t spare) {
+    std::vector tensors = {matrix("a", 1), matrix("b", 1), matrix("c", 10)};
+    plan_within(12 * 18 + spare, costs, tensors);
+    return std::vector{tensors[0].type, tensors[1].type, tensors[2].type};
+  };
   EXPECT_EQ(plan(3), (std::vector{DType::q4_0, DType::q4_0, DType::q4_0}));
   EXPECT_EQ(plan(16), (std::vector{DType::q4_0, DType::q8_0, DType::q4_0}));
   EXPECT_EQ(plan(56), (std::vector{DType::q4_0, DType::q8_0, DType::q5_0}));

@@ -2,7 +2,7 @@ add_executable(dump_logits dump_logits.cpp)
 target_link_libraries(dump_logits PRIVATE tokenmill_model)
 
 add_executable(dump_weights dump_weights.cpp)
-target_link_libraries(dump_weights PRIVATE tokenmill_backend)
+target_link_libraries(dump_weights PRIVATE tokenmill_model)
 
 add_executable(time_models time_models.cpp)
 target_link_libraries(time_models PRIVATE tokenmill_model)

@@ -11,7 +11,7 @@
 
 #include "backend/backend.h"
 #include "base/error.h"
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 
 namespace tokenmill {
 namespace {

@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "backend/cpu/panel_layout.h"
+#include "backend/op_shapes.h"
 #include "backend/options.h"
 #include "base/batch.h"
-#include "formats/layer_spec.h"
 
 namespace tokenmill::cpu {
 

@@ -13,7 +13,6 @@
 #include "backend/cuda/row_packer.h"
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "formats/model_config.h"
 
 namespace tokenmill::cuda {
 namespace {
@@ -49,22 +48,22 @@ class CudaBackend : public Backend, public Accelerator {
 
   Accelerator* accelerator() override { return this; }
 
-  void require_ops(const ModelConfig& config) const override {
-    const DeltaShape& delta = config.delta;
-    require_op(config.head_dim <= kMaxHeadDim, "attention for heads wider than 256",
-               config.head_dim);
-    require_op(config.experts.chosen <= kMaxChosenExperts, "routing to more than 32 experts",
-               config.experts.chosen);
-    require_op(config.experts.count <= kMaxHeldExperts, "routing among more than 4096 experts",
-               config.experts.count);
+  void require_ops(const AttentionShape& shape, const ExpertShape& experts,
+                   bool layer_norm_over_heads) const override {
+    const DeltaShape& delta = shape.delta;
+    require_op(shape.head_dim <= kMaxHeadDim, "attention for heads wider than 256", shape.head_dim);
+    require_op(experts.chosen <= kMaxChosenExperts, "routing to more than 32 experts",
+               experts.chosen);
+    require_op(experts.count <= kMaxHeldExperts, "routing among more than 4096 experts",
+               experts.count);
     require_op(delta.value_dim <= kMaxThreads &&
                    recurrence_shared_bytes(delta.key_dim, delta.value_dim) <= kMaxSharedBytes,
                "delta rule for heads with more than about 24000 values of state",
                delta.key_dim * delta.value_dim);
-    if (config.layer_norm && (config.qk_norm || delta.value_heads > 0)) {
+    if (layer_norm_over_heads) {
       fail("--device cuda has no LayerNorm over a head; use --device cpu");
     }
-    query_width_ = config.heads * config.head_dim;
+    query_width_ = shape.heads * shape.head_dim;
     delta_ = delta;
   }
 

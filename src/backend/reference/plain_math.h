@@ -5,7 +5,7 @@
 #include <numbers>
 #include <span>
 
-#include "formats/layer_spec.h"
+#include "backend/op_shapes.h"
 
 namespace tokenmill::reference {
 

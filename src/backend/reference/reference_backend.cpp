@@ -35,9 +35,10 @@ class ReferenceBackend : public HostBackend {
     for (const MatrixSource& source : sources) {
       const auto rows = static_cast<int>(source.tensor.rows);
       const auto columns = static_cast<int>(source.tensor.columns);
-      const BufferId values = allocate_buffer(rows, columns);
-      for (int row = 0; row < rows; ++row) dequantize_row(source, row, buffer(values).row(row));
-      matrices_.push_back(buffer(values));
+      const Buffer values = {arena().allocate<float>(static_cast<size_t>(rows) * columns), columns};
+      for (int row = 0; row < rows; ++row) dequantize_row(source, row, values.row(row));
+      matrices_.push_back(values);
+      input_.resize(std::max<size_t>(input_.size(), columns));
     }
   }
 

@@ -4,7 +4,7 @@
 #include "base/machine.h"
 #include "cli/command.h"
 #include "cli/ranks.h"
-#include "hub/resolve.h"
+#include "model/resolve.h"
 #include "settings/engine_flags.h"
 
 namespace tokenmill {

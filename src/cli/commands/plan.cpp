@@ -10,8 +10,8 @@
 #include "cli/command.h"
 #include "cli/plan/estimate.h"
 #include "cli/ranks.h"
-#include "formats/checkpoint.h"
-#include "hub/resolve.h"
+#include "model/checkpoint/checkpoint.h"
+#include "model/resolve.h"
 #include "settings/engine_flags.h"
 
 namespace tokenmill {

@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "cli/command.h"
-#include "formats/checkpoint.h"
-#include "hub/resolve.h"
+#include "model/checkpoint/checkpoint.h"
+#include "model/resolve.h"
+#include "quantize/gguf/description.h"
 #include "quantize/quantize_model.h"
-#include "quantize/supported_models.h"
 #include "settings/engine_flags.h"
 
 namespace tokenmill {
@@ -65,8 +65,8 @@ class QuantizeCommand final : public Command {
   void refuse_before_download() const {
     std::error_code error;
     if (std::filesystem::exists(model_, error)) return;
-    quantize::writable_config(
-        model_, read_model_config(resolve_model(model_, revision_, ModelParts::config)));
+    const std::filesystem::path path = resolve_model(model_, revision_, ModelParts::config);
+    quantize::describe_model(path, read_model_config(path), model_);
   }
 
   void print(const quantize::QuantizeReport& report) const {

@@ -3,7 +3,7 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/standard_input.h"
-#include "hub/resolve.h"
+#include "model/resolve.h"
 #include "settings/engine_flags.h"
 #include "text/chat_template.h"
 

@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "cli/standard_input.h"
-#include "hub/resolve.h"
+#include "model/resolve.h"
 #include "settings/engine_flags.h"
 #include "text/tokenizer.h"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/plan/model_cost.h"
 #include "cli/plan/split.h"
+#include "model/cost.h"
 
 namespace tokenmill {
 

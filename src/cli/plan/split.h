@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/model_config.h"
+#include "model/config.h"
 #include "model/shard.h"
 
 namespace tokenmill {

@@ -26,12 +26,16 @@ struct BasicView {
 using View = BasicView<float>;
 using ConstView = BasicView<const float>;
 
-/// Rows of floats, which start as zeros.
+/// Rows of floats, which start as zeros unless they are given.
 class Matrix {
  public:
   Matrix() = default;
   Matrix(int rows, int columns)
       : rows_(rows), columns_(columns), values_(static_cast<size_t>(rows) * columns) {}
+  Matrix(std::span<const float> values, int columns)
+      : rows_(static_cast<int>(values.size() / columns)),
+        columns_(columns),
+        values_(values.begin(), values.end()) {}
 
   int rows() const { return rows_; }
   int columns() const { return columns_; }

@@ -113,7 +113,7 @@ void add_gram(ConstView x, float factor, View sums, ThreadPool& pool) {
   add_tiles(left, Panels::of_columns(x), sums, true, pool);
 }
 
-bool factor_from_last(View matrix, ThreadPool& pool) {
+bool reverse_cholesky(View matrix, ThreadPool& pool) {
   constexpr int kStripRows = 96;
   for (int end = matrix.rows; end > 0; end -= kStripRows) {
     const int start = std::max(end - kStripRows, 0);

@@ -45,8 +45,8 @@ Matrix product(ConstView inputs, const Panels& panels, ThreadPool& pool);
 /// Adds `factor` times xᵀx to the lower triangle of `sums`, and leaves the rest undefined.
 void add_gram(ConstView x, float factor, View sums, ThreadPool& pool);
 
-/// Replaces the lower triangle of a positive definite H with that of F, where H = FᵀF. Returns
-/// false if H is not positive definite.
-bool factor_from_last(View matrix, ThreadPool& pool);
+/// The Cholesky factorization from the last row up: replaces the lower triangle of H with that of
+/// F, where H = FᵀF. Returns false if H is not positive definite.
+bool reverse_cholesky(View matrix, ThreadPool& pool);
 
 }  // namespace tokenmill::quantize

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <random>
 
-#include "quantize/calibration/layer_hessians.h"
+#include "quantize/calibration/input_statistics.h"
 #include "quantize/progress.h"
 #include "quantize/rounding/column_scales.h"
 
@@ -62,7 +62,8 @@ struct PricedSample {
   const GradientEnergy* energy;
   std::span<const float> column_weights;  ///< Per token.
 
-  double divergence(DType type) const {
+  /// For each of the text's `tokens`, of which an expert has read only some.
+  double divergence(DType type, int tokens) const {
     const Matrix errors = rounding_errors(rows, {type, rounding.metric, rounding.scales});
     double sum = 0;
     for (size_t window = 0, first = 0; window < inputs.size(); ++window) {
@@ -74,7 +75,7 @@ struct PricedSample {
         const double total = std::reduce(shifts[row], shifts[row] + shifts.columns(), 0.0);
         cost += energy->shared[window] * std::pow(total / shifts.columns(), 2);
       }
-      sum += cost / static_cast<double>(energy->of_token.size());
+      sum += cost / tokens;
       first += shifts.columns();
     }
     if (!column_weights.empty()) sum += weighted_squares(errors, column_weights.data());
@@ -94,17 +95,20 @@ struct PricedSample {
 
 class SensitivityPass {
  public:
-  SensitivityPass(const Checkpoint& checkpoint, ThreadPool& pool)
-      : checkpoint_(checkpoint), config_(checkpoint.config()), pool_(pool) {}
+  SensitivityPass(const Checkpoint& checkpoint, const Windows& windows, ThreadPool& pool)
+      : checkpoint_(checkpoint),
+        config_(checkpoint.config()),
+        windows_(windows),
+        pool_(pool),
+        tables_(checkpoint, Stage::kTables, pool) {}
 
-  Sensitivity run(const Windows& windows) {
+  Sensitivity run() {
     StageProgress progress("measuring each matrix's sensitivity",
                            (1 + kStepsBack) * config_.layers);
-    result_.costs.resize(list_matrices(config_).size());
-    std::vector<std::vector<Matrix>> states = {embed(checkpoint_, windows)};
+    std::vector<std::vector<Matrix>> states = {tables_.embed(windows_)};
     for (int layer = 0; layer < config_.layers; ++layer) {
       states.push_back(states.back());
-      advance(checkpoint_, layer, states.back(), pool_);
+      Stage(checkpoint_, layer, pool_).advance(states.back());
       progress.advance();
     }
     const GradientEnergy logit_energy = start_gradients(states.back());
@@ -112,7 +116,7 @@ class SensitivityPass {
       price_layer(layer, states[layer]);
       progress.advance(kStepsBack);
     }
-    price_tables(windows, states.back(), logit_energy);
+    price_tables(states.back(), logit_energy);
     return std::move(result_);
   }
 
@@ -121,7 +125,7 @@ class SensitivityPass {
     std::mt19937 random;
     GradientEnergy energy;
     for (const Matrix& state : states) {
-      Matrix gradient = predict(checkpoint_, state, pool_);
+      Matrix gradient = tables_.predict(state);
       for (int row = 0; row < gradient.rows(); ++row) {
         float* chances = gradient[row];
         double left = static_cast<double>(random()) * 0x1p-32 - chances[0];
@@ -129,64 +133,70 @@ class SensitivityPass {
         while (left > 0 && drawn + 1 < gradient.columns()) left -= chances[++drawn];
         chances[drawn] -= 1;
       }
-      energy.add(gradient);
-      gradients_.push_back(predict_backward(checkpoint_, state, gradient, pool_));
+      gradients_.push_back(tables_.backward(std::move(gradient)));
+      energy.add(tables_.products()[0].outputs[0]->gradient);
     }
+    tables_.embed(windows_[0]);  // Frees the logits.
     return energy;
   }
 
-  std::vector<TypeCost> price(const PricedSample& sample) {
-    const std::vector<DType> types = candidate_types(sample.rows.columns());
-    std::vector<TypeCost> costs(types.size());
-    pool_.run(static_cast<int>(types.size()),
-              [&](int i, int /*worker*/) { costs[i] = {types[i], sample.divergence(types[i])}; });
-    return costs;
+  void price(const TensorSpec& matrix, const PricedSample& sample) {
+    const std::vector<DType> types = candidate_types(matrix.columns.size);
+    std::vector<TypeCost>& costs = result_.costs[matrix.name];
+    costs.resize(types.size());
+    pool_.run(static_cast<int>(types.size()), [&](int i, int /*worker*/) {
+      costs[i] = {types[i], sample.divergence(types[i], count_tokens(windows_))};
+    });
   }
 
   void price_layer(int layer, const std::vector<Matrix>& states) {
-    const LayerTensors tensors = read_layer(checkpoint_, layer);
-    LayerHessians hessians(tensors);
-    std::array<std::vector<Panels>, kInputGroups.size()> inputs;
-    std::array<GradientEnergy, kProjections> energies;
+    LayerStatistics statistics;
+    std::map<MatrixId, std::vector<Panels>> inputs;
+    std::map<std::string, GradientEnergy> energies;
     {
-      const LayerForward forward(config_, tensors, pool_);
-      const LayerBackward backward(config_, tensors, pool_);
+      Stage stage(checkpoint_, layer, pool_);
       for (size_t window = 0; window < states.size(); ++window) {
-        const LayerTrace trace = forward.run(states[window]);
-        LayerGradients gradients = backward.run(states[window], trace, gradients_[window]);
-        gradients_[window] = std::move(gradients.input);
-        hessians.add(trace, pool_);
-        for (size_t i = 0; i < inputs.size(); ++i) {
-          inputs[i].push_back(Panels::of_rows(trace.inputs[i]));
+        stage.forward(states[window]);
+        gradients_[window] = stage.backward(std::move(gradients_[window]));
+        add_statistics(stage, statistics, pool_);
+        for (const Product& product : stage.products()) {
+          inputs[product.matrices[0]].push_back(Panels::of_rows(product.input->value));
+          for (size_t i = 0; i < product.matrices.size(); ++i) {
+            energies[stage.inventory()[product.matrices[i]].name].add(product.outputs[i]->slope());
+          }
         }
-        for (int role = 0; role < kProjections; ++role) energies[role].add(gradients.outputs[role]);
       }
     }
-    for (size_t i = 0; i < inputs.size(); ++i) {
-      const InputGroup group = kInputGroups[i];
-      const auto metric =
-          hessians.take(i, candidate_types(tensors.weights[group.first].columns()), pool_);
-      std::vector<InputReader> readers;
-      for (int role = group.first; role <= group.last; ++role) {
-        readers.push_back({tensors.weights[role]});
+    for (auto& [id, input] : statistics) {
+      std::erase_if(input.readers, [](const TensorSpec& spec) { return !spec.is_quantizable(); });
+      const auto metric = take_metric(std::move(input.hessian),
+                                      candidate_types(input.readers[0].columns.size), pool_);
+      std::vector<Matrix> weights(input.readers.size());
+      std::vector<InputReader> readers(weights.size());
+      for (size_t i = 0; i < weights.size(); ++i) {
+        readers[i].weights = weights[i] = read_rows(checkpoint_, input.readers[i]);
       }
       std::vector<float> scales;
-      if (metric) scales = balance_columns(readers, *metric, column_sources(config_, group));
-      for (int role = group.first; role <= group.last; ++role) {
-        result_.costs[layer * kProjections + role] =
-            price({select_rows(tensors.weights[role], energies[role].sample_rows()),
-                   {.metric = metric ? &*metric : nullptr, .scales = scales},
-                   inputs[i],
-                   &energies[role]});
+      if (metric && !input.producer.tensors.empty()) {
+        scales = balance_columns(readers, *metric, input.producer.channels);
+      }
+      for (size_t i = 0; i < weights.size(); ++i) {
+        const GradientEnergy& energy = energies[input.readers[i].name];
+        price(input.readers[i], {select_rows(weights[i], energy.sample_rows()),
+                                 {.metric = metric ? &*metric : nullptr, .scales = scales},
+                                 inputs[id],
+                                 &energy});
       }
     }
   }
 
-  void price_tables(const Windows& windows, const std::vector<Matrix>& last_states,
-                    const GradientEnergy& logit_energy) {
-    const int tokens = count_tokens(windows);
+  void price_tables(const std::vector<Matrix>& last_states, const GradientEnergy& logit_energy) {
+    const int tokens = count_tokens(windows_);
     GradientEnergy arriving;
-    for (const Matrix& gradient : gradients_) arriving.add(gradient);
+    for (size_t window = 0; window < windows_.size(); ++window) {
+      tables_.embed(windows_[window]);
+      arriving.add(tables_.backward(std::move(gradients_[window])));
+    }
     std::vector<float> column_weights;
     for (const double energy : arriving.of_output) {
       column_weights.push_back(static_cast<float>(energy / tokens));
@@ -195,13 +205,12 @@ class SensitivityPass {
     }
     if (!config_.tied_embeddings) {
       GradientEnergy uses = {.of_output = std::vector<double>(config_.vocab_size)};
-      for (const std::vector<TokenId>& window : windows) {
+      for (const std::vector<TokenId>& window : windows_) {
         for (const TokenId token : window) ++uses.of_output[token];
       }
-      const MatrixSpec table = matrix_spec(config_, Role::embeddings);
-      result_.costs[config_.layers * kProjections] =
-          price({.rows = read_rows(checkpoint_, table, uses.sample_rows()),
-                 .column_weights = column_weights});
+      const TensorSpec& table = tables_.inventory().matrices.front();
+      price(table, {.rows = read_rows(checkpoint_, table, uses.sample_rows()),
+                    .column_weights = column_weights});
       column_weights.clear();
       result_.embedding_weights.clear();
     }
@@ -209,24 +218,26 @@ class SensitivityPass {
     Hessian hessian(config_.hidden_size);
     std::vector<Panels> inputs;
     for (const Matrix& state : last_states) {
-      const Matrix input = head_input(checkpoint_, state);
+      const Matrix input = tables_.head_input(state);
       hessian.add(input, pool_);
       inputs.push_back(Panels::of_rows(input));
     }
     hessian.add_diagonal(result_.embedding_weights);
     const auto metric =
         take_metric(std::move(hessian), candidate_types(config_.hidden_size), pool_);
-    result_.costs.back() =
-        price({read_rows(checkpoint_, head_spec(config_), logit_energy.sample_rows()),
-               {.metric = metric ? &*metric : nullptr},
-               inputs,
-               &logit_energy,
-               column_weights});
+    const TensorSpec& head = tables_.head();
+    price(head, {read_rows(checkpoint_, head, logit_energy.sample_rows()),
+                 {.metric = metric ? &*metric : nullptr},
+                 inputs,
+                 &logit_energy,
+                 column_weights});
   }
 
   const Checkpoint& checkpoint_;
   const ModelConfig& config_;
+  const Windows& windows_;
   ThreadPool& pool_;
+  Stage tables_;
   std::vector<Matrix> gradients_;  ///< At the residual stream, a window each.
   Sensitivity result_;
 };
@@ -235,7 +246,7 @@ class SensitivityPass {
 
 Sensitivity measure_sensitivity(const Checkpoint& checkpoint, const Windows& windows,
                                 ThreadPool& pool) {
-  return SensitivityPass(checkpoint, pool).run(windows);
+  return SensitivityPass(checkpoint, windows, pool).run();
 }
 
 }  // namespace tokenmill::quantize

@@ -1,15 +1,14 @@
 #pragma once
 
 #include "base/thread_pool.h"
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 #include "quantize/calibration/text.h"
 #include "quantize/type_plan.h"
 
 namespace tokenmill::quantize {
 
 struct Sensitivity {
-  /// For each of list_matrices(), the KL divergence that each of its candidate types would add.
-  std::vector<std::vector<TypeCost>> costs;
+  TypeCosts costs;
   /// What an error in each column of the embeddings costs on the way in, in the units of one
   /// token's share of the head's Hessian.
   std::vector<float> embedding_weights;

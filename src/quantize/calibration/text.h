@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/token.h"
-#include "formats/model_config.h"
+#include "model/config.h"
 
 namespace tokenmill::quantize {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/files.h"
 #include "base/log.h"
 #include "text/bpe/json_tables.h"
 #include "text/bpe/pipeline.h"

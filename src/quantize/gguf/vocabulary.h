@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/token.h"
-#include "quantize/gguf/writer.h"
+#include "formats/gguf_writer.h"
 
 namespace tokenmill::quantize {
 

@@ -74,7 +74,7 @@ ErrorMetric::ErrorMetric(Hessian hessian, int run, ThreadPool& pool) {
     factor[i][i] = 1 + damping;
   });
   hessian.sums_ = {};
-  if (!factor_from_last(factor, pool)) fail("the calibration statistics cannot be factored");
+  if (!reverse_cholesky(factor, pool)) fail("the calibration statistics cannot be factored");
 
   weights_.resize(width);
   pool.run(width, [&](int i, int /*worker*/) {

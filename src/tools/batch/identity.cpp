@@ -5,7 +5,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
-#include "formats/checkpoint.h"
+#include "model/checkpoint/checkpoint.h"
 #include "tools/batch/digest.h"
 
 namespace tokenmill::batch {

@@ -13,7 +13,7 @@
 #include "base/log.h"
 #include "base/output_file.h"
 #include "base/progress_meter.h"
-#include "hub/resolve.h"
+#include "model/resolve.h"
 #include "service/dispatcher.h"
 #include "tools/batch/entry.h"
 #include "tools/batch/identity.h"

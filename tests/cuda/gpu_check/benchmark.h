@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
-#include "formats/model_config.h"
+#include "model/config.h"
 
 namespace tokenmill {
 

@@ -1,0 +1,203 @@
+#include "model/checkpoint/checkpoint.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "formats/damage.h"
+#include "formats/safetensors.h"
+#include "formats/scaled_layouts.h"
+#include "model/checkpoint/gguf_model.h"
+#include "model/checkpoint/hf_config.h"
+#include "model/network.h"
+
+namespace tokenmill {
+namespace {
+
+namespace fs = std::filesystem;
+
+class FileCheckpoint : public Checkpoint {
+ public:
+  const ModelConfig& config() const override { return config_; }
+  std::vector<fs::path> files() const override { return files_; }
+
+  Tensor tensor(const std::string& name, int64_t rows, int64_t columns) const override {
+    std::optional<Tensor> found = find(name, rows, columns);
+    // Tied weights are stored once, under either name.
+    if (!found && config_.tied_embeddings) {
+      if (name == kHeadName) found = find(kEmbeddingsName, rows, columns);
+      if (name == kEmbeddingsName) found = find(kHeadName, rows, columns);
+    }
+    if (!found) fail("{} has no tensor '{}'", path_.string(), name);
+    return *found;
+  }
+
+ protected:
+  static constexpr const char* kEmbeddingsName = "model.embed_tokens.weight";
+  static constexpr const char* kHeadName = "lm_head.weight";
+
+  explicit FileCheckpoint(fs::path path) : path_(std::move(path)) {}
+
+  /// See StoredTensors.
+  virtual std::optional<Tensor> stored(const std::string& name, int64_t rows,
+                                       int64_t columns) const = 0;
+
+  std::optional<Tensor> find(const std::string& name, int64_t rows, int64_t columns) const {
+    return find_tensor(layout_, config_, std::bind_front(&FileCheckpoint::stored, this), name, rows,
+                       columns);
+  }
+
+  fs::path path_;
+  ModelConfig config_;
+  TensorLayout layout_;
+  std::vector<fs::path> files_;
+};
+
+class GgufCheckpoint final : public FileCheckpoint {
+ public:
+  explicit GgufCheckpoint(const fs::path& path)
+      : FileCheckpoint(path), file_(path, GgufFile::Parts::all) {
+    files_ = file_.paths();
+    config_ = config_from_gguf(file_);
+    layout_ = gguf_layout(config_);
+    if (file_.tensors().empty()) fail("{} holds a vocabulary but no weights", path.string());
+    const std::set<std::string> known = stored_tensor_names(layout_, config_);
+    for (const GgufFile::TensorEntry& entry : file_.tensors()) {
+      if (is_gguf_setting(entry.name) || gguf_layer(entry.name) >= config_.layers) continue;
+      // Skipping a weight would silently compute another model.
+      if (!known.contains(std::string(entry.name)) &&
+          !known.contains(without_expert_number(entry.name))) {
+        fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
+             quoted_name(entry.name), config_.architecture);
+      }
+      if (!tensors_.emplace(entry.name, file_.tensor(entry)).second) {
+        fail("{} is damaged: tensor {} appears twice", path_.string(), quoted_name(entry.name));
+      }
+    }
+  }
+
+ private:
+  /// blk.0.ffn_up.7.weight becomes blk.0.ffn_up.*.weight.
+  static std::string without_expert_number(std::string_view name) {
+    const size_t end = name.rfind('.');
+    if (end == std::string_view::npos) return std::string(name);
+    const size_t start = name.substr(0, end).find_last_not_of("0123456789") + 1;
+    return fmt::format("{}*{}", name.substr(0, start), name.substr(end));
+  }
+
+  std::optional<Tensor> stored(const std::string& name, int64_t /*rows*/,
+                               int64_t /*columns*/) const override {
+    const auto found = tensors_.find(name);
+    return found != tensors_.end() ? std::optional(found->second) : std::nullopt;
+  }
+
+  GgufFile file_;
+  std::map<std::string_view, Tensor> tensors_;
+};
+
+class SafetensorsCheckpoint final : public FileCheckpoint {
+ public:
+  explicit SafetensorsCheckpoint(const fs::path& folder) : FileCheckpoint(folder) {
+    files_ = {find_config_json(folder)};
+    config_ = read_hf_config(files_[0]);
+    layout_ = safetensors_layout(config_);
+    for (const auto& [name, method] : kQuantizationFiles) {
+      if (fs::exists(folder / name)) files_.push_back(folder / name);
+    }
+    if (fs::exists(folder / kSafetensorsName)) {
+      open_shard(std::string(kSafetensorsName));
+    } else if (fs::exists(folder / kSafetensorsIndexName)) {
+      files_.push_back(folder / kSafetensorsIndexName);
+      weight_map_ = read_weight_map(files_.back());
+      for (const auto& [tensor, shard] : weight_map_) open_shard(shard);
+    } else if (fs::exists(folder / "pytorch_model.bin") ||
+               fs::exists(folder / "pytorch_model.bin.index.json")) {
+      fail(
+          "{} has only PyTorch .bin weights, which are not supported; save the model as "
+          "safetensors",
+          folder.string());
+    } else {
+      fail("{} has no weights: neither {} nor {}", folder.string(), kSafetensorsName,
+           kSafetensorsIndexName);
+    }
+    if (!config_.quantization) correct_weight_type();
+    if (config_.tied_embeddings && has_its_own_head()) config_.tied_embeddings = false;
+  }
+
+ private:
+  /// config.json often misstates it.
+  void correct_weight_type() {
+    const TensorSpec sample = layer_tensors(config_, 0)[0];
+    if (const auto found = find(sample.name, sample.rows.size, sample.columns.size)) {
+      config_.weight_type = found->type;
+    }
+  }
+
+  /// As in transformers, a stored head that differs from the embeddings outweighs config.json.
+  bool has_its_own_head() const {
+    const auto head = find(kHeadName, config_.vocab_size, config_.hidden_size);
+    if (!head || head->scaled) return false;
+    const auto embeddings = find(kEmbeddingsName, config_.vocab_size, config_.hidden_size);
+    if (!embeddings || embeddings->type != head->type) return false;
+    // Every row counts, since a fine-tune may train only those of its new tokens.
+    bool differs = false;
+    for (int64_t row = 0; row < head->rows && !differs; ++row) {
+      differs = as_text(embeddings->row(row)) != as_text(head->row(row));
+    }
+    for (const Tensor* tensor : {&*head, &*embeddings}) {
+      if (tensor->file != nullptr) tensor->file->release(tensor->bytes);
+    }
+    return differs;
+  }
+
+  void open_shard(const std::string& name) {
+    if (shards_.contains(name)) return;
+    files_.push_back(path_ / name);
+    shards_.try_emplace(name, files_.back());
+  }
+
+  std::optional<Tensor> stored(const std::string& name, int64_t rows,
+                               int64_t columns) const override {
+    // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
+    if (config_.quantization && rows > 1) {
+      const auto arrays = [this](const std::string& part) { return array(part); };
+      if (auto scaled = find_scaled_matrix(*config_.quantization, arrays, name, rows, columns)) {
+        return scaled;
+      }
+    }
+    const std::optional<StoredArray> found = array(name);
+    return found ? std::optional(found->floats()) : std::nullopt;
+  }
+
+  std::optional<StoredArray> array(const std::string& name) const {
+    if (shards_.contains(std::string(kSafetensorsName)) && weight_map_.empty()) {
+      return shards_.begin()->second.array(name);
+    }
+    const auto listed = weight_map_.find(name);
+    if (listed == weight_map_.end()) return std::nullopt;
+    const SafetensorsFile& shard = shards_.at(listed->second);
+    std::optional<StoredArray> found = shard.array(name);
+    if (!found)
+      fail("{} lacks tensor '{}', which the index puts there", shard.path().string(), name);
+    return found;
+  }
+
+  std::map<std::string, std::string> weight_map_;  ///< Empty for a single file.
+  std::map<std::string, SafetensorsFile> shards_;
+};
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> open_checkpoint(const fs::path& path) {
+  if (is_gguf(path)) return std::make_unique<GgufCheckpoint>(path);
+  if (fs::is_directory(path)) return std::make_unique<SafetensorsCheckpoint>(path);
+  reject_placeholder(path, MappedFile(path).bytes());
+  fail("{} is neither a model folder nor a GGUF file", path.string());
+}
+
+ModelConfig read_model_config(const fs::path& path) {
+  if (is_gguf(path)) return config_from_gguf(GgufFile(path, GgufFile::Parts::all));
+  return read_hf_config(find_config_json(path));
+}
+
+}  // namespace tokenmill

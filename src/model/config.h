@@ -1,0 +1,90 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "backend/op_shapes.h"
+#include "formats/dtype.h"
+#include "formats/stored_quantization.h"
+
+namespace tokenmill {
+
+/// The kind of layer that lets a position see those before it.
+enum class TokenMixer : uint8_t { attention, delta_rule };
+
+/// What sets one layer apart from a model's others.
+struct LayerSpec {
+  enum class Rope : uint8_t { main, local, none };
+
+  TokenMixer mixer = TokenMixer::attention;
+  int window = 0;  ///< The positions that a row attends to, its own included; 0 for all.
+  Rope rope = Rope::main;
+  bool experts = false;  ///< A mixture of experts takes the MLP's place.
+
+  bool operator==(const LayerSpec&) const = default;
+};
+
+/// A decoder's shape, checked for consistency, the same whichever format it came from.
+struct ModelConfig {
+  std::string architecture;  ///< The name of its family, such as "llama".
+  int vocab_size = 0;
+  int hidden_size = 0;
+  int intermediate_size = 0;
+  int layers = 0;
+  int heads = 0;
+  int kv_heads = 0;
+  int head_dim = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  DType weight_type = DType::bf16;  ///< Of most of the weights that `quantization` leaves.
+  std::optional<StoredQuantization> quantization;
+  bool tied_embeddings = false;
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  bool qk_norm = false;
+  bool attention_gate = false;  ///< Attention's result is multiplied by a projection's sigmoid.
+  bool layer_norm = false;      ///< Norms subtract the mean and add a bias.
+  bool post_norms = false;      ///< What a block adds to the residual is normalised first.
+  bool gated_mlp = true;
+  bool learned_positions = false;
+  Activation activation = Activation::silu;
+  float embedding_scale = 1;
+  float residual_scale = 1;  ///< Multiplies what each block adds to the residual.
+  float logit_scale = 1;
+  float attention_scale = 0;    ///< Multiplies the scores; 0 for 1 / sqrt(head_dim).
+  float attention_softcap = 0;  ///< x becomes cap * tanh(x / cap); 0 for none.
+  float logit_softcap = 0;
+  std::vector<LayerSpec> layer_specs;  ///< One for each layer, or none if all are the default.
+  DeltaShape delta;
+  ExpertShape experts;
+
+  /// Radians per position for each rotated pair, with any scaling applied. Fewer than head_dim / 2
+  /// leave the end of each head as it is.
+  std::vector<float> rope_frequencies;
+  float rope_magnitude = 1;                   ///< Multiplies the cosines and sines (YaRN).
+  std::vector<float> local_rope_frequencies;  ///< For LayerSpec::Rope::local; as many.
+  /// LongRoPE: these replace rope_frequencies, at every position, if the engine's context is longer
+  /// than short_rope_positions. Changing over mid-sequence would invalidate the cached keys.
+  std::vector<float> long_rope_frequencies;
+  int short_rope_positions = 0;
+
+  LayerSpec layer(int index) const {
+    return layer_specs.empty() ? LayerSpec{} : layer_specs[index];
+  }
+  bool operator==(const ModelConfig&) const = default;
+};
+
+/// Fails unless the list called `name`, of `count` entries, reaches the last layer.
+void check_layer_count(std::string_view source, std::string_view name, size_t count,
+                       const ModelConfig& config);
+
+/// Drops windows that the context never fills, and then the layers' specs if all are the default.
+void simplify_layers(ModelConfig& config);
+
+/// Fails unless the head counts and size fit each other.
+void check_heads(std::string_view source, const ModelConfig& config);
+
+}  // namespace tokenmill

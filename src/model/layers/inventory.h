@@ -1,0 +1,76 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/axis.h"
+
+namespace tokenmill {
+
+/// A tensor, under the name that every Checkpoint answers to. A vector has one row.
+struct TensorSpec {
+  enum class Kind : uint8_t {
+    vector,
+    projection,
+    sensitive,    ///< A projection that loses so much at four bits that loading keeps eight.
+    unquantized,  ///< A small projection on which much depends, such as a router.
+    embeddings,
+    positions,
+    head,
+  };
+
+  std::string name;
+  Axis rows;
+  Axis columns;
+  Kind kind;
+  int layer;  ///< -1 outside the layers.
+  bool is_expert;
+
+  bool is_quantizable() const {
+    return kind != Kind::vector && kind != Kind::unquantized && kind != Kind::positions;
+  }
+};
+
+/// All that layers have declared. A handle is an index into one of these lists.
+struct Inventory {
+  struct Buffer {
+    std::string_view name;
+    int width;
+
+    bool operator==(const Buffer&) const = default;
+  };
+
+  std::vector<TensorSpec> matrices;
+  std::vector<TensorSpec> vectors;
+  std::vector<Buffer> buffers;
+  std::vector<std::vector<Expert>> expert_sets;
+
+  const TensorSpec& operator[](MatrixId id) const { return matrices[static_cast<int>(id)]; }
+  const TensorSpec& operator[](VectorId id) const { return vectors[static_cast<int>(id)]; }
+  /// The matrices, then the vectors.
+  std::vector<TensorSpec> tensors() const;
+};
+
+/// A module of the model, such as "model.layers.0.mlp.", in which a layer declares what it needs.
+struct Scope {
+  using Kind = TensorSpec::Kind;
+
+  const ModelConfig& config;
+  const Shard& shard;
+  Inventory& inventory;
+  std::string prefix;
+  int layer = -1;
+  bool is_expert = false;
+
+  Scope in(const std::string& module) const;
+
+  Linear linear(const std::string& module, const Axis& outputs, const Axis& inputs,
+                bool has_bias = false, Kind kind = Kind::projection) const;
+  VectorId vector(const std::string& name, const Axis& width) const;
+  Norm norm(const std::string& module, int width) const;
+  /// Layers share the buffer of one name and width. A width of 0 declares none.
+  BufferId buffer(std::string_view name, int width) const;
+};
+
+}  // namespace tokenmill
