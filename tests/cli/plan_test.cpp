@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
-#include "cli/plan/estimate.h"
 #include "model/checkpoint/random_checkpoint.h"
 #include "support/model_configs.h"
+#include "tools/plan/estimate.h"
 
 namespace tokenmill {
 namespace {

@@ -8,11 +8,11 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "cli/command.h"
-#include "cli/plan/estimate.h"
 #include "cli/ranks.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/resolve.h"
 #include "settings/engine_flags.h"
+#include "tools/plan/estimate.h"
 
 namespace tokenmill {
 namespace {

@@ -1,4 +1,4 @@
-#include "cli/plan/split.h"
+#include "tools/plan/split.h"
 
 #include <algorithm>
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "cli/plan/split.h"
 #include "model/cost.h"
+#include "tools/plan/split.h"
 
 namespace tokenmill {
 

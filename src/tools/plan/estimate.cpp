@@ -1,4 +1,4 @@
-#include "cli/plan/estimate.h"
+#include "tools/plan/estimate.h"
 
 #include <algorithm>
 #include <cmath>
