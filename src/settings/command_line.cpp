@@ -1,6 +1,3 @@
-#include <CLI/App.hpp>
-#include <CLI/Config.hpp>
-#include <CLI/Formatter.hpp>
 #include <algorithm>
 
 #include "base/error.h"
@@ -25,46 +22,27 @@ const Flag* flag_typed_as(const Flags& flags, const std::string& typed) {
   return nullptr;
 }
 
-/// Rewrites the spellings that vLLM allows and CLI11 does not (--max_model_len, -tp, --name=), and
-/// repeats a list's flag before each value, because CLI11's own lists take "[a,b]" apart.
-std::vector<std::string> respelled(const Flags& flags, const std::vector<std::string>& arguments) {
-  std::vector<std::string> result;
-  auto next = arguments.begin();
-  while (next != arguments.end() && *next != "--") {
-    const std::string& word = *next++;
-    const size_t equals = word.find('=');
-    const std::string typed = word.substr(0, equals);
-    const Flag* flag = flag_typed_as(flags, typed);
-    if (flag == nullptr) {
-      result.push_back(word);
-      continue;
+using Word = std::vector<std::string>::const_iterator;
+
+/// Takes the values that follow a flag, which `next` is just past.
+std::vector<std::string> take_values(const Flags& flags, const Flag& flag, Word& next, Word end) {
+  if (next == end) fail<UsageError>("--{} needs a value", flag.name);
+  std::vector<std::string> values;
+  do {
+    // Otherwise `--api-key $UNSET --port 80` would make "--port" the key.
+    if (flag.is_secret && flag_typed_as(flags, next->substr(0, next->find('='))) != nullptr) {
+      fail<UsageError>("--{} needs a value", flag.name);
     }
-    const std::string name = typed.starts_with("--") ? canonical_name(typed) : "--" + flag->name;
-    if (flag->arity == Flag::Arity::none) {
-      result.push_back(name + word.substr(typed.size()));
-    } else if (equals != std::string::npos) {
-      result.insert(result.end(), {name, word.substr(equals + 1)});
-    } else {
-      if (next == arguments.end()) fail<UsageError>("{} needs a value", name);
-      do {
-        // Otherwise `--api-key $UNSET --port 80` would make "--port" the key.
-        if (flag->is_secret && flag_typed_as(flags, next->substr(0, next->find('='))) != nullptr) {
-          fail<UsageError>("{} needs a value", name);
-        }
-        result.insert(result.end(), {name, *next++});
-      } while (flag->arity == Flag::Arity::many && next != arguments.end() &&
-               !next->starts_with('-'));
-    }
-  }
-  result.insert(result.end(), next, arguments.end());
-  return result;
+    values.push_back(*next++);
+  } while (flag.arity == Flag::Arity::many && next != end && !next->starts_with('-'));
+  return values;
 }
 
-CLI::Option* add_cli_option(CLI::App& app, const Flag& flag) {
-  const bool is_switch = flag.arity == Flag::Arity::none;
-  return (is_switch ? app.add_flag(fmt::format("--{0},!--no-{0}", flag.name))
-                    : app.add_option("--" + flag.name))
-      ->take_all();
+/// The value of --name, --no-name, or either with `text` after an equals sign.
+std::string switch_value(const Flag& flag, const std::string& typed, const std::string& text) {
+  const std::string value = text.empty() ? "true" : text;
+  const bool negated = canonical_name(typed) == "--no-" + flag.name;
+  return negated ? negated_switch(value, "--" + flag.name) : value;
 }
 
 [[noreturn]] void fail_on_unknown_flag(const Flags& flags, const std::string& word) {
@@ -102,31 +80,32 @@ void assign_positionals(const Flags& flags, const std::vector<std::string>& word
 }  // namespace
 
 Assignments read_command_line(const Flags& flags, const std::vector<std::string>& arguments) {
-  CLI::App app;
-  app.set_help_flag();
-  app.allow_extras();
-  std::vector<std::pair<const Flag*, CLI::Option*>> options;
-  for (const Flag& flag : flags.all()) options.emplace_back(&flag, add_cli_option(app, flag));
-
-  std::vector<std::string> words = respelled(flags, arguments);
-  std::reverse(words.begin(), words.end());  // CLI11 takes them from the back.
-  try {
-    app.parse(words);
-  } catch (const CLI::ParseError& error) {
-    fail<UsageError>("the arguments cannot be read ({})", error.get_name());
-  }
-
   Assignments assignments;
-  for (const auto& [flag, option] : options) {
-    if (option->count() == 0) continue;
-    std::vector<std::string> values = option->results();
+  std::vector<std::string> others;
+  auto next = arguments.begin();
+  while (next != arguments.end() && *next != "--") {
+    const std::string& word = *next++;
+    const std::string typed = word.substr(0, word.find('='));
+    const Flag* flag = flag_typed_as(flags, typed);
+    if (flag == nullptr) {
+      others.push_back(word);
+      continue;
+    }
+    const bool has_equals = typed.size() < word.size();
+    std::vector<std::string> values = {has_equals ? word.substr(typed.size() + 1) : ""};
+    if (flag->arity == Flag::Arity::none) {
+      values = {switch_value(*flag, typed, values.front())};
+    } else if (!has_equals) {
+      values = take_values(flags, *flag, next, arguments.end());
+    }
+    Assignment& assignment = assignments[flag->name];
+    assignment.origin = "--" + flag->name;
     // The last one counts, so that a wrapper script's flags can be overridden.
-    if (flag->arity != Flag::Arity::many) values.erase(values.begin(), values.end() - 1);
-    // CLI11 negates --no-name=true to -1.
-    if (flag->arity == Flag::Arity::none && values.back() == "-1") values.back() = "false";
-    assignments[flag->name] = {"--" + flag->name, values};
+    if (flag->arity != Flag::Arity::many) assignment.values.clear();
+    assignment.values.insert(assignment.values.end(), values.begin(), values.end());
   }
-  assign_positionals(flags, app.remaining(), assignments);
+  others.insert(others.end(), next, arguments.end());
+  assign_positionals(flags, others, assignments);
   return assignments;
 }
 
