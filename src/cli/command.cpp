@@ -7,7 +7,6 @@
 
 #include "base/error.h"
 #include "cli/chat/printable.h"
-#include "cli/command_list.h"
 #include "settings/help.h"
 #include "settings/names.h"
 #include "settings/settings.h"

@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <functional>
 #include "settings/flags.h"
 
 namespace tokenmill {
@@ -39,6 +40,12 @@ struct Registration {
                      []() -> std::unique_ptr<Command> { return std::make_unique<Derived>(); });
   }
 };
+
+using CommandVisitor =
+    std::function<void(std::string_view name, std::string_view summary, Flags& flags)>;
+
+/// Visits the registered commands in the order of their names, each with the flags it declares.
+void for_each_command(const CommandVisitor& visit);
 
 /// Runs the command that the first argument names, and returns the exit status.
 int run_program(const std::vector<std::string>& arguments);

@@ -9,9 +9,9 @@
 #include <array>
 #include <mutex>
 
-#include "api/openai/reply_writer.h"
 #include "base/batch.h"
 #include "base/log.h"
+#include "service/events.h"
 
 namespace tokenmill {
 namespace {

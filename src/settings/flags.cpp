@@ -4,6 +4,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include <fmt/ranges.h>
 #include "base/error.h"
 #include "settings/names.h"
 
@@ -76,7 +77,7 @@ Flag* Flags::find(std::string_view name) {
   return nullptr;
 }
 
-Flag& Flags::bind(std::string_view names, bool& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, bool& target, std::string_view help) {
   Flag& flag =
       add_custom(names, help, [&target](const std::string& text) { target = parse_switch(text); });
   flag.arity = Flag::Arity::none;
@@ -98,39 +99,39 @@ Flag& Flags::bind_number(std::string_view names, Number& target, std::string_vie
   return flag.value(std::is_integral_v<Number> ? "N" : "X");
 }
 
-Flag& Flags::bind(std::string_view names, int& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, int& target, std::string_view help) {
   return bind_number(names, target, help, parse_integer);
 }
 
-Flag& Flags::bind(std::string_view names, int64_t& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, int64_t& target, std::string_view help) {
   return bind_number(names, target, help, parse_integer);
 }
 
-Flag& Flags::bind(std::string_view names, uint64_t& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, uint64_t& target, std::string_view help) {
   return bind_number(names, target, help, parse_unsigned);
 }
 
-Flag& Flags::bind(std::string_view names, float& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, float& target, std::string_view help) {
   return bind_number(names, target, help, parse_number);
 }
 
-Flag& Flags::bind(std::string_view names, double& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, double& target, std::string_view help) {
   return bind_number(names, target, help, parse_number);
 }
 
-Flag& Flags::bind(std::string_view names, std::string& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, std::string& target, std::string_view help) {
   Flag& flag = add_custom(names, help, [&target](const std::string& text) { target = text; });
   flag.default_text = target;
   return flag.value("TEXT");
 }
 
-Flag& Flags::bind(std::string_view names, std::filesystem::path& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, std::filesystem::path& target, std::string_view help) {
   Flag& flag = add_custom(names, help, [&target](const std::string& text) { target = text; });
   flag.default_text = target.string();
   return flag.value("FILE");
 }
 
-Flag& Flags::bind(std::string_view names, std::vector<std::string>& target, std::string_view help) {
+Flag& Flags::add(std::string_view names, std::vector<std::string>& target, std::string_view help) {
   Flag& flag = add_custom(names, help, {});
   flag.set = [&target, &flag](const std::string& text) {
     if (!flag.given) target.clear();
@@ -149,9 +150,7 @@ void Flags::check_limits(const Flag& flag, double number) {
 }
 
 std::string Flags::joined(const std::vector<std::string>& words) {
-  std::string text;
-  for (const std::string& word : words) text += (text.empty() ? "" : "|") + word;
-  return text;
+  return fmt::to_string(fmt::join(words, "|"));
 }
 
 }  // namespace tokenmill

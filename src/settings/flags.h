@@ -70,9 +70,26 @@ class Flags {
   Flag& add_custom(std::string_view names, std::string_view help, Flag::Setter set);
 
   /// A bool (a switch), number, string or path; an optional of one; or a vector of strings.
-  template <typename Target>
-  Flag& add(std::string_view names, Target& target, std::string_view help) {
-    return bind(names, target, help);
+  Flag& add(std::string_view names, bool& target, std::string_view help);
+  Flag& add(std::string_view names, int& target, std::string_view help);
+  Flag& add(std::string_view names, int64_t& target, std::string_view help);
+  Flag& add(std::string_view names, uint64_t& target, std::string_view help);
+  Flag& add(std::string_view names, float& target, std::string_view help);
+  Flag& add(std::string_view names, double& target, std::string_view help);
+  Flag& add(std::string_view names, std::string& target, std::string_view help);
+  Flag& add(std::string_view names, std::filesystem::path& target, std::string_view help);
+  Flag& add(std::string_view names, std::vector<std::string>& target, std::string_view help);
+
+  template <typename Value>
+  Flag& add(std::string_view names, std::optional<Value>& target, std::string_view help) {
+    auto value = std::make_shared<Value>(target.value_or(Value{}));
+    Flag& flag = add(names, *value, help);
+    if (!target) flag.default_text.clear();
+    flag.set = [&target, value, set = std::move(flag.set)](const std::string& text) {
+      set(text);
+      target = *value;
+    };
+    return flag;
   }
 
   /// A size_t or an optional one, written as 512MiB or 4G.
@@ -116,28 +133,6 @@ class Flags {
   const std::deque<Flag>& all() const { return flags_; }
 
  private:
-  Flag& bind(std::string_view names, bool& target, std::string_view help);
-  Flag& bind(std::string_view names, int& target, std::string_view help);
-  Flag& bind(std::string_view names, int64_t& target, std::string_view help);
-  Flag& bind(std::string_view names, uint64_t& target, std::string_view help);
-  Flag& bind(std::string_view names, float& target, std::string_view help);
-  Flag& bind(std::string_view names, double& target, std::string_view help);
-  Flag& bind(std::string_view names, std::string& target, std::string_view help);
-  Flag& bind(std::string_view names, std::filesystem::path& target, std::string_view help);
-  Flag& bind(std::string_view names, std::vector<std::string>& target, std::string_view help);
-
-  template <typename Value>
-  Flag& bind(std::string_view names, std::optional<Value>& target, std::string_view help) {
-    auto value = std::make_shared<Value>(target.value_or(Value{}));
-    Flag& flag = bind(names, *value, help);
-    if (!target) flag.default_text.clear();
-    flag.set = [&target, value, set = std::move(flag.set)](const std::string& text) {
-      set(text);
-      target = *value;
-    };
-    return flag;
-  }
-
   template <typename Number, typename Parser>
   Flag& bind_number(std::string_view names, Number& target, std::string_view help, Parser parse);
 

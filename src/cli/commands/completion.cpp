@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "cli/command.h"
-#include "cli/command_list.h"
 #include "cli/shell_completion.h"
 #include "settings/settings.h"
 
