@@ -1,9 +1,8 @@
 find_package(fmt REQUIRED)
-find_package(spdlog REQUIRED)
 find_package(nlohmann_json REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 
 tokenmill_library(base
   PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE spdlog::spdlog PkgConfig::hwloc)
+  PRIVATE PkgConfig::hwloc)
 target_compile_definitions(tokenmill_base PUBLIC TOKENMILL_VERSION="${PROJECT_VERSION}")

@@ -1,8 +1,6 @@
 #include "base/log.h"
 
 #include <poll.h>
-#include <spdlog/sinks/base_sink.h>
-#include <spdlog/spdlog.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,10 +9,14 @@
 #include <cstdio>
 #include <string>
 
+#include <chrono>
+#include <ctime>
 #include "base/log_queue.h"
 
 namespace tokenmill {
 namespace {
+
+std::atomic<LogLevel> least_level = LogLevel::info;
 
 /// Never destroyed, as its thread may be stuck in a write when the program ends.
 std::atomic<LogQueue*> log_queue = nullptr;
@@ -34,40 +36,24 @@ void write_standard_error(std::string_view bytes) {
   }
 }
 
-class LineSink final : public spdlog::sinks::base_sink<std::mutex> {
-  void sink_it_(const spdlog::details::log_msg& message) override {
-    spdlog::memory_buf_t formatted;
-    formatter_->format(message, formatted);
-    std::string line(formatted.data(), formatted.size());
-    if (message.level >= spdlog::level::warn && isatty(STDERR_FILENO) != 0) {
-      line.insert(message.color_range_end, "\033[m")
-          .insert(message.color_range_start, "\033[1;33m");
-    }
-    log_raw(line);
-  }
-
-  void flush_() override {}
-};
-
-spdlog::logger& logger() {
-  static spdlog::logger instance = [] {
-    spdlog::logger made("tokenmill", std::make_shared<LineSink>());
-    made.set_pattern("%Y-%m-%dT%H:%M:%S.%e %^%l%$ %v");
-    return made;
-  }();
-  return instance;
-}
-
-spdlog::level::level_enum to_spdlog(LogLevel level) {
-  constexpr std::array kLevels = {spdlog::level::debug, spdlog::level::info, spdlog::level::warn,
-                                  spdlog::level::err, spdlog::level::off};
-  return kLevels.at(static_cast<size_t>(level));
+/// The local time and the level.
+std::string line_prefix(LogLevel level) {
+  constexpr std::array kNames = {"debug", "info", "warning", "error", "off"};
+  std::string name = kNames.at(static_cast<size_t>(level));
+  if (level >= LogLevel::warning && isatty(STDERR_FILENO) != 0)
+    name = "\033[1;33m" + name + "\033[m";
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME, &now);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%T", localtime_r(&now.tv_sec, &parts));
+  return fmt::format("{}.{:03} {} ", text.data(), now.tv_nsec / 1'000'000, name);
 }
 
 }  // namespace
 
 void set_log_level(LogLevel level) {
-  logger().set_level(to_spdlog(level));
+  least_level = level;
 }
 
 void queue_log() {
@@ -93,8 +79,8 @@ void log_raw(std::string_view line) {
 }
 
 void log_line(LogLevel level, std::string_view message) {
-  if (!logger().should_log(to_spdlog(level))) return;
-  std::string line;
+  if (level < least_level) return;
+  std::string line = line_prefix(level);
   for (const char c : message) {
     const auto byte = static_cast<unsigned char>(c);
     if (byte < 0x20 || byte == 0x7f) {
@@ -103,7 +89,7 @@ void log_line(LogLevel level, std::string_view message) {
       line += c;
     }
   }
-  logger().log(to_spdlog(level), spdlog::string_view_t(line));
+  log_raw(line + '\n');
 }
 
 }  // namespace tokenmill
