@@ -55,15 +55,16 @@ std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
   }
 }
 
-AtomicFile::AtomicFile(std::filesystem::path path) : path_(std::move(path)) {
+AtomicFile::AtomicFile(std::filesystem::path path, mode_t mode, std::string_view action)
+    : path_(std::move(path)) {
   // A file with no name leaves nothing behind if the process is killed. Not every system has them.
   const std::filesystem::path folder = path_.has_parent_path() ? path_.parent_path() : ".";
   if (access("/proc/self/fd", X_OK) == 0)
-    descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    descriptor_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
   if (descriptor_ >= 0) return;
   temporary_ = temporary_name(path_);
-  descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) fail_with_errno("create", path_);
+  descriptor_ = open(temporary_.c_str(), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, mode);
+  if (descriptor_ < 0) fail_with_errno(action, path_);
 }
 
 AtomicFile::~AtomicFile() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <sys/types.h>
 #include <cstddef>
 #include <filesystem>
 #include <span>
@@ -14,10 +15,15 @@ std::string read_file(const std::filesystem::path& path, size_t max_bytes);
 /// A file that appears under its name only on commit(), whole.
 class AtomicFile {
  public:
-  explicit AtomicFile(std::filesystem::path path);
+  /// If the file cannot be made, the message says "cannot `action`".
+  explicit AtomicFile(std::filesystem::path path, mode_t mode = 0666,
+                      std::string_view action = "create");
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
+
+  const std::filesystem::path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
 
   void write(std::span<const std::byte> bytes);
   void write(std::string_view text) { write(std::as_bytes(std::span(text))); }

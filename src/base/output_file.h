@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
-#include <string>
 #include <string_view>
+#include "base/files.h"
 
 namespace tokenmill {
 
@@ -15,24 +15,18 @@ class OutputFile {
  public:
   /// Throws UsageError if `path` is no regular file, is read-only, or is where this process prints.
   explicit OutputFile(const std::filesystem::path& path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
 
   /// Where any links lead, which stay links.
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return file_.path(); }
 
-  void write(std::span<const std::byte> bytes);
-  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void write(std::span<const std::byte> bytes) { file_.write(bytes); }
+  void write(std::string_view text) { file_.write(text); }
   void commit();
 
  private:
   void inherit_permissions() const;
-  void check(bool succeeded) const;
 
-  std::filesystem::path path_;
-  std::string temporary_;
-  int descriptor_ = -1;
+  AtomicFile file_;
 };
 
 }  // namespace tokenmill
