@@ -7,16 +7,9 @@
 namespace tokenmill {
 
 LogQueue::LogQueue(std::function<void(std::string_view)> write, size_t most_bytes)
-    : write_(std::move(write)), most_bytes_(most_bytes), thread_([this] { run(); }) {}
-
-LogQueue::~LogQueue() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  thread_.join();
-}
+    : write_(std::move(write)),
+      most_bytes_(most_bytes),
+      thread_([this](const std::stop_token& stop) { run(stop); }) {}
 
 void LogQueue::post(std::string_view line) {
   const std::lock_guard lock(mutex_);
@@ -38,12 +31,10 @@ uint64_t LogQueue::dropped() {
   return dropped_;
 }
 
-void LogQueue::run() {
+void LogQueue::run(const std::stop_token& stop) {
   uint64_t reported = 0;
   std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
-    if (waiting_.empty()) return;
+  while (changed_.wait(lock, stop, [this] { return !waiting_.empty(); })) {
     std::string lines = std::exchange(waiting_, {});
     if (const uint64_t missing = dropped_ - std::exchange(reported, dropped_); missing > 0) {
       lines += fmt::format("dropped {} log lines, as standard error was not read\n", missing);

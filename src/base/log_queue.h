@@ -14,12 +14,8 @@ namespace tokenmill {
 /// Writes lines on a thread of its own, so that a reader who stops holds up nobody. Thread-safe.
 class LogQueue {
  public:
-  /// Lines are dropped while `most_bytes` wait for `write`.
+  /// Lines are dropped while `most_bytes` wait for `write`. Destruction waits for it too.
   LogQueue(std::function<void(std::string_view)> write, size_t most_bytes);
-  LogQueue(const LogQueue&) = delete;
-  LogQueue& operator=(const LogQueue&) = delete;
-  /// Waits for `write`.
-  ~LogQueue();
 
   /// `line` has its own end.
   void post(std::string_view line);
@@ -30,17 +26,16 @@ class LogQueue {
   uint64_t dropped();
 
  private:
-  void run();
+  void run(const std::stop_token& stop);
 
   const std::function<void(std::string_view)> write_;
   const size_t most_bytes_;
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::string waiting_;
   uint64_t dropped_ = 0;
   bool writing_ = false;
-  bool stopping_ = false;
-  std::thread thread_;
+  std::jthread thread_;
 };
 
 }  // namespace tokenmill

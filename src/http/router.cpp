@@ -220,7 +220,6 @@ void Router::load(std::function<void(std::exception_ptr)> done) {
     }
     done(nullptr);
   });
-  loader_.start(1);
 }
 
 }  // namespace tokenmill

@@ -56,7 +56,6 @@ ModelRegistry::ModelRegistry(const ServiceOptions& options, Metrics& metrics)
       fail<UsageError>("the cascade '{}' needs two different models", each.name);
     }
   }
-  unloader_.start(1);
 }
 
 ModelRegistry::~ModelRegistry() {

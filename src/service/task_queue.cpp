@@ -4,19 +4,6 @@
 
 namespace tokenmill {
 
-TaskQueue::~TaskQueue() {
-  {
-    const std::lock_guard lock(mutex_);
-    stopping_ = true;
-  }
-  changed_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
-}
-
-void TaskQueue::start(int threads) {
-  for (int i = 0; i < threads; ++i) threads_.emplace_back([this] { work(); });
-}
-
 void TaskQueue::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
@@ -25,21 +12,19 @@ void TaskQueue::post(std::function<void()> task) {
 
 bool TaskQueue::busy() {
   const std::lock_guard lock(mutex_);
-  return running_ > 0 || !tasks_.empty();
+  return running_ || !tasks_.empty();
 }
 
-void TaskQueue::work() {
+void TaskQueue::work(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
-    if (tasks_.empty()) return;
+  while (changed_.wait(lock, stop, [this] { return !tasks_.empty(); })) {
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
-    ++running_;
+    running_ = true;
     lock.unlock();
     std::exchange(task, nullptr)();  // What the task holds is freed outside the lock too.
     lock.lock();
-    --running_;
+    running_ = false;
   }
 }
 

@@ -5,36 +5,26 @@
 #include <functional>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 namespace tokenmill {
 
-/// Threads for work that would hold up the connections. Tasks start in order, and must not throw.
+/// A thread for work that would hold up the connections. Tasks run in order, and must not throw.
+/// Destruction finishes them.
 class TaskQueue {
  public:
-  TaskQueue() = default;
-  TaskQueue(const TaskQueue&) = delete;
-  TaskQueue& operator=(const TaskQueue&) = delete;
-  /// Finishes the tasks, unless start() was never called.
-  ~TaskQueue();
-
-  /// Tasks wait until this is called, once.
-  void start(int threads);
-
   void post(std::function<void()> task);
 
   /// Whether any task is waiting or running.
   bool busy();
 
  private:
-  void work();
+  void work(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<std::function<void()>> tasks_;
-  int running_ = 0;
-  bool stopping_ = false;
-  std::vector<std::thread> threads_;
+  bool running_ = false;
+  std::jthread thread_{[this](const std::stop_token& stop) { work(stop); }};
 };
 
 }  // namespace tokenmill
