@@ -22,7 +22,7 @@ void ProgressMeter::clear() {
 }
 
 void ProgressMeter::update(std::optional<double> share, std::string_view figures) {
-  const Clock::time_point now = Clock::now();
+  const Instant now = steady_now();
   const bool first_bar = on_terminal_ && !bar_shown_;
   const auto interval = std::chrono::milliseconds(on_terminal_ ? 100 : 10'000);
   if (!first_bar && now - last_shown_ < interval) return;
@@ -31,7 +31,7 @@ void ProgressMeter::update(std::optional<double> share, std::string_view figures
   if (share && *share > 0) {
     constexpr int kWidth = 20;
     const double done = std::min(*share, 1.0);
-    const double elapsed = std::chrono::duration<double>(now - start_).count();
+    const double elapsed = seconds_between(start_, now);
     const auto left = static_cast<int64_t>(elapsed * (1 - done) / done);
     line = fmt::format("{:.0f}%, {}{}{}:{:02} left", done * 100, figures,
                        figures.empty() ? "" : ", ", left / 60, left % 60);

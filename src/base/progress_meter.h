@@ -1,9 +1,9 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
 #include <string>
 #include <string_view>
+#include "base/clock.h"
 
 namespace tokenmill {
 
@@ -23,13 +23,11 @@ class ProgressMeter {
   void clear();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   std::string subject_;
   bool on_terminal_;
   bool bar_shown_ = false;
-  Clock::time_point start_ = Clock::now();
-  Clock::time_point last_shown_ = start_;
+  Instant start_ = steady_now();
+  Instant last_shown_ = start_;
 };
 
 }  // namespace tokenmill

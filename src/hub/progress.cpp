@@ -26,7 +26,7 @@ void DownloadProgress::update(uint64_t done) {
   if (!meter_) return;
   done_at_start_ = std::min(done_at_start_, done);
   const double fetched = megabytes(done - done_at_start_);
-  const double seconds = std::chrono::duration<double>(Clock::now() - start_).count();
+  const double seconds = seconds_between(start_, steady_now());
   meter_->update(fetched / megabytes(total_ - done_at_start_),
                  fmt::format("{:.0f} of {:.0f} MB, {:.1f} MB/s", megabytes(done), megabytes(total_),
                              fetched / seconds));

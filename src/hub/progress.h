@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 
+#include "base/clock.h"
 #include "base/progress_meter.h"
 
 namespace tokenmill {
@@ -18,12 +18,10 @@ class DownloadProgress {
   void update(uint64_t done);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   uint64_t total_;
   uint64_t done_at_start_;
   std::optional<ProgressMeter> meter_;
-  Clock::time_point start_ = Clock::now();
+  Instant start_ = steady_now();
 };
 
 }  // namespace tokenmill

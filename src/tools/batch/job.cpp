@@ -98,8 +98,6 @@ class BatchJob {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   bool input_ended() const { return input_.bytes_left() == 0U; }
 
   /// By what is known so far: an unread line may have any custom_id, and a request may yet succeed.
@@ -166,7 +164,7 @@ class BatchJob {
     if (!dispatcher_) {
       dispatcher_.emplace(service_);
       progress_.emplace();
-      started_ = Clock::now();
+      started_ = steady_now();
     }
     std::vector<std::shared_ptr<Pending<std::string>>> calls;
     std::vector<size_t> sizes;
@@ -201,7 +199,7 @@ class BatchJob {
     output_tokens_ += usage.at("completion_tokens").get<uint64_t>();
   }
 
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - started_).count(); }
+  double seconds() const { return seconds_between(started_, steady_now()); }
 
   void show_progress(size_t lines_left) {
     const std::optional<uint64_t> unread = input_.bytes_left();
@@ -261,7 +259,7 @@ class BatchJob {
   uint64_t failed_ = 0;
   std::set<Digest> failed_ids_;  ///< Of the requests that got an error.
   // Of this run alone.
-  Clock::time_point started_;
+  Instant started_;
   uint64_t bytes_posted_ = 0;
   uint64_t bytes_answered_ = 0;
   uint64_t prompt_tokens_ = 0;

@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <random>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -81,7 +82,7 @@ class LoadGenerator {
     std::mt19937_64 random(run_.seed);
     std::exponential_distribution<double> interval(options_.request_rate.value_or(1));
     const std::optional<DraftCounts> drafts_before = server_drafts();
-    start_ = std::chrono::steady_clock::now();
+    start_ = steady_now();
     int sent = 0;
     double due = 0;
     while (sent < count_ || client_.in_flight() > 0) {
@@ -102,9 +103,7 @@ class LoadGenerator {
   }
 
  private:
-  double now() const {
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
-  }
+  double now() const { return seconds_between(start_, steady_now()); }
 
   std::optional<DraftCounts> server_drafts() {
     constexpr std::string_view kApiPath = "/v1";
@@ -167,7 +166,7 @@ class LoadGenerator {
   std::vector<LoadPrompt> prompts_;
   int count_ = 0;
   LoadRun run_;
-  std::chrono::steady_clock::time_point start_;
+  Instant start_;
 };
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/instruction_sets.h"
 #include "base/cache_needs.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/machine.h"
 #include "engine/runtime.h"
@@ -14,12 +15,6 @@
 
 namespace tokenmill {
 namespace {
-
-using BenchTime = std::chrono::steady_clock::time_point;
-
-double seconds_from(BenchTime start, BenchTime end) {
-  return std::chrono::duration<double>(end - start).count();
-}
 
 double median_of(std::vector<double> values) {
   std::sort(values.begin(), values.end());
@@ -44,10 +39,10 @@ class ModelBench {
     for (int repetition = 0; repetition < options_.repetitions; ++repetition) {
       if (repetition > 0) make_requests(repetition);
       profile_.clear();
-      const BenchTime start = std::chrono::steady_clock::now();
+      const Instant start = steady_now();
       double prefill_seconds = 0;
-      for (const std::vector<BenchTime>& stream : generate(1)) {
-        first_tokens.push_back(seconds_from(start, stream.front()));
+      for (const std::vector<Instant>& stream : generate(1)) {
+        first_tokens.push_back(seconds_between(start, stream.front()));
         prefill_seconds = std::max(prefill_seconds, first_tokens.back());
       }
       prefill_rates.push_back(1.0 * options_.concurrency * options_.prompt_tokens /
@@ -78,14 +73,14 @@ class ModelBench {
   }
 
   /// The time of every token of every stream.
-  std::vector<std::vector<BenchTime>> generate(int tokens) {
+  std::vector<std::vector<Instant>> generate(int tokens) {
     // Tokens carry their times, so looking seldom loses nothing and leaves the cores to the
     // kernels.
     constexpr std::chrono::milliseconds kPause(50);
     for (Request& request : requests_) request.sampling.max_tokens = tokens;
-    std::vector<std::vector<BenchTime>> streams;
+    std::vector<std::vector<Instant>> streams;
     for (const auto& generation : runtime_.engine().submit_all(requests_)) {
-      std::vector<BenchTime>& times = streams.emplace_back();
+      std::vector<Instant>& times = streams.emplace_back();
       while (true) {
         const GenerationUpdate update = generation->wait();
         if (update.finish == FinishReason::error) throw Error(update.error);
@@ -98,20 +93,20 @@ class ModelBench {
   }
 
   double decode(ModelBenchResult& result) {
-    const std::vector<std::vector<BenchTime>> streams = generate(options_.output_tokens);
-    BenchTime all_started;
-    BenchTime end;
-    for (const std::vector<BenchTime>& stream : streams) {
+    const std::vector<std::vector<Instant>> streams = generate(options_.output_tokens);
+    Instant all_started;
+    Instant end;
+    for (const std::vector<Instant>& stream : streams) {
       all_started = std::max(all_started, stream.front());
       end = std::max(end, stream.back());
     }
     // A step's tokens count together: those of the step that started the last stream are left out.
     double tokens = 0;
-    for (const std::vector<BenchTime>& stream : streams) {
+    for (const std::vector<Instant>& stream : streams) {
       tokens += static_cast<double>(stream.end() -
                                     std::upper_bound(stream.begin(), stream.end(), all_started));
     }
-    const double seconds = seconds_from(all_started, end);
+    const double seconds = seconds_between(all_started, end);
     result.decode_seconds += seconds;
     take_profile(true, result.decode_ops);
     return tokens / seconds;
@@ -154,9 +149,9 @@ void bench_model(const RuntimeOptions& runtime_options, const ModelBenchOptions&
   }
   ModelBenchResult result{};
   {
-    const BenchTime start = std::chrono::steady_clock::now();
+    const Instant start = steady_now();
     Runtime runtime(settings);
-    result.load_seconds = seconds_from(start, std::chrono::steady_clock::now());
+    result.load_seconds = seconds_between(start, steady_now());
     const size_t blocks =
         blocks_needed(runtime.model().cache_layout(), options.prompt_tokens + options.output_tokens,
                       settings.engine.max_num_batched_tokens) *
