@@ -3,13 +3,14 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+#include "base/strings.h"
 
 namespace tokenmill {
 namespace {
 
 std::string_view bearer_token(std::string_view authorization) {
   constexpr std::string_view kScheme = "bearer ";
-  if (ascii_lower(authorization.substr(0, kScheme.size())) != kScheme) return {};
+  if (lowercase(authorization.substr(0, kScheme.size())) != kScheme) return {};
   const size_t start = authorization.find_first_not_of(' ', kScheme.size());
   return authorization.substr(std::min(start, authorization.size()));
 }
@@ -42,7 +43,7 @@ Access::Access(const AccessOptions& options)
     }
   }
   for (const std::string& origin : options.allowed_origins) {
-    origins_.push_back(ascii_lower(origin.substr(0, origin.find_last_not_of('/') + 1)));
+    origins_.push_back(lowercase(origin.substr(0, origin.find_last_not_of('/') + 1)));
   }
 }
 
@@ -58,12 +59,12 @@ std::vector<Access::Digest> Access::digests(const std::vector<std::string>& keys
 }
 
 void Access::check_origin(const HttpHead& head) const {
-  const std::string origin = ascii_lower(head.header("origin"));
+  const std::string origin = lowercase(head.header("origin"));
   if (origin.empty()) return;
   for (const std::string& allowed : origins_) {
     if (allowed == "*" || allowed == origin) return;
   }
-  const std::string host = ascii_lower(head.header("host"));
+  const std::string host = lowercase(head.header("host"));
   if (origin == "http://" + host && is_localhost_or_number(host)) return;
   if (is_own_page_behind_proxy(head, origin)) return;
   throw ApiError(403, "This origin is not allowed. The server's --allowed-origins can list it.",

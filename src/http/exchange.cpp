@@ -28,12 +28,4 @@ std::optional<std::string> HttpHead::query(std::string_view name) const {
   return std::nullopt;
 }
 
-std::string ascii_lower(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) {
-    if (c >= 'A' && c <= 'Z') c = static_cast<char>(c - 'A' + 'a');
-  }
-  return lower;
-}
-
 }  // namespace tokenmill

@@ -72,6 +72,4 @@ class HttpHandler {
   virtual void drain() = 0;
 };
 
-std::string ascii_lower(std::string_view text);
-
 }  // namespace tokenmill

@@ -2,6 +2,7 @@
 
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
+#include "base/strings.h"
 
 namespace tokenmill {
 
@@ -30,13 +31,13 @@ class RequestParser::Beast : public boost::beast::http::basic_parser<true> {
     if (head.headers.size() == kMaxHeaders) {
       error = boost::beast::http::error::header_limit;
     } else {
-      head.headers.emplace_back(ascii_lower(name), value);
+      head.headers.emplace_back(lowercase(name), value);
     }
   }
 
   void on_header_impl(Code& error) override {
     head_ended_ = true;
-    expects_continue = speaks_1_1 && ascii_lower(head.header("expect")) == "100-continue";
+    expects_continue = speaks_1_1 && lowercase(head.header("expect")) == "100-continue";
     // Such a body has no known end, and would be read as the next request.
     if (!head.header("transfer-encoding").empty() && !chunked()) {
       error = boost::beast::http::error::bad_transfer_encoding;

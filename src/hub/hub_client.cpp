@@ -10,6 +10,7 @@
 #include <thread>
 
 #include "base/log.h"
+#include "base/strings.h"
 
 namespace tokenmill {
 namespace {
@@ -108,9 +109,7 @@ struct HubClient::Transfer {
     response.status = static_cast<int>(status);
     for (curl_header* header = curl_easy_nextheader(curl, CURLH_HEADER, -1, nullptr);
          header != nullptr; header = curl_easy_nextheader(curl, CURLH_HEADER, -1, header)) {
-      std::string name = header->name;
-      for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-      response.headers[name] = header->value;
+      response.headers[lowercase(header->name)] = header->value;
     }
   }
 

@@ -3,11 +3,9 @@
 #include <string>
 #include <string_view>
 #include <vector>
+#include "base/strings.h"
 
 namespace tokenmill {
-
-std::string lowercase(std::string_view text);
-std::string_view trimmed(std::string_view text);
 
 /// The items between separators, trimmed.
 std::vector<std::string> split_list(std::string_view text, char separator);

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/strings.h"
 #include "text/reply/plan.h"
 
 namespace tokenmill {
@@ -39,16 +40,8 @@ std::unique_ptr<CallReader> json_call_reader(const ReplyPlan& plan, CallSink sin
 std::unique_ptr<CallReader> named_call_reader(CallSink sink);
 std::unique_ptr<CallReader> xml_call_reader(const ReplyPlan& plan, CallSink sink);
 
-inline constexpr std::string_view kBlankBytes = " \t\r\n";
-
 inline bool is_blank_byte(char byte) {
   return kBlankBytes.find(byte) != std::string_view::npos;
-}
-
-inline std::string_view without_blanks(std::string_view text) {
-  while (!text.empty() && is_blank_byte(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_blank_byte(text.back())) text.remove_suffix(1);
-  return text;
 }
 
 /// Follows the nesting of JSON text, without checking it.

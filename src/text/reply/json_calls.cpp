@@ -147,8 +147,7 @@ class NamedCallReader final : public CallReader {
       head_ += byte;
       return true;
     }
-    const std::string_view name =
-        without_blanks(std::string_view(head_).substr(0, head_.find('[')));
+    const std::string_view name = trimmed(std::string_view(head_).substr(0, head_.find('[')));
     if (name.empty() || std::ranges::any_of(name, is_blank_byte)) return false;
     sink_.begin(name);
     begun_ = true;

@@ -23,7 +23,7 @@ std::string json_escaped(std::string_view text) {
 
 /// A value that was not written bare. Templates print booleans and null as Python does.
 std::string value_as_json(std::string_view text) {
-  const std::string_view word = without_blanks(text);
+  const std::string_view word = trimmed(text);
   if (word == "True" || word == "False") return word == "True" ? "true" : "false";
   if (word == "None") return "null";
   if (!word.starts_with("\xEF\xBB\xBF") && Json::accept(word)) return std::string(word);
@@ -78,7 +78,7 @@ class XmlCallReader final : public CallReader {
       end_call();
     } else if (phase_ == Phase::parameters) {
       begin_value(tag_.substr(opener.size()));
-    } else if (!begin_call(without_blanks(std::string_view(tag_).substr(opener.size())))) {
+    } else if (!begin_call(trimmed(std::string_view(tag_).substr(opener.size())))) {
       return false;
     }
     tag_.clear();

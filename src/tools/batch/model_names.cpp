@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "settings/names.h"
+#include "base/strings.h"
 
 namespace tokenmill::batch {
 namespace {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "text/utf8.h"
 
 namespace tokenmill {
@@ -62,10 +63,9 @@ std::vector<std::string_view> prompt_lines(std::string_view text) {
 
 /// Whether `text` opens with `bracket` and then one of `next`, as JSON does and prose does not.
 bool opens_json(std::string_view text, char bracket, std::string_view next) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  const size_t first = text.find_first_not_of(kBlanks);
+  const size_t first = text.find_first_not_of(kBlankBytes);
   if (first == std::string_view::npos || text[first] != bracket) return false;
-  const size_t second = text.find_first_not_of(kBlanks, first + 1);
+  const size_t second = text.find_first_not_of(kBlankBytes, first + 1);
   return second != std::string_view::npos && next.find(text[second]) != std::string_view::npos;
 }
 
