@@ -7,10 +7,9 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
+#include <ctime>
 #include <string>
 
-#include <chrono>
-#include <ctime>
 #include "base/log_queue.h"
 
 namespace tokenmill {

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string_view>
+
 #include "base/files.h"
 
 namespace tokenmill {

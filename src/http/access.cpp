@@ -3,6 +3,7 @@
 #include <openssl/crypto.h>
 
 #include <algorithm>
+
 #include "base/strings.h"
 
 namespace tokenmill {

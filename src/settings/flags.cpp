@@ -1,10 +1,11 @@
 #include "settings/flags.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <stdexcept>
 
-#include <fmt/ranges.h>
 #include "base/error.h"
 #include "settings/names.h"
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 #include <vector>
+
 #include "base/strings.h"
 
 namespace tokenmill {
