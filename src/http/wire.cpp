@@ -17,6 +17,7 @@ class RequestParser::Beast : public boost::beast::http::basic_parser<true> {
   size_t max_body_bytes = 0;
   bool speaks_1_1 = false;
   bool expects_continue = false;
+  bool body_started = false;
 
  private:
   void on_request_impl(boost::beast::http::verb /*verb*/, Text method, Text target, int version,
@@ -83,12 +84,15 @@ void RequestParser::parse(std::string& input) {
     if (input.size() < kMaxHeadBytes) return;
     throw ApiError(431, fmt::format("The request's head is over {} bytes.", kMaxHeadBytes));
   }
+  // Beast asserts that it has the five bytes of the shortest chunked body.
+  if (had_head && beast_->chunked() && !beast_->body_started && input.size() < 5) return;
   size_t used = 0;
   Beast::Code error;
   while (!error && used < input.size() && !done() && has_head() == had_head) {
     used += beast_->put(boost::asio::const_buffer(&input[used], input.size() - used), error);
   }
   input.erase(0, used);
+  if (had_head && used > 0) beast_->body_started = true;
 
   if (error == Fault::body_limit) {
     throw ApiError(413, fmt::format("The request's body is over {} bytes (--max-body-bytes).",

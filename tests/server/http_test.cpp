@@ -46,6 +46,14 @@ TEST(RequestParser, ReadsTheSameWhereverTheBytesAreCut) {
   }
 }
 
+TEST(RequestParser, ReadsAnEmptyChunkedBodyAByteAtATime) {
+  RequestParser parser(5);
+  EXPECT_EQ(
+      feed_parser(parser, "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n\r\nNEXT", 1),
+      "NEXT");
+  EXPECT_TRUE(parser.done());
+}
+
 TEST(RequestParser, RefusesWhatIsEndlessOrAmbiguous) {
   const auto status = [](const std::string& rest) {
     RequestParser parser(5);
