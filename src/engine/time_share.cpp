@@ -13,6 +13,7 @@ constexpr double kStepAllowance = 16;
 
 /// A measurement counts for less with each step, until a step that is sat out renews it.
 constexpr double kFreshnessKept = 0.98;
+constexpr double kRecent = 0.5;
 constexpr double kStale = 0.05;
 
 /// At most one opens in a step, and an idle one is stale in 150.
@@ -55,7 +56,10 @@ int TimeShare::pause(std::span<Sequence* const> running) {
   int prefill_rows = std::numeric_limits<int>::max();
   for (Account& account : accounts_) {
     account.will_sit_out = account.debt > 0;
-    if (will_be_shared_ && !account.will_sit_out && limit_decodes(account, running)) {
+    // A client that has just had its answer often sends the next request, and would wait for the
+    // step.
+    const bool limited = will_be_shared_ || account.freshness > kRecent;
+    if (limited && !account.will_sit_out && limit_decodes(account, running)) {
       prefill_rows = std::min(prefill_rows, account.most_rows);
     }
   }

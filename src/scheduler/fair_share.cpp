@@ -100,10 +100,10 @@ bool FairShare::should_yield_slot(const Sequence& running, const Sequence& waiti
 
 bool FairShare::should_yield_blocks(const Sequence& running, int64_t held, const Sequence& waiting,
                                     int64_t wanted) {
-  if (running.computed < running.safe_until) return false;
-  // The second case is a sequence so long that its tenant would be left with less.
   const int64_t after = waiting.share->blocks + wanted;
-  return after <= running.share->blocks - held || 2 * after <= running.share->blocks;
+  if (after <= running.share->blocks - held) return true;
+  // A sequence so long that its tenant would be left with less must get on between preemptions.
+  return running.computed >= running.safe_until && 2 * after <= running.share->blocks;
 }
 
 void FairShare::clear_blocks() {

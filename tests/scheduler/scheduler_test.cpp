@@ -183,6 +183,18 @@ TEST(Tenants, WhoeverHoldsMostBlocksGivesWayHoweverFewItsSequences) {
   for (int i = 0; i < 4; ++i) EXPECT_EQ(harness.sequences()[i].preemptions, 0);
 }
 
+TEST(Tenants, ANewcomerDoesNotWaitForSequencesThatWereJustPreempted) {
+  Harness harness(pool_of(40));
+  for (int i = 0; i < 40; ++i) harness.add({.prompt = {i}, .output = 300, .tenant = 1});
+  for (int round = 0; round < 60; ++round) {
+    for (int step = 0; step < 8; ++step) harness.step(kRows);
+    const TestSequence& small = harness.add({.prompt = counting(100 * round, 40), .tenant = 2});
+    int steps = 0;
+    for (; small.live; ++steps) harness.step(kRows);
+    ASSERT_LT(steps, 8) << round;
+  }
+}
+
 TEST(Tenants, SharePrefillRowsEqually) {
   Harness harness(pool_of(400));
   for (int i = 0; i < 5; ++i) harness.add({.prompt = counting(1000 * i, 500), .tenant = 1});
