@@ -124,8 +124,11 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   /// Closing with unread input resets the connection, which could destroy the reply just sent.
   Async<> discard_input(Instant deadline) {
     std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored_);
+    reads_body_ = true;
     while (can_wait(deadline)) {
-      input_.clear();
+      std::string().swap(input_);
+      // At full speed, a client that is refused again and again would take a core from the engine.
+      co_await sleep(steady_now() + kDiscardPause);
       co_await receive(deadline);
     }
   }
@@ -141,6 +144,7 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
 
  private:
   static constexpr size_t kHeadReadBytes = 4096;
+  static constexpr std::chrono::milliseconds kDiscardPause{5};
 
   bool can_wait(Instant deadline) const {
     return !peer_left_ && !interrupted_ && steady_now() < deadline;
