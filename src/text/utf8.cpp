@@ -2,9 +2,8 @@
 
 namespace tokenmill {
 
-Utf8Char first_char(std::string_view text) {
+Utf8Char first_non_ascii_char(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return {lead, 1, Utf8Status::valid};
   if (lead < 0xC2 || lead > 0xF4) return {kReplacementCharacter, 1, Utf8Status::invalid};
 
   size_t size = 2;
@@ -48,11 +47,15 @@ void append_utf8(std::string& text, char32_t code) {
   while (trailing-- > 0) text += static_cast<char>(0x80U | ((code >> (6 * trailing)) & 0x3FU));
 }
 
+std::string to_utf8(char32_t code) {
+  std::string bytes;
+  append_utf8(bytes, code);
+  return bytes;
+}
+
 bool is_valid_utf8(std::string_view text) {
   while (!text.empty()) {
-    const Utf8Char next = first_char(text);
-    if (next.status != Utf8Status::valid) return false;
-    text.remove_prefix(next.size);
+    if (take_char(text).status != Utf8Status::valid) return false;
   }
   return true;
 }
@@ -60,11 +63,7 @@ bool is_valid_utf8(std::string_view text) {
 std::string to_valid_utf8(std::string_view text) {
   std::string valid;
   valid.reserve(text.size());
-  while (!text.empty()) {
-    const Utf8Char next = first_char(text);
-    append_utf8(valid, next.code);
-    text.remove_prefix(next.size);
-  }
+  while (!text.empty()) append_utf8(valid, take_char(text).code);
   return valid;
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "text/bpe/normalizer.h"
 #include "text/bpe/unicode.h"
 #include "text/utf8.h"
 
@@ -38,10 +37,8 @@ const AddedToken* AddedTokenFinder::longest_prefix(std::string_view text) const 
     const auto byte_of = [&](const AddedToken& token) {
       return static_cast<uint8_t>(token.content[depth]);
     };
-    begin =
-        std::partition_point(begin, end, [&](const auto& token) { return byte_of(token) < byte; });
-    end =
-        std::partition_point(begin, end, [&](const auto& token) { return byte_of(token) == byte; });
+    begin = std::ranges::lower_bound(begin, end, byte, {}, byte_of);
+    end = std::ranges::upper_bound(begin, end, byte, {}, byte_of);
     for (; begin != end && begin->content.size() == depth + 1; ++begin) longest = &*begin;
   }
   return longest;
@@ -67,8 +64,9 @@ void AddedTokenFinder::split(const MarkedText& input, bool parse_special,
       at = user_end;  // The template's part of the match may begin a token of its own.
       continue;
     }
-    if (token->lstrip) found.begin -= trailing_whitespace(text.substr(done, found.begin - done));
-    if (token->rstrip) found.end += leading_whitespace(text.substr(found.end));
+    const std::string_view before = text.substr(done, found.begin - done);
+    if (token->lstrip) found.begin -= trailing_bytes(before, is_whitespace);
+    if (token->rstrip) found.end += leading_bytes(text.substr(found.end), is_whitespace);
     if (done < found.begin) on_text({done, found.begin});
     on_token(token->id);
     done = at = found.end;

@@ -13,46 +13,6 @@ Json read_optional_json(const std::filesystem::path& path) {
   return std::filesystem::exists(path) ? read_json_file(path) : Json();
 }
 
-/// Edits a pipeline's added tokens by their spelling.
-class AddedTokenEditor {
- public:
-  explicit AddedTokenEditor(Pipeline& pipeline)
-      : tokens_(&pipeline.added_tokens), vocabulary_(&pipeline.rules.vocabulary) {
-    for (size_t i = 0; i < tokens_->size(); ++i) places_[(*tokens_)[i].content] = i;
-  }
-
-  /// Adds a token, or gives new settings to the one that is spelled the same.
-  void put(AddedToken token) {
-    const auto [place, is_new] = places_.emplace(token.content, tokens_->size());
-    if (is_new) {
-      tokens_->push_back(std::move(token));
-    } else {
-      token.id = (*tokens_)[place->second].id;
-      (*tokens_)[place->second] = std::move(token);
-    }
-  }
-
-  /// The id of the token that a setting such as eos_token names. One that only the vocabulary has
-  /// becomes a special token.
-  std::optional<TokenId> declare_special(const Json& setting) {
-    if (!setting.is_string() && !setting.is_object()) return std::nullopt;
-    Json entry = setting.is_object() ? setting : Json{{"content", setting}};
-    entry["special"] = true;
-    const AddedToken token = to_added_token(entry, kNoToken, *vocabulary_);
-    if (const auto place = places_.find(token.content); place != places_.end()) {
-      return (*tokens_)[place->second].id;
-    }
-    if (token.id == kNoToken) return std::nullopt;
-    put(token);
-    return token.id;
-  }
-
- private:
-  std::vector<AddedToken>* tokens_;
-  const Vocabulary* vocabulary_;
-  std::map<std::string, size_t> places_;
-};
-
 TokenId parse_token_id(const std::string& text) {
   uint64_t id = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), id);
@@ -60,21 +20,43 @@ TokenId parse_token_id(const std::string& text) {
 }
 
 void apply_settings(const Json& config, const Json& older_names, Pipeline& pipeline) {
-  AddedTokenEditor editor(pipeline);
+  std::vector<AddedToken>& tokens = pipeline.added_tokens;
+  const Vocabulary& vocabulary = pipeline.rules.vocabulary;
+  std::map<std::string, size_t> places;
+  for (size_t i = 0; i < tokens.size(); ++i) places[tokens[i].content] = i;
+  // The token that is spelled the same, or failing that a new one.
+  const auto find_or_add = [&](const AddedToken& token) -> AddedToken& {
+    const auto [place, is_new] = places.emplace(token.content, tokens.size());
+    return is_new ? tokens.emplace_back(token) : tokens[place->second];
+  };
+
   for (const auto& entry : field(config, "added_tokens_decoder").items()) {
-    editor.put(
-        to_added_token(entry.value(), parse_token_id(entry.key()), pipeline.rules.vocabulary));
+    AddedToken token = to_added_token(entry.value(), parse_token_id(entry.key()), vocabulary);
+    AddedToken& known = find_or_add(token);
+    token.id = known.id;
+    known = std::move(token);
   }
+
+  // The id of the token that a setting such as eos_token names. One that only the vocabulary has
+  // becomes a special token.
+  const auto declare_special = [&](const Json& name) -> std::optional<TokenId> {
+    if (!name.is_string() && !name.is_object()) return std::nullopt;
+    Json entry = name.is_object() ? name : Json{{"content", name}};
+    entry["special"] = true;
+    const AddedToken token = to_added_token(entry, kNoToken, vocabulary);
+    if (token.id == kNoToken && !places.contains(token.content)) return std::nullopt;
+    return find_or_add(token).id;
+  };
   const auto setting = [&](const char* key) -> const Json& {
     return field(older_names.contains(key) ? older_names : config, key);
   };
-  pipeline.bos = editor.declare_special(setting("bos_token"));
-  pipeline.eos = editor.declare_special(setting("eos_token"));
+  pipeline.bos = declare_special(setting("bos_token"));
+  pipeline.eos = declare_special(setting("eos_token"));
   for (const char* key : {"unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
-    editor.declare_special(setting(key));
+    declare_special(setting(key));
   }
   for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
-    for (const Json& entry : setting(key)) editor.declare_special(entry);
+    for (const Json& entry : setting(key)) declare_special(entry);
   }
 }
 

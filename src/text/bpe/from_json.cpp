@@ -14,18 +14,22 @@ constexpr std::string_view kPunctuationPattern =
 /// Each pre-tokenizer is a few frames of stack.
 constexpr size_t kMaxSteps = 64;
 
-/// Calls `read` with each step of a stage, its Sequences flattened. `read` returns whether it knows
-/// the step.
-void for_each_step(const Json& step, std::string_view stage, const char* list_key,
-                   const std::function<bool(const Json&, const std::string& type)>& read) {
-  if (step.is_null()) return;
-  const std::string& type = text_field(step, "type");
-  if (type == "Sequence") {
-    for (const Json& inner : list_field(step, list_key))
-      for_each_step(inner, stage, list_key, read);
-  } else if (!read(step, type)) {
-    fail("the {} '{}' is not supported", stage, type);
-  }
+/// Calls `read(step, type, target)` with each step of a stage, its Sequences flattened. `read`
+/// returns whether it knows the step.
+void read_stage(const Json& root, const char* stage, const char* list_key, auto read,
+                auto& target) {
+  size_t count = 0;
+  const std::function<void(const Json&)> visit = [&](const Json& step) {
+    if (step.is_null()) return;
+    const std::string& type = text_field(step, "type");
+    if (type == "Sequence") {
+      for (const Json& inner : list_field(step, list_key)) visit(inner);
+      return;
+    }
+    if (++count > kMaxSteps) fail("the {} has more than {} steps", stage, kMaxSteps);
+    if (!read(step, type, target)) fail("the {} '{}' is not supported", stage, type);
+  };
+  visit(field(root, stage));
 }
 
 Pattern pattern_field(const Json& step) {
@@ -194,23 +198,16 @@ Pipeline read_json_pipeline(std::string_view text) {
         to_added_token(entry, to_token_id(field(entry, "id")), pipeline.rules.vocabulary));
   }
 
-  const auto read_stage = [&](const char* stage, const char* list_key, auto read, auto& target) {
-    size_t count = 0;
-    for_each_step(field(root, stage), stage, list_key, [&](const Json& step, const auto& type) {
-      if (++count > kMaxSteps) fail("the {} has more than {} steps", stage, kMaxSteps);
-      return read(step, type, target);
-    });
-  };
-  read_stage("normalizer", "normalizers", read_normalizer, pipeline.normalizers);
-  read_stage("pre_tokenizer", "pretokenizers", read_pre_tokenizer, pipeline.pre_tokenizers);
-  read_stage("post_processor", "processors", read_post_processor, pipeline);
-  read_stage("decoder", "decoders", read_decoder, pipeline.spelling);
+  read_stage(root, "normalizer", "normalizers", read_normalizer, pipeline.normalizers);
+  read_stage(root, "pre_tokenizer", "pretokenizers", read_pre_tokenizer, pipeline.pre_tokenizers);
+  read_stage(root, "post_processor", "processors", read_post_processor, pipeline);
+  read_stage(root, "decoder", "decoders", read_decoder, pipeline.spelling);
   if (field(root, "decoder").is_null()) {  // Then undo what the pre-tokenizer does.
-    for_each_step(field(root, "pre_tokenizer"), "pre_tokenizer", "pretokenizers",
-                  [&](const Json& step, const std::string& type) {
-                    read_decoder(step, type, pipeline.spelling);
-                    return true;
-                  });
+    const auto undo = [](const Json& step, const std::string& type, Spelling& spelling) {
+      read_decoder(step, type, spelling);
+      return true;
+    };
+    read_stage(root, "pre_tokenizer", "pretokenizers", undo, pipeline.spelling);
     pipeline.spelling.byte_fallback = pipeline.rules.byte_fallback;
   }
   return pipeline;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <tuple>
 #include <vector>
 
 #include "text/bpe/unicode.h"
@@ -16,19 +15,16 @@ namespace {
 /// No character before this one combines with what precedes it.
 constexpr char32_t kFirstCombiningMark = 0x300;
 
+int mark_class(int32_t code) {
+  return utf8proc_get_property(code)->combining_class;
+}
+
 /// Sorts each run of combining marks by class, keeping the order within a class.
 void order_marks(std::vector<int32_t>& codes) {
-  std::vector<std::tuple<int, size_t, int32_t>> marks;
-  for (size_t at = 0; at <= codes.size(); ++at) {
-    const int mark_class =
-        at < codes.size() ? utf8proc_get_property(codes[at])->combining_class : 0;
-    if (mark_class != 0) {
-      marks.emplace_back(mark_class, at, codes[at]);
-      continue;
-    }
-    std::sort(marks.begin(), marks.end());
-    for (size_t i = 0; i < marks.size(); ++i) codes[at - marks.size() + i] = std::get<2>(marks[i]);
-    marks.clear();
+  for (auto run = codes.begin(); run != codes.end();) {
+    const auto end = std::ranges::find(run, codes.end(), 0, mark_class);
+    if (end - run > 1) std::ranges::stable_sort(run, end, {}, mark_class);
+    run = end == run ? run + 1 : end;
   }
 }
 
@@ -38,11 +34,9 @@ std::string normalize_run(std::string_view run, bool compose, bool compatibility
                                                       (compatibility ? UTF8PROC_COMPAT : 0));
   std::vector<int32_t> codes;
   while (!run.empty()) {
-    const Utf8Char next = first_char(run);
-    run.remove_prefix(next.size);
     std::array<int32_t, 32> parts;  // The longest decomposition, U+FDFA's, has 18.
-    const auto count = utf8proc_decompose_char(static_cast<int32_t>(next.code), parts.data(),
-                                               parts.size(), options, nullptr);
+    const auto count = utf8proc_decompose_char(static_cast<int32_t>(take_char(run).code),
+                                               parts.data(), parts.size(), options, nullptr);
     codes.insert(codes.end(), parts.begin(), parts.begin() + count);
   }
   order_marks(codes);
@@ -52,14 +46,9 @@ std::string normalize_run(std::string_view run, bool compose, bool compatibility
   return result;
 }
 
-/// The end of the stretch from `at` that can be normalized apart from what follows.
-size_t run_end(std::string_view text, size_t at) {
-  while (at < text.size()) {
-    const Utf8Char next = first_char(text.substr(at));
-    if (next.code < kFirstCombiningMark || is_normalization_barrier(next.code)) break;
-    at += next.size;
-  }
-  return at;
+/// Whether it cannot be normalized apart from what precedes it.
+bool continues_run(char32_t code) {
+  return code >= kFirstCombiningMark && !is_normalization_barrier(code);
 }
 
 void normalize_unicode(MarkedText& input, bool compose, bool compatibility) {
@@ -74,7 +63,7 @@ void normalize_unicode(MarkedText& input, bool compose, bool compatibility) {
     const Utf8Char first = first_char(text.substr(at));
     end = at + first.size;
     if (is_normalization_barrier(first.code)) continue;
-    end = run_end(text, end);
+    end += leading_bytes(text.substr(end), continues_run);
     const std::string_view run = text.substr(at, end - at);
     const std::string normal = normalize_run(run, compose, compatibility);
     if (normal == run) continue;
@@ -125,9 +114,9 @@ Normalizer replace_normalizer(Pattern pattern, std::string replacement) {
 Normalizer strip_normalizer(bool left, bool right) {
   return [=](MarkedText& input) {
     const std::string_view text = input.text;
-    const size_t begin = left ? leading_whitespace(text) : 0;
-    input =
-        input.slice({begin, text.size() - (right ? trailing_whitespace(text.substr(begin)) : 0)});
+    const size_t begin = left ? leading_bytes(text, is_whitespace) : 0;
+    const size_t cut = right ? trailing_bytes(text.substr(begin), is_whitespace) : 0;
+    input = input.slice({begin, text.size() - cut});
   };
 }
 
@@ -136,10 +125,8 @@ Normalizer lowercase_normalizer() {
     replace_chars(input, [](Utf8Char c) {
       // The one letter whose lower case is two characters.
       if (c.code == U'İ') return std::string("i\u0307");
-      std::string text;
       const char32_t lower = utf8proc_tolower(static_cast<int32_t>(c.code));
-      if (lower != c.code) append_utf8(text, lower);
-      return text;
+      return lower == c.code ? std::string() : to_utf8(lower);
     });
   };
 }
@@ -148,26 +135,6 @@ void repair_utf8(MarkedText& input) {
   replace_chars(input, [](Utf8Char c) {
     return c.status == Utf8Status::valid ? std::string_view() : std::string_view("\uFFFD");
   });
-}
-
-size_t leading_whitespace(std::string_view text) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const Utf8Char next = first_char(text.substr(size));
-    if (!is_whitespace(next.code)) break;
-    size += next.size;
-  }
-  return size;
-}
-
-size_t trailing_whitespace(std::string_view text) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const Utf8Char last = last_char(text.substr(0, text.size() - size));
-    if (!is_whitespace(last.code)) break;
-    size += last.size;
-  }
-  return size;
 }
 
 }  // namespace tokenmill::bpe

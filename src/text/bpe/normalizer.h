@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 
 #include "text/bpe/marked_text.h"
 #include "text/bpe/pattern.h"
@@ -21,9 +20,5 @@ Normalizer lowercase_normalizer();
 
 /// Puts U+FFFD for each ill-formed part.
 void repair_utf8(MarkedText& input);
-
-/// The bytes of whitespace at either end of valid UTF-8 `text`.
-size_t leading_whitespace(std::string_view text);
-size_t trailing_whitespace(std::string_view text);
 
 }  // namespace tokenmill::bpe

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "base/error.h"
 #include "text/bpe/unicode.h"
@@ -13,11 +12,6 @@
 
 namespace tokenmill::bpe {
 namespace {
-
-template <auto Free>
-struct Pcre2Deleter {
-  void operator()(auto* object) const { Free(object); }
-};
 
 std::string pcre2_message(int code) {
   std::array<char, 256> message{};
@@ -75,52 +69,42 @@ std::string translate_pattern(std::string_view rest) {
 
 }  // namespace
 
-class Pattern::Compiled {
- public:
-  explicit Compiled(std::string_view source) {
-    const std::string translated = translate_pattern(source);
-    int error = 0;
-    PCRE2_SIZE offset = 0;
-    code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
-                              PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C,
-                              &error, &offset, nullptr));
-    if (!code_) fail("cannot read the pattern '{}': {}", source, pcre2_message(error));
-    has_jit_ = pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE) == 0;
-  }
-
-  std::optional<ByteRange> find(std::string_view text, size_t from) const {
-    thread_local const std::unique_ptr<pcre2_match_data, Pcre2Deleter<pcre2_match_data_free>> data(
-        pcre2_match_data_create(1, nullptr));
-    thread_local const std::unique_ptr<pcre2_match_context, Pcre2Deleter<pcre2_match_context_free>>
-        context(pcre2_match_context_create(nullptr));
-    // Enough to back out of any run, too little for a pattern that explodes.
-    const size_t steps = std::min<size_t>(1'000'000 + (32 * text.size()), UINT32_MAX);
-    pcre2_set_match_limit(context.get(), static_cast<uint32_t>(steps));
-
-    const auto match = [&](auto function, uint32_t options) {
-      return function(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                      options, data.get(), context.get());
-    };
-    int result = has_jit_ ? match(pcre2_jit_match, 0) : PCRE2_ERROR_JIT_STACKLIMIT;
-    // Compiled code has 32 KiB of stack; the interpreter backtracks on the heap.
-    if (result == PCRE2_ERROR_JIT_STACKLIMIT) {
-      result = match(pcre2_match, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK);
-    }
-    if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
-    if (result < 0) fail<UsageError>("cannot split the text: {}", pcre2_message(result));
-    const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(data.get());
-    return ByteRange{offsets[0], offsets[1]};
-  }
-
- private:
-  std::unique_ptr<pcre2_code, Pcre2Deleter<pcre2_code_free>> code_;
-  bool has_jit_ = false;
-};
-
 Pattern Pattern::regex(std::string_view source) {
+  const std::string translated = translate_pattern(source);
+  int error = 0;
+  PCRE2_SIZE offset = 0;
+  pcre2_code* code = pcre2_compile(
+      reinterpret_cast<PCRE2_SPTR>(translated.data()), translated.size(),
+      PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error, &offset, nullptr);
+  if (code == nullptr) fail("cannot read the pattern '{}': {}", source, pcre2_message(error));
   Pattern pattern;
-  pattern.compiled_ = std::make_shared<const Compiled>(source);
+  pattern.code_.reset(code, pcre2_code_free);
+  pattern.has_jit_ = pcre2_jit_compile(code, PCRE2_JIT_COMPLETE) == 0;
   return pattern;
+}
+
+std::optional<ByteRange> Pattern::find(std::string_view text, size_t from) const {
+  thread_local const std::shared_ptr<pcre2_match_data> data(pcre2_match_data_create(1, nullptr),
+                                                            pcre2_match_data_free);
+  thread_local const std::shared_ptr<pcre2_match_context> context(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  // Enough to back out of any run, too little for a pattern that explodes.
+  const size_t steps = std::min<size_t>(1'000'000 + (32 * text.size()), UINT32_MAX);
+  pcre2_set_match_limit(context.get(), static_cast<uint32_t>(steps));
+
+  const auto match = [&](auto function, uint32_t options) {
+    return function(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
+                    options, data.get(), context.get());
+  };
+  int result = has_jit_ ? match(pcre2_jit_match, 0) : PCRE2_ERROR_JIT_STACKLIMIT;
+  // Compiled code has 32 KiB of stack; the interpreter backtracks on the heap.
+  if (result == PCRE2_ERROR_JIT_STACKLIMIT) {
+    result = match(pcre2_match, PCRE2_NO_JIT | PCRE2_NO_UTF_CHECK);
+  }
+  if (result == PCRE2_ERROR_NOMATCH) return std::nullopt;
+  if (result < 0) fail<UsageError>("cannot split the text: {}", pcre2_message(result));
+  const PCRE2_SIZE* offsets = pcre2_get_ovector_pointer(data.get());
+  return ByteRange{offsets[0], offsets[1]};
 }
 
 Pattern Pattern::literal(std::string_view text) {
@@ -132,7 +116,7 @@ Pattern Pattern::literal(std::string_view text) {
 
 void Pattern::for_each_match(std::string_view text,
                              const std::function<void(ByteRange)>& report) const {
-  if (!compiled_) {
+  if (!code_) {
     for (size_t at = text.find(literal_); at != std::string_view::npos;
          at = text.find(literal_, at + literal_.size())) {
       report({at, at + literal_.size()});
@@ -143,7 +127,7 @@ void Pattern::for_each_match(std::string_view text,
   if (!shadow.empty()) text = shadow;
   std::optional<size_t> last_end;
   for (size_t from = 0; from < text.size();) {
-    const std::optional<ByteRange> match = compiled_->find(text, from);
+    const std::optional<ByteRange> match = find(text, from);
     if (!match) return;
     if (match->end == last_end) {  // An empty match that touches the last one does not count.
       from += first_char(text.substr(from)).size;

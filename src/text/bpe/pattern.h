@@ -2,10 +2,13 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "text/prompt.h"
+
+struct pcre2_real_code_8;  // NOLINT(readability-identifier-naming): PCRE2's name
 
 namespace tokenmill::bpe {
 
@@ -21,9 +24,10 @@ class Pattern {
   void for_each_match(std::string_view text, const std::function<void(ByteRange)>& report) const;
 
  private:
-  class Compiled;
+  std::optional<ByteRange> find(std::string_view text, size_t from) const;
 
-  std::shared_ptr<const Compiled> compiled_;  ///< Null for a literal.
+  std::shared_ptr<const pcre2_real_code_8> code_;  ///< Null for a literal.
+  bool has_jit_ = false;
   std::string literal_;
 };
 

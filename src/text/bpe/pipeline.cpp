@@ -9,23 +9,14 @@ namespace {
 
 StringTable bytes_of_tokens(const Pipeline& pipeline) {
   const Vocabulary& vocabulary = pipeline.rules.vocabulary;
+  const Spelling& spelling = pipeline.spelling;
   StringTable table;
-  std::string bytes;
-  const auto set_spelled = [&](TokenId token, std::string_view piece) {
-    bytes.clear();
-    pipeline.spelling.append_bytes(piece, bytes);
-    table.set(token, bytes);
-  };
   for (TokenId token = 0; token < vocabulary.size(); ++token) {
-    set_spelled(token, vocabulary.piece(token));
+    table.push_back(spelling.bytes_of(vocabulary.piece(token)));
   }
   for (const AddedToken& token : pipeline.added_tokens) {
     // Added tokens are written plainly, not in the byte-level alphabet.
-    if (pipeline.spelling.byte_level) {
-      table.set(token.id, token.content);
-    } else {
-      set_spelled(token.id, token.content);
-    }
+    table.set(token.id, spelling.byte_level ? token.content : spelling.bytes_of(token.content));
   }
   return table;
 }

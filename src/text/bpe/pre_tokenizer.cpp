@@ -5,61 +5,45 @@
 namespace tokenmill::bpe {
 namespace {
 
-/// Groups a word's consecutive parts, each a match or a gap, into new words.
-class PartJoiner {
- public:
-  PartJoiner(Word word, SplitBehavior behavior, const WordSink& sink)
-      : word_(word), behavior_(behavior), sink_(&sink) {}
-
-  size_t end() const { return end_; }
-
-  void add_part(size_t end, bool is_match) {
-    if (!joins_previous(is_match)) flush();
-    end_ = end;
-    if (is_match && behavior_ == SplitBehavior::removed) begin_ = end;
-    after_match_ = is_match;
+/// Whether a part of a word, which is a match or a gap, stays with the part before it.
+bool joins_previous(SplitBehavior behavior, bool after_match, bool is_match) {
+  switch (behavior) {
+    case SplitBehavior::merged_with_previous:
+      return is_match && !after_match;
+    case SplitBehavior::merged_with_next:
+      return after_match && !is_match;
+    case SplitBehavior::contiguous:
+      return is_match == after_match;
+    default:
+      return false;
   }
-
-  void flush() {
-    if (begin_ < end_) {
-      (*sink_)({word_.text.substr(begin_, end_ - begin_), word_.starts_input && begin_ == 0});
-    }
-    begin_ = end_;
-  }
-
- private:
-  bool joins_previous(bool is_match) const {
-    switch (behavior_) {
-      case SplitBehavior::merged_with_previous:
-        return is_match && !after_match_;
-      case SplitBehavior::merged_with_next:
-        return after_match_ && !is_match;
-      case SplitBehavior::contiguous:
-        return is_match == after_match_;
-      default:
-        return false;
-    }
-  }
-
-  Word word_;
-  SplitBehavior behavior_;
-  const WordSink* sink_;
-  size_t begin_ = 0;
-  size_t end_ = 0;
-  bool after_match_ = false;
-};
+}
 
 }  // namespace
 
 PreTokenizer split_words(Pattern pattern, SplitBehavior behavior, bool invert) {
   return [pattern = std::move(pattern), behavior, invert](Word word, const WordSink& sink) {
-    PartJoiner joiner(word, behavior, sink);
-    pattern.for_each_match(word.text, [&](ByteRange match) {
-      if (joiner.end() < match.begin) joiner.add_part(match.begin, invert);
-      joiner.add_part(match.end, !invert);
-    });
-    if (joiner.end() < word.text.size()) joiner.add_part(word.text.size(), invert);
-    joiner.flush();
+    size_t begin = 0;
+    size_t end = 0;
+    bool after_match = false;
+    const auto flush = [&] {
+      if (begin < end)
+        sink({word.text.substr(begin, end - begin), word.starts_input && begin == 0});
+      begin = end;
+    };
+    const auto add_part = [&](size_t part_end, bool is_match) {
+      if (!joins_previous(behavior, after_match, is_match)) flush();
+      end = part_end;
+      if (is_match && behavior == SplitBehavior::removed) begin = end;
+      after_match = is_match;
+    };
+    const auto add_match = [&](ByteRange match) {
+      if (end < match.begin) add_part(match.begin, invert);
+      add_part(match.end, !invert);
+    };
+    pattern.for_each_match(word.text, std::cref(add_match));
+    if (end < word.text.size()) add_part(word.text.size(), invert);
+    flush();
   };
 }
 

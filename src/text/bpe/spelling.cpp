@@ -28,45 +28,39 @@ struct ByteAlphabet {
 
 constexpr ByteAlphabet kByteAlphabet;
 
-void append_from_byte_level(std::string_view piece, std::string& out) {
-  const size_t start = out.size();
+/// A piece with a character outside the alphabet stands for itself.
+std::string from_byte_level(std::string_view piece) {
+  std::string bytes;
   for (std::string_view rest = piece; !rest.empty();) {
-    const Utf8Char next = first_char(rest);
-    if (next.code >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[next.code] < 0) {
-      out.resize(start);
-      out += piece;
-      return;
-    }
-    out += static_cast<char>(kByteAlphabet.bytes[next.code]);
-    rest.remove_prefix(next.size);
+    const char32_t code = take_char(rest).code;
+    if (code >= kByteAlphabet.bytes.size() || kByteAlphabet.bytes[code] < 0)
+      return std::string(piece);
+    bytes += static_cast<char>(kByteAlphabet.bytes[code]);
   }
+  return bytes;
 }
 
 }  // namespace
 
-void Spelling::append_bytes(std::string_view piece, std::string& out) const {
-  if (byte_level) {
-    append_from_byte_level(piece, out);
-    return;
+std::string Spelling::bytes_of(std::string_view piece) const {
+  if (byte_level) return from_byte_level(piece);
+  uint8_t byte = 0;
+  if (byte_fallback && piece.size() == 6 && piece.starts_with("<0x") && piece.ends_with('>') &&
+      std::from_chars(&piece[3], &piece[5], byte, 16).ptr == &piece[5]) {
+    return {static_cast<char>(byte)};
   }
-  if (byte_fallback && piece.size() == 6 && piece.starts_with("<0x") && piece.ends_with('>')) {
-    uint8_t byte = 0;
-    if (std::from_chars(&piece[3], &piece[5], byte, 16).ptr == &piece[5]) {
-      out += static_cast<char>(byte);
-      return;
-    }
-  }
+  std::string bytes;
   while (!piece.empty()) {
     const bool is_space = !space.empty() && piece.starts_with(space);
-    out += is_space ? ' ' : piece[0];
+    bytes += is_space ? ' ' : piece[0];
     piece.remove_prefix(is_space ? space.size() : 1);
   }
+  return bytes;
 }
 
 std::string to_byte_level(std::string_view bytes) {
   std::string spelled;
-  for (const char byte : bytes)
-    append_utf8(spelled, kByteAlphabet.codes[static_cast<uint8_t>(byte)]);
+  for (const uint8_t byte : bytes) append_utf8(spelled, kByteAlphabet.codes[byte]);
   return spelled;
 }
 

@@ -16,8 +16,8 @@ struct Spelling {
   std::string space;           ///< What stands for a space, if anything does.
   bool strip_leading_space = false;
 
-  /// Appends the bytes that a vocabulary's `piece` stands for.
-  void append_bytes(std::string_view piece, std::string& out) const;
+  /// The bytes that a vocabulary's `piece` stands for.
+  std::string bytes_of(std::string_view piece) const;
 };
 
 /// `bytes` in GPT-2's printable characters.

@@ -5,9 +5,7 @@
 namespace tokenmill::bpe {
 namespace {
 
-size_t hash_piece(std::string_view piece) {
-  return std::hash<std::string_view>()(piece);
-}
+constexpr std::hash<std::string_view> kHashPiece;
 
 size_t hash_pair(TokenId left, TokenId right) {
   const uint64_t key = (static_cast<uint64_t>(left) * kMaxTokens) + static_cast<uint64_t>(right);
@@ -26,15 +24,13 @@ Vocabulary::Vocabulary(StringTable pieces, size_t merge_capacity)
     const std::string_view text = piece(token);
     if (text.empty()) continue;
     piece_index_.assign(
-        hash_piece(text), [&](TokenId other) { return piece(other) == text; }, token);
+        kHashPiece(text), [&](TokenId other) { return piece(other) == text; }, token);
   }
 }
 
 void Vocabulary::add_merge(std::string_view left, std::string_view right) {
   if (merges_.size() == merge_capacity_) fail("more merges than the {} expected", merge_capacity_);
-  std::string joined(left);
-  joined += right;
-  const Merge added{find(left), find(right), find(joined)};
+  const Merge added{find(left), find(right), find(std::string(left).append(right))};
   if (added.left == kNoToken || added.right == kNoToken || added.result == kNoToken) {
     fail("the merge of '{}' and '{}' uses a token that is not in the vocabulary", left, right);
   }
@@ -54,7 +50,7 @@ void Vocabulary::add_merge(std::string_view pair) {
 }
 
 TokenId Vocabulary::find(std::string_view piece) const {
-  return piece_index_.find(hash_piece(piece),
+  return piece_index_.find(kHashPiece(piece),
                            [&](TokenId token) { return pieces_[token] == piece; });
 }
 

@@ -32,23 +32,16 @@ WordEncoder::WordEncoder(MergeRules rules, std::vector<bool> special)
         rules_.byte_fallback ? rules_.vocabulary.find(byte_fallback_piece(byte)) : kNoToken;
   }
   for (char32_t code = 0; code < character_tokens_.size(); ++code) {
-    std::string character;
-    append_utf8(character, code);
-    character_tokens_[code] = rules_.vocabulary.find(character);
+    character_tokens_[code] = rules_.vocabulary.find(to_utf8(code));
   }
-}
-
-bool WordEncoder::has_byte_tokens(std::string_view bytes) const {
-  return std::all_of(bytes.begin(), bytes.end(), [&](char byte) {
-    return byte_tokens_[static_cast<uint8_t>(byte)] != kNoToken;
-  });
 }
 
 /// Emits what stands for a character that has no id.
 void WordEncoder::spell_missing(std::string_view character, bool after_unknown,
                                 const auto& emit) const {
-  if (has_byte_tokens(character)) {
-    for (const char byte : character) emit(byte_tokens_[static_cast<uint8_t>(byte)]);
+  if (std::ranges::all_of(character,
+                          [&](uint8_t byte) { return byte_tokens_[byte] != kNoToken; })) {
+    for (const uint8_t byte : character) emit(byte_tokens_[byte]);
   } else if (rules_.unknown != kNoToken && !(rules_.fuse_unknown && after_unknown)) {
     emit(rules_.unknown);
   }

@@ -55,7 +55,6 @@ class WordEncoder {
 
  private:
   bool merges_by_score() const { return !rules_.scores.empty(); }
-  bool has_byte_tokens(std::string_view bytes) const;
   void spell_missing(std::string_view character, bool after_unknown, const auto& emit) const;
   void check_length(size_t symbols, const EncodeLimits& limits) const;
   void split_characters(std::string_view word, Scratch& scratch) const;
