@@ -105,10 +105,6 @@ State Automaton::close() {
   for (Item& item : readers_) {
     if (item.origin == kHere) item.origin = here;
   }
-  return number_state();
-}
-
-State Automaton::number_state() {
   const State state = states_.number(readers_);
   const size_t known = moves_.size();
   moves_.resize(states_.size() * classes_, kUnknown);

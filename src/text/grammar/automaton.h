@@ -94,7 +94,6 @@ class Automaton {
   void reach(Node node, int32_t origin);
   void follow(Item item);
   State close();
-  State number_state();
 
   const Network& network_;
   size_t classes_;

@@ -33,10 +33,8 @@ void split_for_utf8(CharRange range, std::vector<CharRange>& parts) {
 
 /// The values of one byte in such a part. Empty past its last.
 std::optional<CharRange> utf8_bytes_at(CharRange part, size_t index) {
-  std::string first;
-  std::string last;
-  append_utf8(first, part.first);
-  append_utf8(last, part.last);
+  const std::string first = to_utf8(part.first);
+  const std::string last = to_utf8(part.last);
   if (index >= first.size()) return std::nullopt;
   return CharRange{static_cast<uint8_t>(first[index]), static_cast<uint8_t>(last[index])};
 }
@@ -89,6 +87,13 @@ Node Builder::literal(Node from, std::string_view bytes) {
     from = to;
   }
   return from;
+}
+
+Node Builder::optional(Node from, std::string_view bytes) {
+  const Node to = node();
+  link(from, to);
+  link(literal(from, bytes), to);
+  return to;
 }
 
 Node Builder::open_map(Node from) {

@@ -37,6 +37,7 @@ class Builder {
   }
 
   Node literal(Node from, std::string_view bytes);
+  Node optional(Node from, std::string_view bytes);
   Node call(Node from, Rule callee);
   Node repeat(Node from, Rule callee, Count count);
   Node character(Node from, const CharSet& set, Spelling spelling);

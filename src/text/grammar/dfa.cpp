@@ -62,12 +62,11 @@ Dfa Dfa::of_words(std::span<const std::string> words, Budget& budget) {
     budget.spend(1 + 4 * rest.size());
     int at = 0;
     while (!rest.empty()) {
-      const Utf8Char next = first_char(rest);
-      rest.remove_prefix(next.size);
+      const char32_t code = take_char(rest).code;
       const std::vector<Edge>& edges = trie.states[at].edges;
-      if (edges.empty() || edges.back().range.first != next.code) {
+      if (edges.empty() || edges.back().range.first != code) {
         const auto target = static_cast<int>(trie.states.size());
-        trie.states[at].edges.push_back({{next.code, next.code}, target});
+        trie.states[at].edges.push_back({{code, code}, target});
         trie.states.emplace_back();
       }
       at = trie.states[at].edges.back().target;
@@ -80,10 +79,9 @@ Dfa Dfa::of_words(std::span<const std::string> words, Budget& budget) {
 bool Dfa::matches(std::string_view text) const {
   const State* state = states.data();
   while (!text.empty()) {
-    const Utf8Char next = first_char(text);
-    text.remove_prefix(next.size);
-    const auto edge = edge_from(state->edges, next.code);
-    if (edge == state->edges.end() || edge->range.first > next.code) return false;
+    const char32_t code = take_char(text).code;
+    const auto edge = edge_from(state->edges, code);
+    if (edge == state->edges.end() || edge->range.first > code) return false;
     state = &states[edge->target];
   }
   return state->accepts;

@@ -106,10 +106,7 @@ class EbnfParser {
 
   Rule take_literal(std::string_view quote) {
     return builder_.rule_of([&](Node at) {
-      while (!in_.take(quote)) {
-        const CharSet set = in_.take("\\") ? in_.take_escape() : CharSet::of(in_.take_character());
-        at = builder_.character(at, set, Spelling::plain);
-      }
+      while (!in_.take(quote)) at = builder_.character(at, in_.take_set(), Spelling::plain);
       return at;
     });
   }

@@ -90,15 +90,9 @@ class RegexParser {
     if (in_.take("(")) return group(depth);
     if (in_.take("^") || in_.take("\\A")) return {Kind::begin};
     if (in_.take("$") || in_.take("\\Z") || in_.take("\\z")) return {Kind::end};
-    RegexTerm term{Kind::character};
-    if (in_.take(".")) {
-      term.characters = ~CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
-    } else if (in_.take("[")) {
-      term.characters = in_.take_class();
-    } else {
-      term.characters = in_.take("\\") ? in_.take_escape() : CharSet::of(in_.take_character());
-    }
-    return term;
+    if (in_.take("."))
+      return {Kind::character, {}, ~CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}};
+    return {Kind::character, {}, in_.take("[") ? in_.take_class() : in_.take_set()};
   }
 
   Scanner in_;

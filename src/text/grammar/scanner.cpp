@@ -48,9 +48,7 @@ bool Scanner::take(std::string_view expected) {
 char32_t Scanner::take_character() {
   if (rest.empty()) refuse("ends too soon");
   budget_.spend(8);
-  const Utf8Char next = first_char(rest);
-  rest.remove_prefix(next.size);
-  return next.code;
+  return take_char(rest).code;
 }
 
 char32_t Scanner::take_hex(size_t digits) {
@@ -88,36 +86,22 @@ CharSet Scanner::take_category() {
   return *found;
 }
 
-CharSet Scanner::take_escape() {
+CharSet Scanner::take_set() {
+  if (!take("\\")) return CharSet::of(take_character());
   const char32_t letter = take_character();
   if (CharSet named = named_class(letter); !named.empty()) return named;
-  switch (letter) {
-    case 'n':
-      return CharSet::of('\n');
-    case 'r':
-      return CharSet::of('\r');
-    case 't':
-      return CharSet::of('\t');
-    case 'f':
-      return CharSet::of('\f');
-    case 'v':
-      return CharSet::of('\v');
-    case '0':
-      if (!rest.empty() && rest[0] >= '0' && rest[0] <= '9') refuse("has an octal escape");
-      return CharSet::of(0);
-    case 'x':
-      return CharSet::of(take_hex(2));
-    case 'u':
-      return CharSet::of(take_code_unit());
-    case 'U':
-      return CharSet::of(take_hex(8));
-    case 'p':
-      return take_category();
-    case 'P':
-      return ~take_category();
-    default:
-      break;
+  if (const size_t control = std::u32string_view(U"nrtfv").find(letter);
+      control != std::string_view::npos) {
+    return CharSet::of(U"\n\r\t\f\v"[control]);
   }
+  if (letter == '0') {
+    if (!rest.empty() && rest[0] >= '0' && rest[0] <= '9') refuse("has an octal escape");
+    return CharSet::of(0);
+  }
+  if (letter == 'x' || letter == 'U') return CharSet::of(take_hex(letter == 'x' ? 2 : 8));
+  if (letter == 'u') return CharSet::of(take_code_unit());
+  if (letter == 'p') return take_category();
+  if (letter == 'P') return ~take_category();
   if (letter < 0x80 && std::isalnum(static_cast<int>(letter)) != 0) {
     refuse(fmt::format("has \\{}, which is not supported", static_cast<char>(letter)));
   }
@@ -126,7 +110,7 @@ CharSet Scanner::take_escape() {
 
 CharSet Scanner::take_class_member() {
   if (rest.starts_with("[:")) refuse("has a POSIX class, which is not supported");
-  return take("\\") ? take_escape() : CharSet::of(take_character());
+  return take_set();
 }
 
 CharSet Scanner::take_class() {

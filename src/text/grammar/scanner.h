@@ -31,8 +31,8 @@ class Scanner {
   bool take(std::string_view expected);
   char32_t take_character();
 
-  /// After a backslash: one character, or a class such as `\d`.
-  CharSet take_escape();
+  /// One character, which may be escaped, or a class such as `\d`.
+  CharSet take_set();
 
   /// After a `[`.
   CharSet take_class();

@@ -15,9 +15,8 @@ constexpr int kLongestPlainToken = 16;
 int plain_length(std::string_view text) {
   int length = 0;
   for (; !text.empty(); ++length) {
-    const auto [code, size, status] = first_char(text);
+    const auto [code, size, status] = take_char(text);
     if (status != Utf8Status::valid || code < 0x20 || code == '"' || code == '\\') return 0;
-    text.remove_prefix(size);
   }
   return length <= kLongestPlainToken ? length : 0;
 }
@@ -126,23 +125,6 @@ TokenIndex::Trie TokenIndex::make_trie(std::vector<TokenId> tokens) const {
   return trie;
 }
 
-void TokenIndex::walk(const Trie& trie, Automaton& automaton, State state,
-                      std::span<uint32_t> mask) {
-  std::array<State, kLongestToken + 1> states;
-  states[0] = state;
-  for (size_t at = 0; at < trie.size();) {
-    const TrieNode& node = trie[at];
-    const State next = automaton.next(states[node.depth], node.byte);
-    if (next == kNoMatch) {
-      at = node.skip;
-      continue;
-    }
-    states[node.depth + 1] = next;
-    if (node.token >= 0) allow_token(mask, node.token);
-    ++at;
-  }
-}
-
 void TokenIndex::fill_mask(Automaton& automaton, State state, std::span<uint32_t> mask) const {
   const std::optional<int> room = plain_room(automaton, state);
   std::ranges::copy(plain_up_to_[room.value_or(0)], mask.begin());
@@ -150,27 +132,27 @@ void TokenIndex::fill_mask(Automaton& automaton, State state, std::span<uint32_t
   walk(others_, automaton, state, mask);
 }
 
+void TokenIndex::walk(const Trie& trie, Automaton& automaton, State state,
+                      std::span<uint32_t> mask) {
+  std::array<State, kLongestToken + 1> states;
+  states[0] = state;
+  visit(trie, [&](size_t depth, uint8_t byte, TokenId token) {
+    const State next = automaton.next(states[depth], byte);
+    if (next == kNoMatch) return false;
+    states[depth + 1] = next;
+    if (token >= 0) allow_token(mask, token);
+    return true;
+  });
+}
+
 std::optional<TokenId> TokenIndex::longest_prefix(std::string_view bytes) const {
+  if (bytes.empty()) return std::nullopt;
   std::optional<TokenId> longest;
-  for (const Trie* trie : {&plain_, &others_}) {
-    size_t end = trie->size();
-    for (size_t at = 0; at < end;) {
-      const TrieNode& node = (*trie)[at];
-      if (node.depth >= bytes.size()) break;
-      if (node.byte != static_cast<uint8_t>(bytes[node.depth])) {
-        at = node.skip;
-        continue;
-      }
-      if (node.token >= 0 && (!longest || texts_[*longest].size() <= node.depth)) {
-        longest = node.token;
-      }
-      // A twin follows at once, and has the nodes below them both.
-      const bool has_twin =
-          at + 1 < end && (*trie)[at + 1].depth == node.depth && (*trie)[at + 1].byte == node.byte;
-      if (!has_twin) end = node.skip;
-      ++at;
-    }
-  }
+  visit([&](size_t depth, uint8_t byte, TokenId token) {
+    if (byte != static_cast<uint8_t>(bytes[depth])) return false;
+    if (token >= 0 && (!longest || texts_[*longest].size() <= depth)) longest = token;
+    return depth + 1 < bytes.size();
+  });
   return longest;
 }
 

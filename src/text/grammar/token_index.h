@@ -37,12 +37,8 @@ class TokenIndex {
   /// with that byte, or -1, and says whether to go on to the longer ones.
   template <typename Enter>
   void visit(const Enter& enter) const {
-    for (const Trie* trie : {&plain_, &others_}) {
-      for (size_t at = 0; at < trie->size();) {
-        const TrieNode& node = (*trie)[at];
-        at = enter(node.depth, node.byte, node.token) ? at + 1 : node.skip;
-      }
-    }
+    visit(plain_, enter);
+    visit(others_, enter);
   }
 
  private:
@@ -54,6 +50,14 @@ class TokenIndex {
     uint8_t byte;
   };
   using Trie = std::vector<TrieNode>;
+
+  template <typename Enter>
+  static void visit(const Trie& trie, const Enter& enter) {
+    for (size_t at = 0; at < trie.size();) {
+      const TrieNode& node = trie[at];
+      at = enter(node.depth, node.byte, node.token) ? at + 1 : node.skip;
+    }
+  }
 
   Trie make_trie(std::vector<TokenId> tokens) const;
   static void walk(const Trie& trie, Automaton& automaton, State state, std::span<uint32_t> mask);

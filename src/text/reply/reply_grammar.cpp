@@ -95,13 +95,6 @@ class ReplyCompiler {
             fmt::format("{}\n{}", after, syntax_.call_closer)};
   }
 
-  Node add_optional(Node from, std::string_view text) {
-    const Node to = out_.node();
-    out_.link(from, to);
-    out_.link(out_.literal(from, text), to);
-    return to;
-  }
-
   Node add_calls(Node from) {
     const Rule call = out_.rule();
     for (const Tool& tool : plan_.tools) {
@@ -110,10 +103,10 @@ class ReplyCompiler {
                 call.end());
     }
     // Llama's templates refuse a turn with several calls.
-    if (is_bare()) return out_.call(add_optional(from, syntax_.call_opener), call);
+    if (is_bare()) return out_.call(out_.optional(from, syntax_.call_opener), call);
 
     const bool list = syntax_.form == CallForm::json_list;
-    if (list) from = out_.literal(add_optional(out_.literal(from, syntax_.call_opener), " "), "[");
+    if (list) from = out_.literal(out_.optional(out_.literal(from, syntax_.call_opener), " "), "[");
     from = out_.call(from, call);
     if (plan_.parallel_calls) {
       const char* separator = syntax_.call_closer.empty() ? "" : "\n";

@@ -45,7 +45,7 @@ class SchemaCompiler {
   Rule compile(Notation notation) {
     if (notation == Notation::parameters) bare_ = bare_parameters(root_);
     const Rule indent = out_.character_rule({{'\t', '\t'}, {' ', ' '}}, Spelling::plain);
-    blank_ = out_.rule_of([&](Node from) { return optional_space(from); });
+    blank_ = out_.rule_of([&](Node from) { return out_.optional(from, " "); });
     out_.link(out_.repeat(out_.literal(blank_.start, "\n"), indent, {0, kLongestIndent}),
               blank_.end());
 
@@ -206,13 +206,6 @@ class SchemaCompiler {
     return out_.literal(out_.text(out_.literal(from, "\""), texts, Spelling::json), "\"");
   }
 
-  Node optional_space(Node from) {
-    const Node to = out_.node();
-    out_.link(from, to);
-    out_.link(out_.literal(from, " "), to);
-    return to;
-  }
-
   /// An element or a member, with what comes before it.
   Node listed(Node from, bool first, Rule entry) {
     return out_.call(out_.call(out_.literal(from, first ? "" : ","), blank_), entry);
@@ -274,7 +267,7 @@ class SchemaCompiler {
   }
 
   Node after_name(Node from, Rule value) {
-    return out_.call(optional_space(out_.literal(from, ":")), value);
+    return out_.call(out_.optional(out_.literal(from, ":"), " "), value);
   }
 
   Node add_parameter(Node from, const std::string& name, Demands value) {
