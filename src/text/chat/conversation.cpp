@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/json.h"
-#include "text/jinja/from_json.h"
 #include "text/jinja/strings.h"
 
 namespace tokenmill {
@@ -16,6 +15,31 @@ constexpr auto kStandardRoles = std::to_array<std::string_view>(
 /// Follows the content to be continued, to find its end in the output. It ends in a space so that
 /// it also shows whether the template trims.
 constexpr std::string_view kContinuationMark = "TOKENMILL_CONTINUES_HERE ";
+
+/// A copy in the current Arena. Its strings and keys are request text.
+Value from_json(const Json& json) {
+  Arena::descend();
+  if (json.is_string()) return Text::copy(json.get_ref<const std::string&>(), Origin::kRequest);
+  if (json.is_boolean()) return json.get<bool>();
+  if (json.is_number_float()) return json.get<double>();
+  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) {
+    return LargeInteger{json.get<uint64_t>()};
+  }
+  if (json.is_number()) return json.get<int64_t>();
+  if (json.is_array()) {
+    Values items;
+    items.reserve(json.size());
+    for (const Json& item : json) items.push_back(from_json(item));
+    return as_list(items);
+  }
+  if (!json.is_object()) return None{};
+  Dict& dict = Dict::create();
+  dict.reserve(json.size());
+  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
+    dict.set(Value(Text::copy(key, Origin::kRequest)), from_json(value));
+  }
+  return &dict;
+}
 
 /// A value of the request with its path, for messages. Null and absent are the same.
 class Field {

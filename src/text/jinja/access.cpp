@@ -1,7 +1,5 @@
 #include "text/jinja/access.h"
 
-#include <optional>
-
 #include "text/jinja/builtins.h"
 #include "text/jinja/loop.h"
 
@@ -12,17 +10,27 @@ bool is_indexable(const Value& value) {
   return value.is<Text>() || value.is<Range>() || value.sequence() != nullptr;
 }
 
-std::optional<Value> item_at(const Value& object, int64_t index) {
-  if (index < 0) index += static_cast<int64_t>(length_of(object));
-  if (index < 0) return std::nullopt;
+Value contiguous_slice(const Value& object, size_t first, size_t count) {
   if (const auto* text = object.get<Text>()) {
-    const Text rest = text->slice(text->offset_of(index));
-    if (rest.empty()) return std::nullopt;
-    return rest.slice(0, rest.offset_of(1));
+    const Text rest = text->slice(text->offset_of(first));
+    return rest.slice(0, rest.offset_of(count));
+  }
+  List list = *object.sequence();
+  list.data += first;
+  list.size = count;
+  list.is_group = false;
+  return list;
+}
+
+Value item_at(const Value& object, int64_t index) {
+  if (index < 0) index += static_cast<int64_t>(length_of(object));
+  if (index < 0) return Undefined{};
+  if (object.is<Text>()) {
+    const Value character = contiguous_slice(object, index, 1);
+    return character.truthy() ? character : Undefined{};
   }
   const Items items(object);
-  if (std::cmp_greater_equal(index, items.size())) return std::nullopt;
-  return items[index];
+  return std::cmp_less(index, items.size()) ? items[index] : Undefined{};
 }
 
 /// The positions that a slice selects from `length` items.
@@ -36,18 +44,6 @@ Range slice_positions(int64_t length, const Value& start, const Value& stop, int
   };
   return {position(start, step > 0 ? lowest : highest), position(stop, step > 0 ? highest : lowest),
           step};
-}
-
-Value contiguous_slice(const Value& object, size_t first, size_t count) {
-  if (const auto* text = object.get<Text>()) {
-    const Text rest = text->slice(text->offset_of(first));
-    return rest.slice(0, rest.offset_of(count));
-  }
-  List list = *object.sequence();
-  list.data += first;
-  list.size = count;
-  list.is_group = false;
-  return list;
 }
 
 Value strided_slice(const Value& object, const Items& positions) {
@@ -95,7 +91,7 @@ Value get_item(const Value& object, const Value& key) {
   if (const auto* dict = object.object<const Dict>()) {
     if (const Value* value = dict->find(key)) return *value;
   } else if (key.is_integral() && is_indexable(object)) {
-    return item_at(object, key.integer()).value_or(Undefined{});
+    return item_at(object, key.integer());
   }
   object.require_defined();
   return key.is<Text>() ? get_own_attribute(object, key.text()) : Undefined{};

@@ -19,11 +19,6 @@ std::string_view parameter_name(const Builtin& builtin, size_t index) {
 
 }  // namespace
 
-const Dict& Arguments::keywords() const {
-  static const Dict kNone;
-  return named == nullptr ? kNone : *named;
-}
-
 void Arguments::add_positional(const Value& value) {
   if (positional.size() == kMaxArguments) {
     fail<LimitError>("a call has more than the limit of {} arguments", kMaxArguments);
@@ -32,11 +27,10 @@ void Arguments::add_positional(const Value& value) {
 }
 
 void Arguments::add_keyword(const Value& name, const Value& value) {
-  if (named == nullptr) named = &Dict::create();
-  if (named->find(name) != nullptr) {
+  if (keywords.find(name) != nullptr) {
     fail<UsageError>("the argument '{:.100}' is given twice", name.text().view());
   }
-  named->set(Value(name.text()), value);
+  keywords.set(Value(name.text()), value);
 }
 
 Call::Call(const Builtin& builtin, const Value& subject, const Arguments& given)
@@ -46,7 +40,7 @@ Call::Call(const Builtin& builtin, const Value& subject, const Arguments& given)
   if (count > 0 && parameter_name(builtin, count - 1).empty()) {
     fail<UsageError>("too many arguments for {}", builtin.name);
   }
-  for (const Dict::Entry& entry : arguments.keywords().entries()) {
+  for (const Dict::Entry& entry : arguments.keywords.entries()) {
     const std::string_view name = entry.key.text().view();
     for (size_t index = count; parameter_name(builtin, index) != name; ++index) {
       if (parameter_name(builtin, index).empty()) {
@@ -58,8 +52,8 @@ Call::Call(const Builtin& builtin, const Value& subject, const Arguments& given)
 
 const Value* Call::find(size_t index) const {
   if (index < arguments.positional.size()) return &arguments.positional[index];
-  if (arguments.named == nullptr) return nullptr;
-  return arguments.named->find(parameter_name(builtin_, index));
+  if (arguments.keywords.size() == 0) return nullptr;
+  return arguments.keywords.find(parameter_name(builtin_, index));
 }
 
 const Value& Call::operator[](size_t index) const {
@@ -85,10 +79,8 @@ const Function* make_function(const Builtin& builtin, const Value& self) {
 }
 
 const Builtin* find_builtin(std::span<const Builtin> table, std::string_view name) {
-  for (const Builtin& builtin : table) {
-    if (builtin.name == name) return &builtin;
-  }
-  return nullptr;
+  const auto found = std::ranges::find(table, name, &Builtin::name);
+  return found == table.end() ? nullptr : &*found;
 }
 
 const Builtin* find_filter(std::string_view name) {

@@ -12,9 +12,8 @@ struct Builtin;
 
 struct Arguments {
   std::vector<Value> positional;
-  Dict* named = nullptr;  ///< Made on demand, as most calls have none.
+  Dict keywords;
 
-  const Dict& keywords() const;
   void add_positional(const Value& value);
   void add_keyword(const Value& name, const Value& value);
 };

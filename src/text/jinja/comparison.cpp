@@ -29,7 +29,7 @@ bool equal_lists(const List& left, const List& right) {
 bool equal_dicts(const Dict& left, const Dict& right) {
   if (&left == &right) return true;
   if (left.size() != right.size()) return false;
-  return std::all_of(left.entries().begin(), left.entries().end(), [&](const Dict::Entry& entry) {
+  return std::ranges::all_of(left.entries(), [&](const Dict::Entry& entry) {
     const Value* other = right.find(entry.key);
     return other != nullptr && equal(entry.value, *other);
   });

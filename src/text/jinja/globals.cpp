@@ -35,7 +35,7 @@ Dict* dict_from_arguments(const Call& call) {
       dict.set(pair[0], pair[1]);
     }
   }
-  dict.update(call.arguments.keywords());
+  dict.update(call.arguments.keywords);
   return &dict;
 }
 

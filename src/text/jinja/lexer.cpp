@@ -56,12 +56,7 @@ class Lexer {
   }
 
   size_t skip_while(size_t offset, bool (*test)(char32_t)) const {
-    while (offset < source_.size()) {
-      const auto [code, size, status] = unicode::at(source_, offset);
-      if (!test(code)) break;
-      offset += size;
-    }
-    return offset;
+    return offset + leading_bytes(source_.substr(offset), test);
   }
 
   size_t find_opening() const {
@@ -222,7 +217,7 @@ class Lexer {
       fail_syntax(line_, "an escape in the string is not a character");
     }
     at += size;
-    return unicode::encode(code);
+    return to_utf8(code);
   }
 
   std::string storage_;

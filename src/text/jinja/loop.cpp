@@ -11,7 +11,7 @@ std::optional<Value> Loop::item(size_t position) {
   }
   while (accepted_.size() <= position && filtered_ < items_.size()) {
     const Value candidate = items_[filtered_++];
-    if (filter_->accepts(candidate)) accepted_.push_back(candidate);
+    if ((*filter_)(candidate)) accepted_.push_back(candidate);
   }
   if (position >= accepted_.size()) return std::nullopt;
   return accepted_[position];

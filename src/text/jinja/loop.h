@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "text/jinja/value.h"
@@ -7,19 +8,13 @@
 namespace tokenmill::jinja {
 
 /// The `if` clause of a `for` loop.
-class LoopFilter {
- public:
-  virtual bool accepts(const Value& item) = 0;
-
- protected:
-  ~LoopFilter() = default;
-};
+using LoopFilter = std::function<bool(const Value& item)>;
 
 /// The `loop` variable. It filters no further ahead than it must, because the filter may read a
 /// namespace that the body changes.
 class Loop {
  public:
-  Loop(const Value& iterable, LoopFilter* filter, int64_t depth, const Macro* recursion)
+  Loop(const Value& iterable, const LoopFilter* filter, int64_t depth, const Macro* recursion)
       : items_(iterable), filter_(filter), depth_(depth), recursion_(recursion) {}
 
   /// Moves to the next item, if there is one.
@@ -41,7 +36,7 @@ class Loop {
   std::optional<Value> item(size_t position);
 
   Items items_;
-  LoopFilter* filter_;
+  const LoopFilter* filter_;
   int64_t depth_;
   const Macro* recursion_;
   size_t started_ = 0;

@@ -36,9 +36,8 @@ Value index_in_list(const Call& call) {
 }
 
 Value count_in_list(const Call& call) {
-  const auto items = items_of(call.self);
-  return std::count_if(items.begin(), items.end(),
-                       [&](const Value& item) { return equal(item, call[0]); });
+  return std::ranges::count_if(items_of(call.self),
+                               [&](const Value& item) { return equal(item, call[0]); });
 }
 
 Value cycle_with_loop(const Call& call) {

@@ -196,8 +196,7 @@ class StatementParser {
     in_loop_ = in_outer_loop;
     const auto takes = [&](Symbol symbol, size_t reads_before) {
       return in_.reads(symbol) > reads_before &&
-             std::none_of(macro.parameters.begin(), macro.parameters.end(),
-                          [&](const Parameter& parameter) { return parameter.symbol == symbol; });
+             std::ranges::count(macro.parameters, symbol, &Parameter::symbol) == 0;
     };
     macro.takes_caller = takes(kCallerSymbol, caller_reads);
     macro.takes_varargs = takes(kVarargsSymbol, varargs_reads);

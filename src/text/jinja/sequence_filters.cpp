@@ -50,7 +50,7 @@ class NamedBuiltin {
     }
     const std::span<const Value> all = call.arguments.positional;
     const auto rest = all.subspan(std::min(index + 1, all.size()));
-    arguments_ = {{rest.begin(), rest.end()}, call.arguments.named};
+    arguments_ = {{rest.begin(), rest.end()}, call.arguments.keywords};
   }
 
   Value operator()(const Value& item) const { return (*builtin_)(item, arguments_); }
@@ -64,9 +64,9 @@ Value map_filter(const Call& call) {
   const auto items = items_if_truthy(call.self);
   Values mapped;
   mapped.reserve(items.size());
-  const Value* path = call.arguments.keywords().find("attribute");
+  const Value* path = call.arguments.keywords.find("attribute");
   if (path != nullptr && call.arguments.positional.empty()) {
-    const Value* fallback = call.arguments.keywords().find("default");
+    const Value* fallback = call.arguments.keywords.find("default");
     for (const Value& item : items) {
       mapped.push_back(follow_path(item, *path, fallback == nullptr ? None{} : *fallback));
     }

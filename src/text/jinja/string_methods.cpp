@@ -48,14 +48,9 @@ Value remove_affix_method(const Call& call) {
 }
 
 template <Side kSide>
-size_t find_from(const Text& text, const Text& needle) {
-  return kSide == Side::kLeft ? find(text, needle) : find_last(text, needle);
-}
-
-template <Side kSide>
 Value find_method_of_string(const Call& call) {
   const Text part = searched_part(call);
-  const size_t offset = find_from<kSide>(part, call[0].text());
+  const size_t offset = find_from(kSide, part, call[0].text());
   if (offset == kNotFound) return -1;
   const Text& whole = call.self.text();
   return whole.slice(0, part.view().data() - whole.view().data() + offset).length();
@@ -84,7 +79,7 @@ template <Side kSide>
 Value partition_method(const Call& call) {
   const Text& text = call.self.text();
   if (call[0].text().empty()) fail<UsageError>("cannot partition at an empty separator");
-  const size_t at = find_from<kSide>(text, call[0].text());
+  const size_t at = find_from(kSide, text, call[0].text());
   if (at == kNotFound) {
     return kSide == Side::kLeft ? make_tuple({text, Text(), Text()})
                                 : make_tuple({Text(), Text(), text});
@@ -177,9 +172,7 @@ Value replace_method(const Call& call) {
 }
 
 Value format_map_method(const Call& call) {
-  Arguments arguments{.named = &Dict::create()};
-  arguments.named->update(call[0].dict());
-  return format_braces(call.self.text(), arguments);
+  return format_braces(call.self.text(), {.keywords = call[0].dict()});
 }
 
 constexpr auto kStringMethods = std::to_array<Builtin>({

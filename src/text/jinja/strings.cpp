@@ -8,13 +8,8 @@ namespace {
 /// How many bytes at one end of `text` are characters that pass `test`.
 template <typename Test>
 size_t run_size(const Text& text, Side side, Test test) {
-  size_t size = 0;
-  while (size < text.size()) {
-    const auto character = side == Side::kLeft ? unicode::at(text.view(), size)
-                                               : unicode::before(text.view(), text.size() - size);
-    if (!test(character.code)) break;
-    size += character.size;
-  }
+  const size_t size =
+      side == Side::kLeft ? leading_bytes(text.view(), test) : trailing_bytes(text.view(), test);
   Arena::spend(1 + size / 4);
   return size;
 }
@@ -43,7 +38,7 @@ Values split_at(Text rest, const Text& separator, int64_t limit, Side from) {
   if (separator.empty()) fail<UsageError>("cannot split at an empty separator");
   Values parts;
   while (std::cmp_not_equal(parts.size(), limit)) {
-    const size_t at = from == Side::kLeft ? find(rest, separator) : find_last(rest, separator);
+    const size_t at = find_from(from, rest, separator);
     if (at == kNotFound) break;
     parts.push_back(
         take(rest, from, from == Side::kLeft ? at : rest.size() - at - separator.size()));
@@ -64,7 +59,7 @@ std::string in_case(const Text& text, size_t offset, char32_t code, unicode::Cas
   if (code == U'Σ' && target == unicode::Case::kLower && offset > 0) {
     const size_t next = offset + 2;
     const bool ends_word =
-        unicode::is_cased(unicode::before(text.view(), offset).code) &&
+        unicode::is_cased(last_char(text.view().substr(0, offset)).code) &&
         (next == text.size() || !unicode::is_cased(unicode::at(text.view(), next).code));
     if (ends_word) return "ς";
   }
@@ -83,7 +78,8 @@ size_t find(const Text& text, const Text& needle, size_t from) {
   return match == nullptr ? kNotFound : from + skipped;
 }
 
-size_t find_last(const Text& text, const Text& needle) {
+size_t find_from(Side side, const Text& text, const Text& needle) {
+  if (side == Side::kLeft) return find(text, needle);
   if (needle.size() > text.size()) return kNotFound;
   for (size_t at = text.size() - needle.size() + 1; at-- > 0;) {
     Arena::spend_scan(needle.size());
@@ -96,7 +92,7 @@ Text strip(const Text& text, Side side, const Value& characters) {
   const Text* set = characters.is<None>() ? nullptr : &characters.text();
   const auto is_stripped = [&](char32_t code) {
     if (set == nullptr) return unicode::is_space(code);
-    return find(*set, Text::borrow(unicode::encode(code))) != kNotFound;
+    return find(*set, Text::borrow(to_utf8(code))) != kNotFound;
   };
   Text rest = text;
   if (side != Side::kRight) take(rest, Side::kLeft, run_size(rest, Side::kLeft, is_stripped));

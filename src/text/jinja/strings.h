@@ -14,7 +14,7 @@ enum class Side : uint8_t { kLeft, kRight, kBoth };
 
 // These take and give byte offsets.
 size_t find(const Text& text, const Text& needle, size_t from = 0);
-size_t find_last(const Text& text, const Text& needle);
+size_t find_from(Side side, const Text& text, const Text& needle);
 
 /// Removes white space, or with a string for `characters`, any of those.
 Text strip(const Text& text, Side side, const Value& characters = None{});

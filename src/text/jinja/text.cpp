@@ -24,7 +24,7 @@ size_t Text::length() const {
   if (ascii_) return size_;
   Arena::spend(size_ / 8);
   size_t count = 0;
-  for (size_t offset = 0; offset < size_; offset += unicode::at(view(), offset).size) ++count;
+  for (std::string_view rest = view(); !rest.empty(); take_char(rest)) ++count;
   return count;
 }
 
@@ -55,20 +55,25 @@ Text Text::operator+(const Text& right) const {
   return (sum << *this << right).text();
 }
 
-std::span<const ByteRange> Text::overlapping_ranges() const {
-  if (builder_ == nullptr || empty()) return {};
-  const auto& all = builder_->request_ranges_;
-  const ByteRange* first = std::partition_point(
-      all.begin(), all.end(), [&](const ByteRange& range) { return range.end <= offset_; });
-  const ByteRange* last = first;
-  while (last != all.end() && last->begin < offset_ + size_) ++last;
-  return {first, last};
+void Text::for_each_request_range(const auto& visit) const {
+  if (empty()) return;
+  if (origin_ == Origin::kRequest) visit(0, size());
+  if (builder_ == nullptr) return;
+  // A copy of the bounds, as `visit` may add to the same builder.
+  const std::span<const ByteRange> all = builder_->request_ranges_.span();
+  auto range = std::ranges::upper_bound(all, offset_, {}, &ByteRange::end);
+  for (; range != all.end() && range->begin < offset_ + size_; ++range) {
+    visit(std::max<size_t>(range->begin, offset_) - offset_,
+          std::min(range->end - offset_, size()));
+  }
 }
 
 Origin Text::origin_at(size_t offset) const {
-  if (builder_ == nullptr) return origin_;
-  return slice(offset, offset + 1).overlapping_ranges().empty() ? Origin::kTemplate
-                                                                : Origin::kRequest;
+  Origin origin = Origin::kTemplate;
+  slice(offset, offset + 1).for_each_request_range([&](size_t, size_t) {
+    origin = Origin::kRequest;
+  });
+  return origin;
 }
 
 Text Text::as_markup(bool markup) const {
@@ -79,11 +84,8 @@ Text Text::as_markup(bool markup) const {
 
 Prompt Text::to_prompt() const {
   Prompt prompt{std::string(view()), {}};
-  if (origin_ == Origin::kRequest && !empty()) prompt.user_text.push_back({0, size()});
-  for (const ByteRange& range : overlapping_ranges()) {
-    prompt.user_text.push_back(
-        {std::max<size_t>(range.begin, offset_) - offset_, std::min(range.end - offset_, size())});
-  }
+  for_each_request_range(
+      [&](size_t begin, size_t end) { prompt.user_text.push_back({begin, end}); });
   return prompt;
 }
 
@@ -92,11 +94,13 @@ TextBuilder& TextBuilder::operator<<(const Text& text) {
   const size_t start = size();
   bytes_.append(text.view());
   ascii_ = ascii_ && text.ascii_;
-  if (text.origin_ == Origin::kRequest) mark_request(start, size());
-  for (const ByteRange& range : text.overlapping_ranges()) {
-    mark_request(start + std::max<size_t>(range.begin, text.offset_) - text.offset_,
-                 start + std::min(range.end - text.offset_, text.size()));
-  }
+  text.for_each_request_range([&](size_t begin, size_t end) {
+    if (!request_ranges_.empty() && request_ranges_.back().end == start + begin) {
+      request_ranges_.back().end = start + end;
+    } else {
+      request_ranges_.push_back({start + begin, start + end});
+    }
+  });
   return *this;
 }
 
@@ -115,14 +119,6 @@ Text TextBuilder::text() {
   text.size_ = static_cast<uint32_t>(size());
   text.ascii_ = ascii_;
   return text;
-}
-
-void TextBuilder::mark_request(size_t begin, size_t end) {
-  if (!request_ranges_.empty() && request_ranges_.back().end == begin) {
-    request_ranges_.back().end = end;
-  } else {
-    request_ranges_.push_back({begin, end});
-  }
 }
 
 }  // namespace tokenmill::jinja

@@ -24,7 +24,6 @@ class Text {
   std::string_view view() const { return {data_, size_}; }
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
-  bool is_ascii() const { return ascii_; }
 
   /// The number of code points.
   size_t length() const;
@@ -49,8 +48,8 @@ class Text {
  private:
   friend class TextBuilder;
 
-  /// The builder's request ranges that overlap this text, unclipped.
-  std::span<const ByteRange> overlapping_ranges() const;
+  /// Calls `visit(begin, end)` for each stretch of this text that came from the request.
+  void for_each_request_range(const auto& visit) const;
 
   const char* data_ = "";
   TextBuilder* builder_ = nullptr;  ///< Holds the origins; without one, all bytes have `origin_`.
@@ -75,8 +74,6 @@ class TextBuilder {
 
  private:
   friend class Text;
-
-  void mark_request(size_t begin, size_t end);
 
   ArenaVector<char> bytes_;
   ArenaVector<ByteRange> request_ranges_;

@@ -41,11 +41,11 @@ Value replace_filter(const Call& call) {
 
 Value format_filter(const Call& call) {
   const Arguments& arguments = call.arguments;
-  if (arguments.named == nullptr) {
+  if (arguments.keywords.size() == 0) {
     return format_percent(to_text(call.self), make_list(arguments.positional, List::Kind::kTuple));
   }
   if (!arguments.positional.empty()) fail<UsageError>("format takes names or positions, not both");
-  return format_percent(to_text(call.self), arguments.named);
+  return format_percent(to_text(call.self), &arguments.keywords);
 }
 
 Value indent_filter(const Call& call) {
@@ -96,7 +96,7 @@ Text url_quoted(const Value& value, bool in_query) {
     std::string escape;
     if ((code < 0x80 && unicode::is_alnum(code)) || kept.find(code) != kNotFound) return escape;
     if (in_query && code == ' ') return std::string("+");
-    for (const char byte : unicode::encode(code))
+    for (const char byte : to_utf8(code))
       escape += fmt::format("%{:02X}", static_cast<uint8_t>(byte));
     return escape;
   });

@@ -14,12 +14,6 @@ bool in_categories(char32_t code, utf8proc_category_t first, utf8proc_category_t
 
 }  // namespace
 
-std::string encode(char32_t code) {
-  std::string bytes;
-  append_utf8(bytes, code);
-  return bytes;
-}
-
 bool is_space(char32_t code) {
   if (code < 0x80) return (code >= 0x09 && code <= 0x0D) || (code >= 0x1C && code <= 0x20);
   return code == 0x85 || in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
@@ -76,7 +70,8 @@ bool is_printable(char32_t code) {
 
 std::string convert(char32_t code, Case target) {
   const auto original = static_cast<int32_t>(code);
-  if (target == Case::kLower) return code == 0x130 ? "i\u0307" : encode(utf8proc_tolower(original));
+  if (target == Case::kLower)
+    return code == 0x130 ? "i\u0307" : to_utf8(utf8proc_tolower(original));
   // utf8proc has one-to-many mappings only for folding; the upper-case ones follow from them.
   std::array<int32_t, 4> parts{original};
   ptrdiff_t count = 1;
@@ -90,7 +85,7 @@ std::string convert(char32_t code, Case target) {
     int32_t part = parts[i];
     if (target == Case::kUpper) part = utf8proc_toupper(part);
     if (target == Case::kTitle && i == 0) part = utf8proc_totitle(part);
-    result += encode(part);
+    result += to_utf8(part);
   }
   return result;
 }

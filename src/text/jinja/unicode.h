@@ -12,16 +12,8 @@ namespace tokenmill::jinja::unicode {
 
 /// The character that starts at `offset`.
 inline Utf8Char at(std::string_view text, size_t offset) {
-  const auto byte = static_cast<uint8_t>(text[offset]);
-  return byte < 0x80 ? Utf8Char{byte, 1, Utf8Status::valid} : first_char(text.substr(offset));
+  return first_char(text.substr(offset));
 }
-
-/// The character that ends at `offset`.
-inline Utf8Char before(std::string_view text, size_t offset) {
-  return last_char(text.substr(0, offset));
-}
-
-std::string encode(char32_t code);
 
 bool is_space(char32_t code);
 bool is_line_break(char32_t code);
