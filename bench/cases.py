@@ -1,13 +1,15 @@
 """What is compared, and the ratio over the faster peer that each figure aims for."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from engines import Work
 
 
 @dataclass(frozen=True)
 class Case:
-    shape: str
+    model: str
+    """A key of SHAPES, or a real model's name."""
     quantization: str
     work: Work
     targets: dict[str, float | None]
@@ -16,9 +18,13 @@ class Case:
     """Takes the peers minutes: one round, and only the peer that is faster at long contexts."""
 
     @property
+    def weights(self) -> str:
+        return f"{self.model}-{self.quantization}"
+
+    @property
     def name(self) -> str:
         work = self.work
-        return f"{self.shape}-{self.quantization}-{work.streams}x{work.prompt}+{work.output}"
+        return f"{self.weights}-{work.streams}x{work.prompt}+{work.output}"
 
     def describe(self, phase: str) -> str:
         if phase == "prefill":
@@ -47,3 +53,13 @@ CASES = [
     Case("135m", "Q4_0", Work(10000, 32), {"prefill": None, "decode": None}, slow=True),
     Case("8b", "Q4_0", Work(128, 16), {"prefill": 1.4, "decode": 1.05}),
 ]
+
+
+def model_cases(model: str) -> list[Case]:
+    """For a real model, which each engine quantizes in its own way."""
+    works = [(PREFILL, "prefill"), (Work(16, 24), "decode"), (Work(8, 12, 16), "decode")]
+    return [
+        Case(Path(model).name, mode, work, {phase: None})
+        for mode in ("int8", "int4")
+        for work, phase in works
+    ]

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ from pathlib import Path
 from typing import Any
 
 OURS = "tokenmill"
+BASELINE = "baseline"
 LLAMA_CPP = "llama.cpp"
 IK_LLAMA_CPP = "ik_llama.cpp"
+OPENVINO = "OpenVINO"
+PEERS = (LLAMA_CPP, IK_LLAMA_CPP, OPENVINO)
 
 # tokenmill asks for huge pages itself; this gets them for the weights that a peer repacks.
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
@@ -35,7 +39,7 @@ def run(*command: object) -> str:
         check=False,
     )
     if done.returncode != 0:
-        raise SystemExit(f"{command[0]} failed:\n{done.stderr[-2000:]}")
+        raise SystemExit(f"{shlex.join(done.args)} failed:\n{done.stderr[-2000:]}")
     return done.stdout
 
 
@@ -48,7 +52,9 @@ def as_flags(values: dict[str, object]) -> list[str]:
     return [str(word) for pair in values.items() for word in pair]
 
 
-def measure_ours(program: Path, model: Path, work: Work, threads: int) -> dict[str, Any]:
+def measure_ours(
+    program: Path, model: Path | str, work: Work, threads: int, *options: str
+) -> dict[str, Any]:
     flags: dict[str, object] = {
         "--prompt-tokens": work.prompt,
         # The first token comes from the prefill, so this makes as many decode steps as a peer's.
@@ -56,17 +62,12 @@ def measure_ours(program: Path, model: Path, work: Work, threads: int) -> dict[s
         "--concurrency": work.streams,
         "--threads": threads,
     }
-    return run_json(program, "bench", model, *as_flags(flags))
+    return run_json(program, "bench", model, *as_flags(flags), *options)
 
 
-def batched_bench(programs: Path, model: Path, work: Work, flags: list[str]) -> tuple[float, float]:
-    """Prefill and decode tokens/s."""
-    context = work.streams * ((work.prompt + work.output + 255) // 256 * 256)
-    sizes = as_flags(
-        {"-npp": work.prompt, "-ntg": work.output, "-npl": work.streams, "-c": context}
-    )
-    program = (programs / "llama-batched-bench").resolve()
-    command = [str(program), "-m", str(model.resolve()), *sizes, *flags]
+def run_peer(program: Path, model: Path, *flags: object) -> str:
+    """Standard output and standard error, as the peers differ in which gets their results."""
+    command = [str(word) for word in (program.resolve(), "-m", model.resolve(), *flags)]
     # One peer leaves a log file in its working folder.
     with tempfile.TemporaryDirectory() as folder:
         done = subprocess.run(
@@ -78,10 +79,22 @@ def batched_bench(programs: Path, model: Path, work: Work, flags: list[str]) -> 
             errors="replace",
             check=False,
         )
-    # One peer prints its table to standard output and the other to standard error.
-    row = re.search(rf"^\|\s*{work.prompt} \|.*", done.stdout + done.stderr, re.MULTILINE)
+    if done.returncode != 0:
+        raise SystemExit(f"{program} failed:\n{done.stderr[-2000:]}")
+    return done.stdout + done.stderr
+
+
+def batched_bench(programs: Path, model: Path, work: Work, flags: list[str]) -> tuple[float, float]:
+    """Prefill and decode tokens/s."""
+    context = work.streams * ((work.prompt + work.output + 255) // 256 * 256)
+    sizes = as_flags(
+        {"-npp": work.prompt, "-ntg": work.output, "-npl": work.streams, "-c": context}
+    )
+    program = programs / "llama-batched-bench"
+    report = run_peer(program, model, *sizes, *flags)
+    row = re.search(rf"^\|\s*{work.prompt} \|.*", report, re.MULTILINE)
     if row is None:
-        raise SystemExit(f"{command[0]} gave no result:\n{done.stderr[-2000:]}")
+        raise SystemExit(f"{program} gave no result:\n{report[-2000:]}")
     cells = row[0].split("|")
     return float(cells[6]), float(cells[8])
 

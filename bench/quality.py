@@ -5,52 +5,11 @@ positions: the second half of each 512-token chunk of the text.
 """
 
 import argparse
-import re
-import subprocess
 import tempfile
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-CHUNK = 512
-
-
-def run(*command: str | Path) -> str:
-    done = subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
-    return done.stdout + done.stderr
-
-
-class Reference:
-    """The file that `llama-perplexity --kl-divergence-base` writes."""
-
-    def __init__(self, path: Path) -> None:
-        _, self.vocabulary, chunks = (int(n) for n in np.fromfile(path, np.int32, 3, offset=8))
-        self.tokens = np.fromfile(path, np.int32, chunks * CHUNK, offset=20).reshape(chunks, CHUNK)
-        width = 4 + self.vocabulary + self.vocabulary % 2
-        rows = np.memmap(path, np.uint16, "r", offset=20 + self.tokens.nbytes)
-        self.rows = rows.reshape(chunks, CHUNK // 2 - 1, width)
-
-    def log_probabilities(self, chunk: int) -> NDArray[np.float64]:
-        header = np.array(self.rows[chunk, :, :4]).view(np.float32).astype(np.float64)
-        codes = self.rows[chunk, :, 4 : 4 + self.vocabulary]
-        return np.asarray(header[:, :1] * codes + header[:, 1:])
-
-
-def our_divergence(dump_logits: Path, model: Path, reference: Reference, *options: str) -> float:
-    means = []
-    for chunk, tokens in enumerate(reference.tokens):
-        ids = " ".join(map(str, tokens)).encode()
-        done = subprocess.run(
-            [dump_logits.resolve(), model, *options], input=ids, capture_output=True, check=True
-        )
-        logits = np.frombuffer(done.stdout, np.float32).reshape(CHUNK, -1)[CHUNK // 2 : -1]
-        ours = logits.astype(np.float64) - logits.max(axis=1, keepdims=True)
-        ours -= np.log(np.exp(ours).sum(axis=1, keepdims=True))
-        base = reference.log_probabilities(chunk)
-        # The file clips the tail, so llama.cpp leaves it out of the sum.
-        means.append(np.where(base > -16, np.exp(base) * (base - ours), 0).sum(axis=1).mean())
-    return float(np.mean(means))
+from divergence import CHUNK_FLAGS, Reference, logits_divergence, peer_divergence
+from engines import run
 
 
 def main() -> None:
@@ -64,33 +23,19 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         base, quantized = Path(folder, "base"), Path(folder, "model.gguf")
-        perplexity: list[str | Path] = [
-            arguments.llama_cpp / "llama-perplexity",
-            "-c",
-            str(CHUNK),
-            "-b",
-            str(CHUNK),
-        ]
-        perplexity += ["--kl-divergence-base", base]
-        run(
-            *perplexity,
-            "-m",
-            arguments.model,
-            "-f",
-            arguments.text,
-            "--chunks",
-            str(arguments.chunks),
-        )
+        perplexity = [arguments.llama_cpp / "llama-perplexity", "-m", arguments.model, *CHUNK_FLAGS]
+        text = ["-f", arguments.text, "--chunks", arguments.chunks]
+        run(*perplexity, *text, "--kl-divergence-base", base)
         reference = Reference(base)
         print(
             "| File | llama.cpp | tokenmill | Ratio | tokenmill, int8 KV |\n|---|---|---|---|---|"
         )
         for kind in arguments.types:
             run(arguments.llama_cpp / "llama-quantize", arguments.model, quantized, kind)
-            report = run(*perplexity, "-m", quantized, "--kl-divergence")
-            theirs = float(re.findall(r"Mean\s+KLD:\s+([\d.]+)", report)[0])
-            ours = our_divergence(arguments.dump_logits, quantized, reference)
-            narrow = our_divergence(arguments.dump_logits, quantized, reference, "kv-int8")
+            theirs = peer_divergence(reference, arguments.llama_cpp, quantized)
+            dump = (arguments.dump_logits.resolve(), quantized)
+            ours = logits_divergence(reference, *dump)
+            narrow = logits_divergence(reference, *dump, "kv-int8")
             print(
                 f"| {kind} | {theirs:.5f} | {ours:.5f} | {ours / theirs:.2f} | {narrow:.5f} |",
                 flush=True,

@@ -6,13 +6,13 @@ from statistics import median
 from typing import Any
 
 import matplotlib.pyplot as plt
-from cases import CASES
-from engines import IK_LLAMA_CPP, LLAMA_CPP, OURS
+from cases import Case
+from engines import BASELINE, OURS, PEERS
+from openvino_peer import CANDIDATES, Trial
+from record import Record, Rounds, engine_label
 from shapes import SHAPES
 
 from serving import CLIENTS
-
-Rounds = dict[str, list[dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -20,60 +20,96 @@ class Row:
     model: str
     work: str
     speeds: dict[str, float]
+    divergences: dict[str, float]
+    """At the settings that were timed."""
     ratios: list[float]
-    """Each round's, over the peer whose median is higher."""
+    """Each round's, over the peer whose median is highest."""
+    over_baseline: list[float]
     target: float | None
     share: str
 
 
-def summarise(results: Rounds) -> list[Row]:
-    rows = []
-    for case in CASES:
-        rounds = results.get(case.name)
-        if not rounds:
-            continue
-        for phase, target in case.targets.items():
-            key = f"{phase}_tokens_per_s"
-            speeds = {
-                name: median(each[name][key] for each in rounds if name in each)
-                for name in rounds[0]
-            }
-            peer = max(rounds[-1].keys() - {OURS}, key=lambda name: speeds[name])
-            share, limit = max(
-                (median(each[OURS][f"{phase}_{limit}_share"] for each in rounds), limit)
-                for limit in ("bandwidth", "arithmetic")
-            )
-            ratios = [each[OURS][key] / each[peer][key] for each in rounds]
-            model = f"{SHAPES[case.shape].title} {case.quantization}"
-            rows.append(
-                Row(model, case.describe(phase), speeds, ratios, target, f"{share:.0%} {limit}")
-            )
-    return rows
+def title(case: Case) -> str:
+    return f"{SHAPES[case.model].title if case.model in SHAPES else case.model} {case.quantization}"
+
+
+def summarise(case: Case, phase: str, record: Record) -> Row:
+    rounds, key = record.rounds[case.name], f"{phase}_tokens_per_s"
+
+    def ratios_over(other: str) -> list[float]:
+        return [each[OURS][key] / each[other][key] for each in rounds if other in each]
+
+    latest = {name: figures for each in rounds for name, figures in each.items()}
+    speeds = {name: median(each[name][key] for each in rounds if name in each) for name in latest}
+    labels = {name: engine_label(name, latest[name].get("settings", "")) for name in latest}
+    known = record.divergences.get(case.weights, {})
+    peer = max(rounds[-1].keys() & PEERS, key=speeds.__getitem__, default="")
+    share, limit = max(
+        (median(each[OURS][f"{phase}_{limit}_share"] for each in rounds), limit)
+        for limit in ("bandwidth", "arithmetic")
+    )
+    return Row(
+        title(case),
+        case.describe(phase),
+        speeds,
+        {name: known[label] for name, label in labels.items() if label in known},
+        ratios_over(peer),
+        ratios_over(BASELINE),
+        case.targets[phase],
+        f"{share:.0%} {limit}",
+    )
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(row)} |\n" for row in [header, ["---"] * len(header), *rows])
+    """Leaves out the columns that are empty, and so all of a table without rows."""
+    columns = [
+        (name, "---", *cells) for name, *cells in zip(header, *rows, strict=True) if any(cells)
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in zip(*columns, strict=True))
 
 
 def with_range(ratios: list[float]) -> str:
     spread = f" ({min(ratios):.2f}-{max(ratios):.2f})" if len(ratios) > 1 else ""
-    return f"**{median(ratios):.2f}x**{spread}"
+    return f"**{median(ratios):.2f}x**{spread}" if ratios else ""
 
 
 def engine_table(rows: list[Row]) -> str:
-    names = [LLAMA_CPP, IK_LLAMA_CPP, OURS]
+    def speed(row: Row, name: str) -> str:
+        divergence = f" (KL {row.divergences[name]:.4f})" if name in row.divergences else ""
+        return f"{row.speeds[name]:.1f}{divergence}" if name in row.speeds else ""
+
+    names = [*PEERS, BASELINE, OURS]
     cells = [
         [
             row.model,
             row.work,
-            *(f"{row.speeds[name]:.1f}" if name in row.speeds else "" for name in names),
+            *(speed(row, name) for name in names),
             with_range(row.ratios),
+            with_range(row.over_baseline),
             f"{row.target}x" if row.target else "",
             row.share,
         ]
         for row in rows
     ]
-    return table(["Shape", "Work", *names, "Ratio", "Target", "Share of limit"], cells)
+    header = ["Model", "Work", *names, "Ratio", "Over the baseline", "Target", "Share of limit"]
+    return table(header, cells)
+
+
+def divergence_table(divergences: dict[str, dict[str, float]]) -> str:
+    cells = [
+        [weights, label, f"{mean:.5f}"]
+        for weights, means in divergences.items()
+        for label, mean in means.items()
+    ]
+    return table(["Weights", "Engine", "KL divergence from fp32"], cells)
+
+
+def trial_table(trial: Trial) -> str:
+    cells = [
+        [name, *(f"{speeds[settings]:.1f}" for settings in CANDIDATES)]
+        for name, speeds in trial.items()
+    ]
+    return table(["OpenVINO's trial, tokens/s", *CANDIDATES], cells)
 
 
 def serving_table(results: Rounds) -> str:
@@ -113,15 +149,26 @@ def draw_chart(rows: list[Row], path: Path) -> None:
     axes.axvline(1, color="#d1495b")
     axes.margins(x=0.08, y=0.01)
     axes.invert_yaxis()
-    axes.set_xlabel("tokenmill's tokens/s over the faster peer's")
+    axes.set_xlabel("tokenmill's tokens/s over the fastest peer's")
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, metadata={"Date": None})
 
 
-def write_report(results: Rounds, folder: Path) -> str:
-    rows = summarise(results)
-    text = f"{engine_table(rows)}\n{serving_table(results)}"
-    (folder / "tables.md").write_text(text)
-    if rows:
-        draw_chart(rows, folder / "performance.svg")
+def write_report(cases: list[Case], record: Record) -> str:
+    rows = [
+        summarise(case, phase, record)
+        for case in cases
+        if case.name in record.rounds
+        for phase in case.targets
+    ]
+    tables = [
+        engine_table(rows),
+        serving_table(record.rounds),
+        divergence_table(record.divergences),
+        trial_table(record.trial),
+    ]
+    text = "\n".join(filter(None, tables))
+    (record.folder / "tables.md").write_text(text)
+    if compared := [row for row in rows if row.ratios]:
+        draw_chart(compared, record.folder / "performance.svg")
     return text
