@@ -20,6 +20,7 @@ from engines import (
     measure_peer,
     run,
 )
+from huggingface_hub import snapshot_download
 from openvino_peer import OpenVino, Trial, fastest
 from shapes import shape_file
 
@@ -36,6 +37,13 @@ class Engine:
     gguf: Path | None = None
 
 
+def local(model: Path | str) -> Path:
+    """dump_logits takes no Hugging Face id."""
+    if Path(model).exists():
+        return Path(model)
+    return Path(snapshot_download(str(model), allow_patterns=["*.json", "*.safetensors"]))
+
+
 def our_engine(name: str, program: Path, model: Path | str, threads: int, mode: str) -> Engine:
     """`mode` is a value of --quantization, or empty for a file that is quantized already."""
     flags, options = (["-q", mode], [mode]) if mode else ([], [])
@@ -43,7 +51,7 @@ def our_engine(name: str, program: Path, model: Path | str, threads: int, mode: 
     return Engine(
         name,
         lambda work: measure_ours(program, model, work, threads, *flags),
-        lambda reference: logits_divergence(reference, dump_logits, model, *options),
+        lambda reference: logits_divergence(reference, dump_logits, local(model), *options),
         gguf=model if isinstance(model, Path) else None,
     )
 
