@@ -101,25 +101,10 @@ void read_favourites(const Drawn& drawn, Favourites& favourites) {
       [](const TokenLogprob& entry) { return Guess{entry.token, entry.logprob}; });
 }
 
-DeviceSampler::Target DeviceSampler::describe(Job& job, int position, bool with_favourites) {
-  const Job::Reading reading = job.finished() ? Job::Reading{} : job.reading_at(position);
-  if (reading.scored == nullptr) {
-    list_.add_nothing();
-    return {};
-  }
-  if (!reading.draws) {
-    list_.add_score(reading.scored->token, static_cast<int>(reading.scored->top.size()));
-    return {reading.scored, true};
-  }
-  list_.add_draw(job.params(), reading.context, with_favourites);
-  return {reading.scored, job.params().logprobs.has_value(),
-          with_favourites ? reading.favourites : nullptr};
-}
-
 void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_sequences,
                           bool with_favourites) {
   Accelerator& device = *model_.accelerator();
-  targets_.clear();
+  readings_.clear();
   const int wanted = static_cast<int>(batch.logit_rows.size());
   for (int first = 0; first < wanted; first += kMaxDrawRows) {
     const int count = std::min(kMaxDrawRows, wanted - first);
@@ -128,8 +113,17 @@ void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_s
     device.submit();
     list_.clear();
     for (int i = first; i < first + count; ++i) {
-      targets_.push_back(describe(Job::of(logit_sequences[i]), batch.positions[batch.logit_rows[i]],
-                                  with_favourites));
+      Job& job = Job::of(logit_sequences[i]);
+      const int position = batch.positions[batch.logit_rows[i]];
+      const Job::Reading& reading = readings_.emplace_back(
+          job.finished() ? Job::Reading{} : job.reading_at(position, with_favourites));
+      if (reading.draws) {
+        list_.add_draw(job.params(), reading.context, with_favourites);
+      } else if (reading.scores) {
+        list_.add_score(reading.scored->token, static_cast<int>(reading.scored->top.size()));
+      } else {
+        list_.add_nothing();
+      }
     }
     device.queue_draws(logits, list_.draws());
   }
@@ -138,12 +132,12 @@ void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_s
 
 void DeviceSampler::finish() {
   const std::span<const Drawn> results = model_.accelerator()->wait_for_draws();
-  for (size_t i = 0; i < targets_.size(); ++i) {
-    const Target& target = targets_[i];
-    if (target.scored == nullptr) continue;
-    target.scored->token = results[i].token;
-    if (target.is_scored) read_score(results[i], *target.scored);
-    if (target.favourites != nullptr) read_favourites(results[i], *target.favourites);
+  for (size_t i = 0; i < readings_.size(); ++i) {
+    const Job::Reading& reading = readings_[i];
+    if (reading.scored == nullptr) continue;
+    reading.scored->token = results[i].token;
+    if (reading.scores) read_score(results[i], *reading.scored);
+    if (reading.favourites != nullptr) read_favourites(results[i], *reading.favourites);
   }
 }
 

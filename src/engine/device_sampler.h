@@ -47,17 +47,9 @@ class DeviceSampler {
   void finish();
 
  private:
-  struct Target {
-    ScoredToken* scored = nullptr;
-    bool is_scored = false;
-    Favourites* favourites = nullptr;
-  };
-
-  Target describe(Job& job, int position, bool with_favourites);
-
   Model& model_;
   DrawList list_;
-  std::vector<Target> targets_;
+  std::vector<Job::Reading> readings_;  ///< One for each logit row.
 };
 
 }  // namespace tokenmill

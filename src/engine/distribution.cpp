@@ -6,6 +6,7 @@
 #include <limits>
 #include <numbers>
 
+#include "base/arithmetic.h"
 #include "engine/lanes.h"
 
 namespace tokenmill {
@@ -41,7 +42,7 @@ float max_of_chunk(const float* values) {
 }  // namespace
 
 Distribution::Distribution(int vocab_size)
-    : chunk_max_((vocab_size + kChunk - 1) / kChunk), scratch_(chunk_max_.size()) {
+    : chunk_max_(ceil_div(vocab_size, kChunk)), scratch_(chunk_max_.size()) {
   repaired_.reserve(vocab_size);
   candidates_.reserve(vocab_size);
   last_chunk_.fill(std::numeric_limits<float>::quiet_NaN());

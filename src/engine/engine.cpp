@@ -1,7 +1,5 @@
 #include "engine/engine.h"
 
-#include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/log.h"
@@ -10,27 +8,6 @@
 #include "engine/validation.h"
 
 namespace tokenmill {
-namespace {
-
-uint64_t fresh_seed() {
-  thread_local std::mt19937_64 generator = [] {
-    std::random_device device;
-    std::seed_seq seeds{device(), device(), device(), device()};
-    return std::mt19937_64(seeds);
-  }();
-  return generator();
-}
-
-/// The scheduler would cut longer drafts, after they had been paid for.
-EngineOptions fitted_to(const Model& model, EngineOptions options) {
-  int& longest_draft = options.speculation.max_draft_tokens;
-  if (model.cache_layout().state_blocks > 0) {
-    longest_draft = std::min(longest_draft, kMaxUnfoldedRows);
-  }
-  return options;
-}
-
-}  // namespace
 
 Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
                std::vector<TokenId> eos_tokens, Model* draft_model)
@@ -40,11 +17,9 @@ Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
   const Sizing sizing = size_engine(model, options, model.free_bytes(), draft_model);
   if (!sizing.notice.empty()) log_line(LogLevel::warning, sizing.notice);
   max_model_len_ = sizing.limits.context;
-  kv_tokens_ = pool_tokens(model.cache_layout(), sizing.limits);
   model.reserve(sizing.limits);
   if (draft_model != nullptr) draft_model->reserve(draft_limits(*draft_model, sizing.limits));
-  loop_ =
-      std::make_unique<Loop>(model, draft_model, pool, sizing.limits, fitted_to(model, options));
+  loop_ = std::make_unique<Loop>(model, draft_model, pool, sizing.limits, options);
 }
 
 Engine::~Engine() = default;
@@ -75,14 +50,8 @@ std::vector<std::unique_ptr<Generation>> Engine::submit_all(
   return generations;
 }
 
-int Engine::max_model_len() const {
-  return max_model_len_;
-}
-
 EngineStats Engine::stats() const {
-  EngineStats stats = loop_->stats();
-  stats.kv_tokens = kv_tokens_;
-  return stats;
+  return loop_->stats();
 }
 
 }  // namespace tokenmill

@@ -10,19 +10,14 @@
 #include "engine/options.h"
 #include "engine/request.h"
 #include "model/model.h"
+#include "scheduler/stats.h"
 
 namespace tokenmill {
 
-struct EngineStats {
-  int running = 0;
-  int waiting = 0;
-  int kv_blocks = 0;         ///< Each for kBlockTokens positions of one group of layers.
-  int kv_tokens = 0;         ///< What they hold, in sequences as long as the context.
-  int kv_blocks_in_use = 0;  ///< Held by requests; blocks that are only cached do not count.
+struct EngineStats : SchedulerStats {
+  int kv_blocks = 0;  ///< Each for kBlockTokens positions of one group of layers.
+  int kv_tokens = 0;  ///< What they hold, in sequences as long as the context.
   uint64_t steps = 0;
-  uint64_t prefix_cache_queries = 0;  ///< In tokens.
-  uint64_t prefix_cache_hits = 0;
-  uint64_t preemptions = 0;
   DraftCounts drafts;
 };
 
@@ -50,7 +45,7 @@ class Engine {
   std::vector<std::unique_ptr<Generation>> submit_all(std::vector<Request> requests,
                                                       const std::function<void()>& on_update = {});
 
-  int max_model_len() const;
+  int max_model_len() const { return max_model_len_; }
   EngineStats stats() const;
 
  private:
@@ -58,7 +53,6 @@ class Engine {
 
   int vocab_size_;
   int max_model_len_ = 0;
-  int kv_tokens_ = 0;
   std::vector<TokenId> eos_tokens_;
   std::unique_ptr<Loop> loop_;
 };

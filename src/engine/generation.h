@@ -1,11 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/token.h"
 #include "engine/draft_counts.h"
 
@@ -24,7 +24,7 @@ struct ScoredToken {
   float logprob = 0;
   int rank = 0;                   ///< 1 for the likeliest.
   std::vector<TokenLogprob> top;  ///< Likeliest first.
-  std::chrono::steady_clock::time_point time;
+  Instant time;
 };
 
 enum class FinishReason : uint8_t { stop, length, cancelled, error };
@@ -39,7 +39,7 @@ struct GenerationUpdate {
 
   // Totals, repeated in every update.
   int cached_tokens = 0;  ///< Prompt tokens that the prefix cache supplied.
-  std::optional<std::chrono::steady_clock::time_point> first_scheduled;
+  std::optional<Instant> first_scheduled;
   DraftCounts drafts;
 };
 

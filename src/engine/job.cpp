@@ -57,7 +57,7 @@ void Job::suspend() {
   mailbox_->shrink();
 }
 
-void Job::mark_scheduled(Time now) {
+void Job::mark_scheduled(Instant now) {
   if (update_.first_scheduled) return;
   update_.first_scheduled = now;
   if (!params_.prompt_logprobs) return;
@@ -84,25 +84,24 @@ bool Job::would_stop_at(TokenId token) const {
   return is_stop(static_cast<int>(tokens.size()), token);
 }
 
-Job::Reading Job::reading_at(int position) {
-  if (position + 1 < prompt_size_) return {.scored = &prompt_scores_[position]};
+Job::Reading Job::reading_at(int position, bool with_favourites) {
+  if (position + 1 < prompt_size_) return {.scored = &prompt_scores_[position], .scores = true};
   if (known() >= max_length_) return {};
   const int index = position + 1 - known();
   work_->sampled[index].top.resize(params_.logprobs.value_or(0));
   DrawContext context = draw_context(position + 1);
   if (guide_) context.allowed = guide_->mask(index);
-  return {&work_->sampled[index], true, context, &work_->favourites[index]};
+  return {&work_->sampled[index], true, params_.logprobs.has_value(), context,
+          with_favourites ? &work_->favourites[index] : nullptr};
 }
 
 void Job::read_logits(int position, std::span<const float> logits, Sampler& sampler,
                       bool with_favourites) {
-  const Reading reading = reading_at(position);
-  if (reading.scored == nullptr) return;
+  const Reading reading = reading_at(position, with_favourites);
   if (reading.draws) {
-    reading.scored->token = sampler.sample(logits, params_, reading.context,
-                                           with_favourites ? reading.favourites : nullptr);
+    reading.scored->token = sampler.sample(logits, params_, reading.context, reading.favourites);
   }
-  if (!reading.draws || params_.logprobs) sampler.score(logits, *reading.scored);
+  if (reading.scores) sampler.score(logits, *reading.scored);
 }
 
 void Job::verify(int rows) {
@@ -121,7 +120,7 @@ void Job::settle(DraftCounts& totals) {
   settle_draft(accepted_);
 }
 
-void Job::advance(Time now) {
+void Job::advance(Instant now) {
   if (!prompt_scores_.empty()) {
     for (ScoredToken& scored : prompt_scores_) scored.time = now;
     update_.prompt_scores = std::exchange(prompt_scores_, {});

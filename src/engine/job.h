@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <span>
@@ -22,8 +21,6 @@ class Guide;
 /// sets aside what its steps will need.
 class Job : public Sequence {
  public:
-  using Time = std::chrono::steady_clock::time_point;
-
   /// The request is valid and has a seed.
   Job(Request request, int context, std::span<const TokenId> eos_tokens,
       std::function<void()> on_update);
@@ -51,7 +48,7 @@ class Job : public Sequence {
   const Grammar& grammar() const { return *grammar_; }
 
   /// Precedes each step that it is part of. The first sets aside the prompt's scores.
-  void mark_scheduled(Time now);
+  void mark_scheduled(Instant now);
 
   /// For the draw of the token after the first `length`. It has no mask.
   DrawContext draw_context(int length) const;
@@ -61,15 +58,16 @@ class Job : public Sequence {
 
   /// What is wanted of one position's logits, and where it goes. Valid until the next step.
   struct Reading {
-    ScoredToken* scored = nullptr;  ///< Null if nothing is.
-    bool draws = false;             ///< Otherwise `scored` has a prompt token, to be scored.
-    DrawContext context;            ///< With the grammar's mask.
-    Favourites* favourites = nullptr;
+    ScoredToken* scored = nullptr;     ///< Null if nothing is.
+    bool draws = false;                ///< Otherwise `scored` has a prompt token, to be scored.
+    bool scores = false;               ///< Logprobs are wanted.
+    DrawContext context;               ///< With the grammar's mask.
+    Favourites* favourites = nullptr;  ///< Null unless they are wanted.
   };
 
   /// For the token after `position`, as if the draft up to there were right. Positions may be
   /// asked for concurrently.
-  Reading reading_at(int position);
+  Reading reading_at(int position, bool with_favourites = false);
 
   /// Scores or samples what reading_at() wants.
   void read_logits(int position, std::span<const float> logits, Sampler& sampler,
@@ -88,7 +86,7 @@ class Job : public Sequence {
   void settle(DraftCounts& totals);
 
   /// After a step that has computed every known token: appends the sampled one, or finishes.
-  void advance(Time now);
+  void advance(Instant now);
 
   void finish(FinishReason reason, std::string error = {});
 

@@ -17,26 +17,31 @@ namespace {
 /// For the states and masks of grammars. The engines of a process share it.
 constexpr double kGrammarTableBytes = 96 << 20;
 
-double seconds_since(Job::Time start) {
-  return seconds_between(start, steady_now());
-}
-
 std::unique_ptr<Speculator> make_speculator(const Model& model, Model* draft_model,
                                             ThreadPool& pool, const ModelLimits& limits,
                                             const EngineOptions& options) {
   if (!options.speculation.enabled) return nullptr;
-  std::random_device device;
-  const uint64_t seed = std::uniform_int_distribution<uint64_t>()(device);
+  SpeculationOptions speculation = options.speculation;
+  if (model.cache_layout().state_blocks > 0) {
+    // The scheduler would cut longer drafts, after they had been paid for.
+    speculation.max_draft_tokens = std::min(speculation.max_draft_tokens, kMaxUnfoldedRows);
+  }
+  const uint64_t seed = fresh_seed();
   std::unique_ptr<ModelDrafter> model_drafter;
   if (draft_model != nullptr) {
     model_drafter =
         std::make_unique<ModelDrafter>(*draft_model, pool, draft_limits(*draft_model, limits),
                                        model.config().vocab_size, options.prefix_caching, seed);
   }
-  return std::make_unique<Speculator>(options.speculation, std::move(model_drafter), seed);
+  return std::make_unique<Speculator>(speculation, std::move(model_drafter), seed);
 }
 
 }  // namespace
+
+uint64_t fresh_seed() {
+  thread_local std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
 
 Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const ModelLimits& limits,
                    const EngineOptions& options)
@@ -47,7 +52,7 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
                   .max_rows = limits.rows,
                   .context = limits.context,
                   .prefix_caching = options.prefix_caching,
-                  .hash_seed = std::random_device()(),
+                  .hash_seed = fresh_seed(),
                   .layout = model.cache_layout()}),
       pacer_(model.config(), limits.rows, options.inter_token_budget_ms / 1000.0),
       time_share_(limits.sequences),
@@ -63,6 +68,7 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
   if (model.can_queue_logits()) device_sampler_.emplace(model);
   awaited_.reserve(limits.sequences);
   stats_.kv_blocks = limits.kv_blocks;
+  stats_.kv_tokens = pool_tokens(model.cache_layout(), limits);
   thread_ = std::thread([this] { run(); });
 }
 
@@ -134,18 +140,14 @@ void Engine::Loop::drop_cancelled() {
   if (any) deliver();
 }
 
-void Engine::Loop::start_admitted() {
+const Step& Engine::Loop::plan(bool with_drafts) {
+  scheduler_.admit();
   for (Sequence* sequence : scheduler_.running()) {
     Job& job = Job::of(sequence);
     if (job.is_started()) continue;
     job.start();
     if (speculator_) speculator_->prepare(job);
   }
-}
-
-const Step& Engine::Loop::plan(bool with_drafts) {
-  scheduler_.admit();
-  start_admitted();
   const int prefill_rows = time_share_.pause(scheduler_.running());
   masks_.prepare(scheduler_.running());
   const Demand demand = scheduler_.demand();
@@ -171,7 +173,7 @@ const Step* Engine::Loop::step(const Step* planned) {
     remove_finished(nullptr);
     deliver();
   }
-  time_share_.end(seconds_since(start));
+  time_share_.end(seconds_between(start, steady_now()));
   return next;
 }
 
@@ -319,7 +321,7 @@ void Engine::Loop::sample(const Step& step, int first, int count) {
     Job::of(step.logit_sequences[first + index])
         .read_logits(position, logits.subspan(index * vocab_size, vocab_size), samplers_[worker],
                      speculator_ != nullptr);
-    seconds[index] = seconds_since(start);
+    seconds[index] = seconds_between(start, steady_now());
   });
   const int workers = std::min(count, pool_.size());
   for (int index = 0; index < count; ++index) {
@@ -328,16 +330,8 @@ void Engine::Loop::sample(const Step& step, int first, int count) {
 }
 
 void Engine::Loop::publish_stats() {
-  const SchedulerStats now = scheduler_.stats();
   const std::lock_guard lock(mutex_);
-  stats_.running = now.running;
-  stats_.waiting = now.waiting;
-  stats_.kv_blocks_in_use = now.blocks_in_use;
-  stats_.steps = steps_;
-  stats_.prefix_cache_queries = now.cache_queries;
-  stats_.prefix_cache_hits = now.cache_hits;
-  stats_.preemptions = now.preemptions;
-  stats_.drafts = drafts_;
+  stats_ = {scheduler_.stats(), stats_.kv_blocks, stats_.kv_tokens, steps_, drafts_};
 }
 
 void Engine::Loop::deliver() {

@@ -21,6 +21,8 @@
 
 namespace tokenmill {
 
+uint64_t fresh_seed();
+
 /// The engine's thread. It alone touches the scheduler and the model, and it sleeps without jobs.
 ///
 /// A device's step may overlap the planning of the next. It is then committed as soon as it starts,
@@ -44,7 +46,6 @@ class Engine::Loop {
   void run();
   bool wait_for_work();
   void drop_cancelled();
-  void start_admitted();
   const Step& plan(bool with_drafts);
 
   // These return the next step, if it has been planned.

@@ -56,12 +56,8 @@ void Mailbox::post(std::span<const ScoredToken> tokens, GenerationUpdate& update
         {{token.token, token.logprob}, token.rank, static_cast<int>(token.top.size()), token.time});
     alternatives_.insert(alternatives_.end(), token.top.begin(), token.top.end());
   }
-  if (!update.prompt_scores.empty()) rest_.prompt_scores = std::exchange(update.prompt_scores, {});
-  rest_.finish = update.finish;
-  rest_.error = update.error;
-  rest_.cached_tokens = update.cached_tokens;
-  rest_.first_scheduled = update.first_scheduled;
-  rest_.drafts = update.drafts;
+  if (!update.prompt_scores.empty()) prompt_scores_ = std::exchange(update.prompt_scores, {});
+  rest_ = update;
   lock.unlock();
   if (was_empty) notify();
 }
@@ -81,9 +77,8 @@ void Mailbox::notify() {
 GenerationUpdate Mailbox::take(bool block) {
   std::unique_lock lock(mutex_);
   if (block) posted_.wait(lock, [&] { return !entries_.empty() || rest_.finish; });
-  std::vector<ScoredToken> prompt_scores = std::exchange(rest_.prompt_scores, {});
   GenerationUpdate update = rest_;
-  update.prompt_scores = std::move(prompt_scores);
+  update.prompt_scores = std::exchange(prompt_scores_, {});
   update.tokens.reserve(entries_.size());
   auto top = alternatives_.begin();
   for (const Entry& entry : entries_) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -30,8 +29,8 @@ class Mailbox {
 
   bool cancelled() const { return cancelled_.load(std::memory_order_relaxed); }
 
-  /// Posts `tokens` and the other fields of `update`, whose own `tokens` is not
-  /// read. The prompt's scores are moved out of it.
+  /// Posts `tokens` and the other fields of `update`, whose own `tokens` is empty. The prompt's
+  /// scores are moved out of it.
   void post(std::span<const ScoredToken> tokens, GenerationUpdate& update);
 
  private:
@@ -42,7 +41,7 @@ class Mailbox {
     TokenLogprob chosen;
     int rank;
     int alternatives;
-    std::chrono::steady_clock::time_point time;
+    Instant time;
   };
 
   GenerationUpdate take(bool block);
@@ -55,6 +54,7 @@ class Mailbox {
   std::condition_variable posted_;
   std::vector<Entry> entries_;
   std::vector<TokenLogprob> alternatives_;
+  std::vector<ScoredToken> prompt_scores_;
   GenerationUpdate rest_;
 
   // Recursive, and the callback shared, because the callback may destroy the Generation.

@@ -25,10 +25,10 @@ MaskScheduler::Account& MaskScheduler::account_of(const Job& job) {
 }
 
 void MaskScheduler::earn() {
-  const Clock::time_point now = Clock::now();
-  const std::chrono::duration<double> passed = now - std::exchange(last_round_, now);
+  const Instant now = steady_now();
+  const double passed = seconds_between(std::exchange(last_round_, now), now);
   // A long step earns more than can be saved, and may spend it at once.
-  const double earned = kMaskShare * std::min(passed.count(), 1.0);
+  const double earned = kMaskShare * std::min(passed, 1.0);
   const double most = std::max(kMostMaskCredit, earned);
   for (Job* job : unready_) account_of(*job);
   for (Account& account : accounts_) account.credit = std::min(account.credit + earned, most);
@@ -56,16 +56,16 @@ Job* MaskScheduler::next_with_credit() {
   return next;
 }
 
-double MaskScheduler::charge(const Job& job, Clock::time_point start) {
-  const std::chrono::duration<double> taken = Clock::now() - start;
-  time_share_.charge(job.tenant, taken.count());
-  return taken.count();
+double MaskScheduler::charge(const Job& job, Instant start) {
+  const double seconds = seconds_between(start, steady_now());
+  time_share_.charge(job.tenant, seconds);
+  return seconds;
 }
 
 // Start-time fair queueing: a job that needed no time for a while has not saved any.
 void MaskScheduler::work_on(Job& job) {
   Guide& guide = *job.guide();
-  const Clock::time_point start = Clock::now();
+  const Instant start = steady_now();
   guide.work_on_mask();
   const double seconds = charge(job, start);
   Account& account = account_of(job);
@@ -86,7 +86,7 @@ void MaskScheduler::prepare(std::span<Sequence* const> running) {
     Guide* guide = job.guide();
     if (guide != nullptr && !guide->is_ready()) {
       any_guided = true;
-      const Clock::time_point start = Clock::now();
+      const Instant start = steady_now();
       if (!guide->is_attached()) {
         const std::string_view salt = job.cache_salt ? *job.cache_salt : std::string_view();
         guide->attach(tables_.get(job.grammar(), job.tenant, salt));
@@ -115,7 +115,7 @@ void MaskScheduler::prepare_drafts(std::span<Sequence* const> running) {
     if (job.guide() == nullptr) continue;
     for (int depth = 1; depth <= job.drafted; ++depth) {
       Account& account = account_of(job);
-      const Clock::time_point start = Clock::now();
+      const Instant start = steady_now();
       const bool may_compute = account.credit > 0 || running.size() == 1;
       if (!job.guide()->make_draft_mask(depth, may_compute)) job.cut_draft(depth - 1);
       const double seconds = charge(job, start);

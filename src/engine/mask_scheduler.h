@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -27,8 +26,6 @@ class MaskScheduler {
   void prepare_drafts(std::span<Sequence* const> running);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   struct Account {
     uint64_t tenant;
     double credit;        ///< In seconds.
@@ -40,13 +37,13 @@ class MaskScheduler {
   void lend();
   Job* next_with_credit();
   void work_on(Job& job);
-  double charge(const Job& job, Clock::time_point start);
+  double charge(const Job& job, Instant start);
 
   grammar::TablePool tables_;
   TimeShare& time_share_;
   std::vector<Account> accounts_;  ///< A tenant with all its credit needs none.
   std::vector<Job*> unready_;
-  Clock::time_point last_round_;
+  Instant last_round_;
   double latest_virtual_time_ = 0;
 };
 

@@ -27,9 +27,9 @@ MemoryGovernor::MemoryGovernor(const EngineOptions& options, Model& model, Cache
   released_.reserve(cache.pool().capacity() / 2 + 1);
 }
 
-void MemoryGovernor::before_step(Clock::time_point now) {
+void MemoryGovernor::before_step() {
   idle_since_.reset();
-  if (!pools_.empty() && now >= next_reading_) {
+  if (const Instant now = steady_now(); !pools_.empty() && now >= next_reading_) {
     next_reading_ = now + times_.busy_interval;
     measure();
   }
@@ -44,10 +44,10 @@ bool MemoryGovernor::wait_for_memory(const std::function<bool()>& give_up) {
   next_reading_ = {};
   touched_at_reading_ = touched_before_step_;
   try {
-    for (const auto deadline = Clock::now() + times_.patience;;) {
+    for (const auto deadline = steady_now() + times_.patience;;) {
       level_ = pools_[0].model->host_memory().value_or(level_);
       if (fits()) return true;
-      if (Clock::now() >= deadline || give_up()) return false;
+      if (steady_now() >= deadline || give_up()) return false;
       std::this_thread::sleep_for(times_.busy_interval);
     }
   } catch (const std::exception& error) {
@@ -56,7 +56,8 @@ bool MemoryGovernor::wait_for_memory(const std::function<bool()>& give_up) {
   }
 }
 
-std::optional<MemoryGovernor::Clock::time_point> MemoryGovernor::while_idle(Clock::time_point now) {
+std::optional<Instant> MemoryGovernor::while_idle() {
+  const Instant now = steady_now();
   if (!idle_since_) {
     idle_since_ = now;
   } else if (now - *idle_since_ >= times_.idle_release) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <optional>
 #include <vector>
 
+#include "base/clock.h"
 #include "engine/options.h"
 #include "model/model.h"
 #include "scheduler/cache_manager.h"
@@ -20,8 +20,6 @@ namespace tokenmill {
 /// whose size was given, or that is on a GPU. Only construction allocates.
 class MemoryGovernor {
  public:
-  using Clock = std::chrono::steady_clock;
-
   static constexpr const char* kNoMemory =
       "the machine has too little free memory for this request's KV cache; try again later, or "
       "with fewer tokens";
@@ -32,17 +30,17 @@ class MemoryGovernor {
 
   /// `draft_model` and `draft_cache` are null, or else are governed too. All must outlive it.
   MemoryGovernor(const EngineOptions& options, Model& model, CacheManager& cache,
-                 Model* draft_model = nullptr, CacheManager* draft_cache = nullptr);
+                 Model* draft_model, CacheManager* draft_cache);
 
   /// Call it before a step is planned.
-  void before_step(Clock::time_point now = Clock::now());
+  void before_step();
 
   /// Waits until there is memory for the blocks that the planned step is first to touch. False if
   /// it does not come in time, or once `give_up()`; the step must then be abandoned.
   bool wait_for_memory(const std::function<bool()>& give_up);
 
   /// Call it while there are no requests. Returns when to call again, if there is any need.
-  std::optional<Clock::time_point> while_idle(Clock::time_point now = Clock::now());
+  std::optional<Instant> while_idle();
 
  private:
   struct Pool {
@@ -65,8 +63,8 @@ class MemoryGovernor {
   size_t touched_at_reading_ = 0;  ///< The pools' bytes when `level_` was read.
   size_t touched_before_step_ = 0;
   bool is_short_ = false;
-  Clock::time_point next_reading_;
-  std::optional<Clock::time_point> idle_since_;
+  Instant next_reading_;
+  std::optional<Instant> idle_since_;
 };
 
 }  // namespace tokenmill

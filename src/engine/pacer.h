@@ -29,7 +29,8 @@ class Pacer {
   int max_rows_;
   double budget_seconds_;
   ModelCost model_;
-  double layer_operations_;      ///< Of one row: the unit of cost.
+  double layer_operations_;  ///< Of one row: the unit of cost.
+  double head_cost_;
   double seconds_per_cost_ = 0;  ///< Zero until measured.
   double decode_cost_ = 1;       ///< Of one decode, on average, in the last step that had any.
 };

@@ -1,11 +1,11 @@
 #include "engine/runtime.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <future>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/numa.h"
@@ -76,7 +76,7 @@ Runtime::Runtime(const RuntimeOptions& options)
   const std::filesystem::path path =
       resolve_model(options.model, options.revision,
                     options.loading.random_weights ? ModelParts::text : ModelParts::everything);
-  const auto start = std::chrono::steady_clock::now();
+  const Instant start = steady_now();
   auto text = std::async(std::launch::async, [&] { load_text(path, options); });
   model_ = load_model(path, options.loading, pool_);
   text.get();
@@ -93,12 +93,11 @@ Runtime::Runtime(const RuntimeOptions& options)
   warm_up(*model_);
   if (draft_model_) warm_up(*draft_model_);
 
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const EngineStats stats = engine_->stats();
   log_info(
       "loaded {} in {:.2f} s: {}, {} of weights, context {}, KV cache up to {} ({} tokens), {} "
       "thread{}",
-      options.model, elapsed.count(), model_->config().architecture,
+      options.model, seconds_between(start, steady_now()), model_->config().architecture,
       describe_bytes(model_->weight_bytes()), engine_->max_model_len(),
       describe_bytes(stats.kv_blocks * kv_block_bytes()), stats.kv_tokens, threads(),
       threads() == 1 ? "" : "s");

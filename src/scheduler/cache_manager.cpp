@@ -39,10 +39,9 @@ CacheManager::CacheManager(const SchedulerOptions& options)
       prefix_caching_(options.prefix_caching),
       pool_(options.kv_blocks, index_for(options)) {}
 
-void CacheManager::prepare(Sequence& sequence, int prompt, int max_length) const {
+void CacheManager::prepare(Sequence& sequence, int max_length) const {
   sequence.blocks.reserve(layout_.windows.size() * blocks_for(max_length));
   sequence.path.reserve(blocks_for(max_length));
-  sequence.landmarks = {.prompt = prompt};
 }
 
 std::span<BlockId> CacheManager::blocks_at(Sequence& sequence, int index) const {

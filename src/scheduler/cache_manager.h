@@ -21,8 +21,8 @@ class CacheManager {
   /// For fitting it to the free memory.
   BlockPool& pool() { return pool_; }
 
-  /// For a sequence that starts with `prompt` tokens and never passes `max_length`.
-  void prepare(Sequence& sequence, int prompt, int max_length) const;
+  /// Makes room in the tables of a sequence that never passes `max_length`.
+  void prepare(Sequence& sequence, int max_length) const;
 
   /// The furthest position from which the cache lets the sequence go on; at least `computed`.
   /// Notes where it parts from what is cached.

@@ -13,11 +13,6 @@ constexpr size_t kMostBuckets = size_t{1} << 20;
 
 }  // namespace
 
-bool PrefixIndex::Key::operator==(const Key& other) const {
-  if (parent != other.parent || tokens != other.tokens) return false;
-  return salt && other.salt ? *salt == *other.salt : salt == other.salt;
-}
-
 PrefixIndex::PrefixIndex(size_t nodes, int slots, uint64_t hash_seed)
     : capacity_(nodes),
       slots_(slots),

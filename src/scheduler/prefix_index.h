@@ -2,8 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <memory>
-#include <string>
 #include <vector>
 
 #include "scheduler/sequence.h"
@@ -39,9 +37,11 @@ class PrefixIndex {
   struct Key {
     NodeId parent = kNoNode;
     std::array<TokenId, kBlockTokens> tokens{};
-    std::shared_ptr<const std::string> salt;  ///< Only at the start of a sequence.
+    CacheSalt salt;  ///< Only at the start of a sequence.
 
-    bool operator==(const Key& other) const;
+    bool operator==(const Key& other) const {
+      return parent == other.parent && tokens == other.tokens && same_salt(salt, other.salt);
+    }
   };
 
   struct Node {

@@ -20,9 +20,7 @@ void swap_tables(Sequence& a, Sequence& b) {
 
 /// How many of the follower's positions the cache could supply from the leader's.
 int shareable_prefix(const Sequence& follower, const Sequence& leader) {
-  const std::string* ours = follower.cache_salt.get();
-  const std::string* theirs = leader.cache_salt.get();
-  if (ours != nullptr && theirs != nullptr ? *ours != *theirs : ours != theirs) return 0;
+  if (!same_salt(follower.cache_salt, leader.cache_salt)) return 0;
   const auto first = follower.tokens.begin();
   const auto last = first + std::min(follower.next_logit, leader.known());
   return static_cast<int>(std::mismatch(first, last, leader.tokens.begin()).first - first);
@@ -62,7 +60,7 @@ Sequence& furthest_leader(Sequence& sequence, std::span<Sequence* const> prefill
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options) {
-  cache_.prepare(trial_, 0, options.context);
+  cache_.prepare(trial_, options.context);
   running_.reserve(options.max_sequences);
   prefilling_.reserve(options.max_sequences);
   step_.sequences.reserve(options.max_sequences);
@@ -89,7 +87,7 @@ void Scheduler::remove(Sequence& sequence) {
   shares_.leave(sequence, was_running);
 }
 
-Demand Scheduler::admit() {
+void Scheduler::admit() {
   for (Sequence* sequence : running_) catch_up(*sequence);
   // One sequence always fits, so this leaves one that can advance.
   while (running_.size() > 1 && spare_blocks() < 0) {
@@ -97,7 +95,6 @@ Demand Scheduler::admit() {
     preempt(FairShare::next_to_preempt(running_, Resource::blocks));
   }
   while (!waiting_.empty() && admit_next()) continue;
-  return demand();
 }
 
 // Only a tenant that holds fewer blocks passes a sequence whose turn it is, or a long one would
@@ -131,7 +128,7 @@ bool Scheduler::take_blocks_for(Sequence& sequence) {
 
 /// As if it shared none.
 int64_t Scheduler::blocks_of(const Sequence& sequence) const {
-  return static_cast<int64_t>(blocks_needed(options_.layout, sequence.known(), options_.max_rows));
+  return blocks_needed(options_.layout, sequence.known(), options_.max_rows);
 }
 
 void Scheduler::count_blocks() {
@@ -188,9 +185,7 @@ bool Scheduler::try_admit(Sequence& sequence) {
     return false;
   }
   swap_tables(sequence, trial_);
-  const Landmarks landmarks = sequence.landmarks;
-  cache_.prepare(sequence, landmarks.prompt, sequence.length_limit);
-  sequence.landmarks = landmarks;
+  cache_.prepare(sequence, sequence.length_limit);
   sequence.blocks = trial_.blocks;
   sequence.path = trial_.path;
   trial_.blocks.clear();
@@ -281,8 +276,9 @@ void Scheduler::plan_rows(Sequence& sequence, int rows) {
   const int end = sequence.computed + rows;
   const int hits = std::max(0, sequence.computed - sequence.reached);
   sequence.cached_tokens += hits;
-  totals_.cache_hits += hits;
-  if (sequence.reached == 0 && options_.prefix_caching) totals_.cache_queries += sequence.known();
+  totals_.prefix_cache_hits += hits;
+  if (sequence.reached == 0 && options_.prefix_caching)
+    totals_.prefix_cache_queries += sequence.known();
   sequence.reached = std::max(sequence.reached, std::min(end, sequence.known()));
 
   Batch& batch = step_.batch;
@@ -328,7 +324,7 @@ SchedulerStats Scheduler::stats() const {
   SchedulerStats stats = totals_;
   stats.running = static_cast<int>(running_.size());
   stats.waiting = static_cast<int>(waiting_.size());
-  stats.blocks_in_use = cache_.in_use();
+  stats.kv_blocks_in_use = cache_.in_use();
   return stats;
 }
 

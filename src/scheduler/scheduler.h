@@ -9,6 +9,7 @@
 #include "scheduler/fair_share.h"
 #include "scheduler/options.h"
 #include "scheduler/sequence.h"
+#include "scheduler/stats.h"
 
 namespace tokenmill {
 
@@ -28,15 +29,6 @@ struct Step {
   std::vector<Sequence*> logit_sequences;  ///< One for each of `batch.logit_rows`.
 };
 
-struct SchedulerStats {
-  int running = 0;
-  int waiting = 0;
-  int blocks_in_use = 0;
-  uint64_t cache_queries = 0;  ///< In tokens, each counted once however often it is preempted.
-  uint64_t cache_hits = 0;
-  uint64_t preemptions = 0;
-};
-
 /// Decides what each step computes. It knows no clock, threads, tensors or text, and allocates only
 /// when a sequence is added or gets a place. A step is admit(), plan(), and then commit() or
 /// abandon(); between steps sequences may be added, extended and removed. Before plan(), a running
@@ -54,9 +46,8 @@ class Scheduler {
 
   /// Chooses the running sequences, such that the pool has room to compute all their known tokens.
   /// One that has to give way is computed again later, as far as the cache has lost it.
-  Demand admit();
+  void admit();
 
-  /// What admit() returned, less the sequences that have been paused since.
   Demand demand() const;
 
   std::span<Sequence* const> running() const { return running_; }

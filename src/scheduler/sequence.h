@@ -30,6 +30,12 @@ inline constexpr NodeId kNoNode = -1;
 
 struct TenantShare;
 
+using CacheSalt = std::shared_ptr<const std::string>;  ///< Null for none.
+
+inline bool same_salt(const CacheSalt& a, const CacheSalt& b) {
+  return a && b ? *a == *b : a == b;
+}
+
 /// A sequence's recurrent state is in `own` once it has that, and before then in `checkpoint`.
 struct RecurrentState {
   BlockId own = kNoBlock;
@@ -51,7 +57,7 @@ struct Sequence {
   int priority = 0;  ///< Lower runs sooner, among the sequences of one tenant.
   uint64_t tenant = 0;
   bool paused = false;  ///< It keeps its place and its blocks, but gets no rows.
-  std::shared_ptr<const std::string> cache_salt;  ///< Null for none.
+  CacheSalt cache_salt;
 
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
   std::vector<BlockId> blocks;

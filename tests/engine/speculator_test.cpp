@@ -44,8 +44,8 @@ double simulated_speedup(const Machine& machine, int streams, double regularity)
   DraftCounts counts;
   // Until the first stream ends, so that the batch stays full.
   for (int steps = 0; scheduler.stats().running == streams || steps == 0; ++steps) {
-    const Demand demand = scheduler.admit();
-    speculator.draft(scheduler.running(), demand, 512);
+    scheduler.admit();
+    speculator.draft(scheduler.running(), scheduler.demand(), 512);
     const Step& step = scheduler.plan(512);
     const Batch& batch = step.batch;
     for (int row = 0; row < batch.rows(); ++row) {

@@ -167,7 +167,7 @@ class Harness {
     check(batch.rows() <= std::min(rows, options_.max_rows), "too many rows");
     check(stats().running <= options_.max_sequences, "too many sequences");
     check(batch.rows() > 0 || !busy(), "an empty step with work left");
-    most_in_use = std::max(most_in_use, stats().blocks_in_use);
+    most_in_use = std::max(most_in_use, stats().kv_blocks_in_use);
     check_writers(batch);
     return step;
   }
@@ -242,7 +242,7 @@ class Harness {
     held.erase(kNoBlock);
     states.erase(kNoBlock);
     check(std::ssize(held) + std::ssize(states) * options_.layout.state_blocks ==
-              stats().blocks_in_use,
+              stats().kv_blocks_in_use,
           "a block has leaked");
   }
 

@@ -85,10 +85,10 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
     for (const TestSequence* sequence : unfinished) {
       RC_ASSERT(sequence->known() == sequence->length);
     }
-    RC_ASSERT(harness.stats().blocks_in_use == 0);
-    RC_ASSERT(harness.stats().cache_hits <= harness.stats().cache_queries);
+    RC_ASSERT(harness.stats().kv_blocks_in_use == 0);
+    RC_ASSERT(harness.stats().prefix_cache_hits <= harness.stats().prefix_cache_queries);
     seen.preemptions += harness.stats().preemptions;
-    seen.cache_hits += harness.stats().cache_hits;
+    seen.prefix_cache_hits += harness.stats().prefix_cache_hits;
     accepted += harness.accepted_tokens;
     rejected += harness.rejected_tokens;
     restored += harness.restored_states;
@@ -99,7 +99,7 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
     RC_ASSERT(last.known() == context);
   }));
   EXPECT_GT(seen.preemptions, 0);
-  EXPECT_GT(seen.cache_hits, 0);
+  EXPECT_GT(seen.prefix_cache_hits, 0);
   EXPECT_GT(accepted, 0);
   EXPECT_GT(rejected, 0);
   EXPECT_EQ(restored > 0, GetParam() == LayoutKind::recurrent);

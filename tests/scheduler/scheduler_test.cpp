@@ -38,8 +38,8 @@ TEST(PrefixCache, SuppliesFullBlocksButNeverTheLastToken) {
   EXPECT_EQ(cached_when_run(harness, {counting(0, 50)}), 48);
   EXPECT_EQ(cached_when_run(harness, {counting(0, 48)}), 32);
   EXPECT_EQ(cached_when_run(harness, {counting(16, 34)}), 0);
-  EXPECT_EQ(harness.stats().cache_hits, 80);
-  EXPECT_EQ(harness.stats().cache_queries, 182);
+  EXPECT_EQ(harness.stats().prefix_cache_hits, 80);
+  EXPECT_EQ(harness.stats().prefix_cache_queries, 182);
 }
 
 TEST(PrefixCache, IsSharedOnlyUnderOneSalt) {

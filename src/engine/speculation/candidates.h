@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "base/token.h"
+#include "engine/job.h"
 #include "engine/speculation/features.h"
 
 namespace tokenmill {
@@ -46,6 +46,15 @@ class CandidateSet {
  private:
   std::array<Candidate, 160> candidates_;
   size_t size_ = 0;
+};
+
+/// The question of which token follows a job's `tokens`, its draft so far included. A drafter
+/// answers by naming candidates, and a wrong guess costs time and nothing else.
+struct DraftQuery {
+  Job* job;
+  CandidateSet* named;
+  int depth;     ///< The length of that draft.
+  float chance;  ///< That all of it is accepted.
 };
 
 }  // namespace tokenmill

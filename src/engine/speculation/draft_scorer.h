@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/speculation/drafter.h"
+#include "engine/speculation/candidates.h"
 
 namespace tokenmill {
 

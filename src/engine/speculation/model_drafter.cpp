@@ -1,10 +1,11 @@
 #include "engine/speculation/model_drafter.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <limits>
 #include <utility>
+
+#include "base/clock.h"
 
 namespace tokenmill {
 
@@ -34,7 +35,8 @@ void ModelDrafter::prepare(Job& job) const {
   Sequence& shadow = job.draft_state().shadow;
   const int length = std::min(job.max_length(), limits_.context);
   shadow.tokens.reserve(length);
-  cache_.prepare(shadow, job.prompt_size(), length);
+  cache_.prepare(shadow, length);
+  shadow.landmarks = {.prompt = job.prompt_size()};
   shadow.cache_salt = job.cache_salt;
 }
 
@@ -118,7 +120,7 @@ void ModelDrafter::add_rows(const DraftQuery& query) {
 
 void ModelDrafter::run_batch() {
   if (batch_.rows() == 0) return;
-  const auto start = std::chrono::steady_clock::now();
+  const Instant start = steady_now();
   model_.forward(batch_);
   if (const int count = static_cast<int>(answered_.size()); count > 0) {
     const size_t vocab_size = model_.config().vocab_size;
@@ -129,8 +131,7 @@ void ModelDrafter::run_batch() {
     });
   }
   if (batch_.rows() <= CostCurve::kMaxRows) {
-    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-    cost_.record(batch_.rows(), elapsed.count());
+    cost_.record(batch_.rows(), seconds_between(start, steady_now()));
   }
   batch_.clear();
   answered_.clear();

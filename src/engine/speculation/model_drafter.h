@@ -3,8 +3,8 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "engine/speculation/candidates.h"
 #include "engine/speculation/cost_curve.h"
-#include "engine/speculation/drafter.h"
 #include "model/model.h"
 #include "scheduler/cache_manager.h"
 
@@ -13,7 +13,7 @@ namespace tokenmill {
 /// Asks a smaller model, which samples as the target will, with the same random draws. It has KV
 /// blocks and a prefix cache of its own, and reads a sequence only when it is asked about it, so
 /// it costs nothing while it is not used.
-class ModelDrafter final : public Drafter {
+class ModelDrafter {
  public:
   /// `model` has reserved `limits`, whose context may be shorter than the target's.
   ModelDrafter(Model& model, ThreadPool& pool, const ModelLimits& limits, int target_vocab_size,
@@ -24,9 +24,9 @@ class ModelDrafter final : public Drafter {
 
   /// Leaves out a sequence that its context or its blocks cannot hold, and a draft that is
   /// longer than its recurrent state can take back.
-  void propose(std::span<const DraftQuery> queries) override;
-  void observe(Job& job) override;
-  void release(Job& job) override;
+  void propose(std::span<const DraftQuery> queries);
+  void observe(Job& job);
+  void release(Job& job);
 
   /// What propose() would take. Reading a long prompt is spread over the tokens that it will serve.
   double expected_seconds(std::span<const DraftQuery> queries) const;

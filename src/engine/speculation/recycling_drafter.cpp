@@ -34,10 +34,6 @@ void for_each_context(uint64_t scope, std::span<const TokenId> text, const Visit
   }
 }
 
-void scale_guesses(std::span<Guess> guesses, float factor) {
-  for (Guess& guess : guesses) guess.probability *= factor;
-}
-
 /// Adds `amount(probability)` of each of `seen` to `sums`, which keeps its largest, unordered.
 template <typename Amount>
 void add_guesses(std::span<Guess> sums, const Favourites& seen, const Amount& amount) {
@@ -139,7 +135,7 @@ void RecyclingDrafter::remember(const Job& job, int row, float weight) {
     entry.writer = static_cast<uint32_t>(job.arrival);
     entry.evidence = std::min(entry.evidence + weight, kMostEvidence);
     const float share = weight / entry.evidence;
-    scale_guesses(entry.successors, 1 - share);
+    for (Guess& guess : entry.successors) guess.probability *= 1 - share;
     add_guesses(entry.successors, job.favourites(row),
                 [share](float probability) { return share * probability; });
   });

@@ -4,19 +4,20 @@
 #include <cstdint>
 
 #include "base/arena.h"
-#include "engine/speculation/drafter.h"
+#include "engine/speculation/candidates.h"
 
 namespace tokenmill {
 
 /// Guesses from the target's own favourites, which every row yields for free, a rejected one too.
 /// A table keeps them by the last few tokens, for when those come again in the same scope. And
 /// each sequence keeps its recent ones, since a word that the model had in mind tends to come soon.
-class RecyclingDrafter final : public Drafter {
+/// Only construction allocates.
+class RecyclingDrafter {
  public:
   RecyclingDrafter();
 
-  void propose(std::span<const DraftQuery> queries) override;
-  void observe(Job& job) override;
+  void propose(std::span<const DraftQuery> queries);
+  void observe(Job& job);
 
  private:
   struct Entry {

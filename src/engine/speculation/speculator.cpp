@@ -1,16 +1,13 @@
 #include "engine/speculation/speculator.h"
 
 #include <algorithm>
-#include <chrono>
 #include <exception>
 #include <tuple>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "engine/guide.h"
-#include "engine/speculation/guided_guess.h"
-#include "engine/speculation/recycling_drafter.h"
-#include "engine/speculation/suffix_drafter.h"
 #include "scheduler/hash.h"
 
 namespace tokenmill {
@@ -36,11 +33,11 @@ Speculator::Speculator(const SpeculationOptions& options,
                        std::unique_ptr<ModelDrafter> model_drafter, uint64_t hash_seed)
     : options_(options),
       hash_seed_(hash_seed),
+      suffix_drafter_(options.suffix_store),
       model_drafter_(std::move(model_drafter)),
       scorer_(options.recycling),
       candidate_sets_(arena_.allocate<CandidateSet>(kMostQueries)) {
-  if (options.recycling) free_drafters_.push_back(std::make_unique<RecyclingDrafter>());
-  free_drafters_.push_back(std::make_unique<SuffixDrafter>(options.suffix_store));
+  if (options.recycling) recycling_drafter_.emplace();
   prices_.reserve(kMostRows);
   queries_.reserve(kMostQueries);
   leaders_.reserve(kMostRows);
@@ -68,18 +65,17 @@ void Speculator::draft(std::span<Sequence* const> running, const Demand& demand,
   const int room = std::min(rows, kMostRows) - base_rows_;
   if (room <= 0 || demand.decodes == 0 || plain_step_is_due()) return;
 
-  const auto start = std::chrono::steady_clock::now();
+  const Instant start = steady_now();
   set_prices(room);
   for (Sequence* sequence : running) {
-    if (sequence->remaining() == 1 && !sequence->paused) open_poll(Job::of(sequence), 1);
+    if (sequence->remaining() == 1 && !sequence->paused) open_query(Job::of(sequence), 1);
   }
   // Each round makes every open draft one token longer, so the draft model takes them as a batch.
   for (size_t first = 0; first < queries_.size();) {
     run_round(std::span(queries_).subspan(std::exchange(first, queries_.size())));
   }
   keep_best_offers();
-  drafting_seconds_ =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  drafting_seconds_ = seconds_between(start, steady_now());
 }
 
 // Prices are relative to a step without drafts, so one must be timed now and then.
@@ -113,7 +109,7 @@ void Speculator::set_prices(int room) {
   }
 }
 
-void Speculator::open_poll(Job& job, float chance) {
+void Speculator::open_query(Job& job, float chance) {
   // The target adds a token of its own after the draft.
   const int longest = std::min({options_.max_draft_tokens, job.max_length() - job.known() - 1,
                                 static_cast<int>(prices_.size()) - 1});
@@ -123,12 +119,26 @@ void Speculator::open_poll(Job& job, float chance) {
   queries_.push_back({&job, &named, job.drafted, chance});
 }
 
+// Candidates that a grammar forbids leave the set, and text that it forces is guessed even if no
+// drafter has named it.
 Guess Speculator::leader_of(const DraftQuery& query) const {
-  return query.job->guide() != nullptr ? guided_guess(query, scorer_) : scorer_.score(query);
+  // Forced text is certain, but the model may cut it into other tokens.
+  constexpr float kUsualCut = 0.85F;
+  constexpr float kConvincing = 0.5F;
+
+  Guide* guide = query.job->guide();
+  if (guide == nullptr) return scorer_.score(query);
+  query.named->keep_if([&](TokenId token) { return guide->allows(query.depth, token); });
+  const Guess leader = scorer_.score(query);
+  const std::optional<TokenId> forced = guide->forced_token(query.depth);
+  if (!forced) return leader;
+  if (leader.probability < kConvincing) return {*forced, kUsualCut};
+  return {leader.token, std::max(leader.probability, kUsualCut)};
 }
 
 void Speculator::run_round(std::span<const DraftQuery> queries) {
-  for (const auto& drafter : free_drafters_) drafter->propose(queries);
+  if (recycling_drafter_) recycling_drafter_->propose(queries);
+  suffix_drafter_.propose(queries);
   leaders_.clear();
   for (const DraftQuery& query : queries) leaders_.push_back(leader_of(query));
   if (model_drafter_ && model_would_pay(queries)) ask_model(queries);
@@ -141,7 +151,7 @@ void Speculator::run_round(std::span<const DraftQuery> queries) {
     if (job.guide() != nullptr && !job.guide()->extend(job.drafted, leaders_[i].token)) continue;
     offers_.push_back({&job, job.drafted, chance});
     job.extend_draft(leaders_[i].token);
-    open_poll(job, chance);
+    open_query(job, chance);
   }
 }
 
@@ -203,7 +213,8 @@ void Speculator::observe(const Step& step, double seconds) {
   for (Sequence* sequence : step.sequences) {
     Job& job = Job::of(sequence);
     if (!job.has_sampled()) continue;
-    for (const auto& drafter : free_drafters_) drafter->observe(job);
+    if (recycling_drafter_) recycling_drafter_->observe(job);
+    suffix_drafter_.observe(job);
     if (model_drafter_) model_drafter_->observe(job);
   }
   if (model_drafter_) {
@@ -233,7 +244,7 @@ void Speculator::record_cost(const Step& step, double seconds) {
 }
 
 void Speculator::release(Job& job) {
-  for (const auto& drafter : free_drafters_) drafter->release(job);
+  suffix_drafter_.release(job);
   suspend(job);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -8,8 +9,9 @@
 #include "engine/options.h"
 #include "engine/speculation/cost_curve.h"
 #include "engine/speculation/draft_scorer.h"
-#include "engine/speculation/drafter.h"
 #include "engine/speculation/model_drafter.h"
+#include "engine/speculation/recycling_drafter.h"
+#include "engine/speculation/suffix_drafter.h"
 #include "scheduler/scheduler.h"
 
 namespace tokenmill {
@@ -56,7 +58,7 @@ class Speculator {
   double worth_of(double chance) const;
   double tokens_per_plain_step_time() const;
   void set_prices(int room);
-  void open_poll(Job& job, float chance);
+  void open_query(Job& job, float chance);
   Guess leader_of(const DraftQuery& query) const;
   void run_round(std::span<const DraftQuery> queries);
   bool model_would_pay(std::span<const DraftQuery> queries) const;
@@ -66,7 +68,8 @@ class Speculator {
 
   SpeculationOptions options_;
   uint64_t hash_seed_;
-  std::vector<std::unique_ptr<Drafter>> free_drafters_;  ///< Those that cost next to nothing.
+  std::optional<RecyclingDrafter> recycling_drafter_;
+  SuffixDrafter suffix_drafter_;
   std::unique_ptr<ModelDrafter> model_drafter_;
   DraftScorer scorer_;
   CostCurve cost_;

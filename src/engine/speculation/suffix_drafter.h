@@ -2,20 +2,21 @@
 
 #include <optional>
 
-#include "engine/speculation/drafter.h"
+#include "engine/speculation/candidates.h"
 #include "engine/speculation/suffix_store.h"
 
 namespace tokenmill {
 
 /// Guesses that what followed the text's ending before will follow it again. It looks in the
-/// sequence itself and, with a store, in the sequences that have ended.
-class SuffixDrafter final : public Drafter {
+/// sequence itself and, with a store, in the sequences that have ended. Only construction
+/// allocates.
+class SuffixDrafter {
  public:
   explicit SuffixDrafter(bool with_store);
 
-  void propose(std::span<const DraftQuery> queries) override;
-  void observe(Job& job) override;
-  void release(Job& job) override;
+  void propose(std::span<const DraftQuery> queries);
+  void observe(Job& job);
+  void release(Job& job);
 
  private:
   std::optional<SuffixStore> store_;
