@@ -4,9 +4,6 @@
 
 namespace tokenmill {
 
-inline constexpr std::string_view kInstallOpenMpi =
-    "several ranks need Open MPI (on Debian: apt-get install openmpi-bin)";
-
 /// The part of Open MPI's binary interface that is used. Its handles are pointers, and its
 /// constants the addresses of symbols.
 struct OpenMpi {
@@ -15,7 +12,8 @@ struct OpenMpi {
 
   static constexpr int kThreadMultiple = 3;
 
-  SharedLibrary library{"libmpi.so.40", kInstallOpenMpi};
+  SharedLibrary library{"libmpi.so.40",
+                        "several ranks need Open MPI (on Debian: apt-get install openmpi-bin)"};
 
   Handle world = library["ompi_mpi_comm_world"];
   Handle byte = library["ompi_mpi_byte"];

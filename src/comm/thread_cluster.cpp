@@ -15,37 +15,16 @@ namespace {
 /// Longer than the gap between two steps, so that a busy rank never pays for a wake-up.
 constexpr std::chrono::microseconds kRankSpin(1000);
 
-/// Transfers between two ranks, oldest first.
-template <typename Byte>
-class TransferQueue {
- public:
-  /// Room for a step's, which has a message for each row of logits.
-  TransferQueue() { transfers_.reserve(64); }
-
-  bool empty() const { return transfers_.empty(); }
-  void push(std::span<Byte> bytes) { transfers_.push_back(bytes); }
-
-  std::span<Byte> pop() {
-    const std::span<Byte> oldest = transfers_[first_++];
-    if (first_ == transfers_.size()) clear();
-    return oldest;
-  }
-
-  void clear() {
-    transfers_.clear();
-    first_ = 0;
-  }
-
- private:
-  std::vector<std::span<Byte>> transfers_;
-  size_t first_ = 0;
-};
+/// A step has a message for each row of logits.
+constexpr size_t kStepTransfers = 64;
 
 /// What one rank has sent to another. The mutex is held during a copy, so a sender that takes its
 /// messages back knows that nobody reads them any more.
 struct alignas(64) Link {
+  Link() { sends.reserve(kStepTransfers); }
+
   std::mutex mutex;
-  TransferQueue<const std::byte> sends;
+  std::vector<std::span<const std::byte>> sends;  ///< Oldest first.
   std::atomic<int> unread = 0;
 };
 
@@ -98,7 +77,9 @@ class ThreadChannel final : public Communicator {
   ThreadChannel(std::shared_ptr<Exchange> exchange, int rank)
       : exchange_(std::move(exchange)),
         placement_{rank, exchange_->size(), rank, exchange_->size()},
-        receives_(placement_.size) {}
+        receives_(placement_.size) {
+    for (Targets& targets : receives_) targets.reserve(kStepTransfers);
+  }
   ThreadChannel(const ThreadChannel&) = delete;
   ThreadChannel& operator=(const ThreadChannel&) = delete;
 
@@ -115,14 +96,14 @@ class ThreadChannel final : public Communicator {
     Link& link = exchange_->link(placement_.rank, to);
     {
       const std::lock_guard lock(link.mutex);
-      link.sends.push(bytes);
+      link.sends.push_back(bytes);
       ++link.unread;
     }
     exchange_->wake(to);
   }
 
   void receive(int from, std::span<std::byte> bytes) override {
-    if (!bytes.empty()) receives_[from].push(bytes);
+    if (!bytes.empty()) receives_[from].push_back(bytes);
   }
 
   void wait() override {
@@ -147,12 +128,14 @@ class ThreadChannel final : public Communicator {
   bool has_failed() const override { return exchange_->has_failed(); }
 
  private:
+  using Targets = std::vector<std::span<std::byte>>;
+
   /// Copies what has come from `peer`. True if no transfer with it is left.
   bool settle_with(int peer) {
     // First, so that all it did before it left is seen below.
     const bool has_left = exchange_->rank(peer).has_left;
     Link& link = exchange_->link(peer, placement_.rank);
-    TransferQueue<std::byte>& targets = receives_[peer];
+    Targets& targets = receives_[peer];
     if (!targets.empty() && link.unread > 0) {
       copy_from(link, targets);
       exchange_->wake(peer);
@@ -162,19 +145,22 @@ class ThreadChannel final : public Communicator {
     return done;
   }
 
-  void copy_from(Link& link, TransferQueue<std::byte>& targets) {
+  void copy_from(Link& link, Targets& targets) {
     const std::lock_guard lock(link.mutex);
-    while (!targets.empty() && !link.sends.empty()) {
-      const std::span<const std::byte> source = link.sends.pop();
-      const std::span<std::byte> target = targets.pop();
+    const int count = static_cast<int>(std::min(targets.size(), link.sends.size()));
+    for (int i = 0; i < count; ++i) {
+      const std::span<const std::byte> source = link.sends[i];
+      const std::span<std::byte> target = targets[i];
       if (source.size() != target.size()) {
         return exchange_->record_failure(
             placement_.rank,
             fmt::format("it expected {} bytes and was sent {}", target.size(), source.size()));
       }
       std::ranges::copy(source, target.begin());
-      --link.unread;
     }
+    link.sends.erase(link.sends.begin(), link.sends.begin() + count);
+    targets.erase(targets.begin(), targets.begin() + count);
+    link.unread -= count;
   }
 
   /// Yields as it spins, since there may be more ranks than cores.
@@ -200,7 +186,7 @@ class ThreadChannel final : public Communicator {
 
   std::shared_ptr<Exchange> exchange_;
   Placement placement_;
-  std::vector<TransferQueue<std::byte>> receives_;  ///< From each rank.
+  std::vector<Targets> receives_;  ///< From each rank.
 };
 
 }  // namespace
