@@ -56,7 +56,7 @@ struct LayerRounder {
     }
     for (size_t i = 0; i < weights.size(); ++i) {
       rounded[input.readers[i].name] =
-          round_matrix(weights[i], {reader_types[i], metric ? &*metric : nullptr, scales}, pool);
+          round_matrix(weights[i], {reader_types[i], metric.get(), scales}, pool);
     }
   }
 };

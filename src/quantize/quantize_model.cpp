@@ -59,9 +59,10 @@ struct FilePlan {
 };
 
 /// The metric of the head's inputs, which come from the last layer's `states`.
-std::optional<ErrorMetric> head_metric(const Checkpoint& checkpoint,
-                                       const std::vector<Matrix>& states, DType type,
-                                       std::span<const float> embedding_weights, ThreadPool& pool) {
+std::unique_ptr<ErrorMetric> head_metric(const Checkpoint& checkpoint,
+                                         const std::vector<Matrix>& states, DType type,
+                                         std::span<const float> embedding_weights,
+                                         ThreadPool& pool) {
   // Rounding a tied head for its own inputs alone would spoil it as embeddings.
   if (states.empty() || (checkpoint.config().tied_embeddings && embedding_weights.empty()))
     return {};
@@ -105,13 +106,13 @@ void write_weights(const Checkpoint& checkpoint, std::span<const FileTensor> ten
   }
   for (const FileTensor& tensor : tensors) {
     const TensorSpec& spec = tensor.parts[0];
-    std::optional<ErrorMetric> metric;
+    std::unique_ptr<ErrorMetric> metric;
     if (is_head(spec, config)) {
       metric = head_metric(checkpoint, states, tensor.type, embedding_weights, pool);
     }
     for (int first = 0; first < spec.rows.size; first += kSliceRows) {
       writer.write(tensor.name, round_matrix(read_rows(checkpoint, spec, first, kSliceRows),
-                                             {tensor.type, metric ? &*metric : nullptr}, pool));
+                                             {tensor.type, metric.get()}, pool));
     }
   }
   progress.advance();

@@ -29,16 +29,9 @@ constexpr auto kFileTypes = std::to_array<FileType>({
 DType fitted_type(DType type, int columns) {
   if (columns % info(type).block_values == 0) return type;
   if (columns % 32 != 0) return DType::f16;
-  switch (type) {
-    case DType::q4_k:
-      return DType::q5_0;
-    case DType::q5_k:
-      return DType::q5_1;
-    case DType::q6_k:
-      return DType::q8_0;
-    default:
-      return DType::iq4_nl;
-  }
+  if (type == DType::q4_k) return DType::q5_0;
+  if (type == DType::q5_k) return DType::q5_1;
+  return type == DType::q6_k ? DType::q8_0 : DType::iq4_nl;
 }
 
 /// The layers where llama.cpp's mixes are wider, so that a name means the same size in both.

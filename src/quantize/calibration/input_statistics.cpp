@@ -40,14 +40,14 @@ void add_statistics(const Stage& stage, LayerStatistics& statistics, ThreadPool&
   }
 }
 
-std::optional<ErrorMetric> take_metric(Hessian hessian, std::span<const DType> types,
-                                       ThreadPool& pool) {
+std::unique_ptr<ErrorMetric> take_metric(Hessian hessian, std::span<const DType> types,
+                                         ThreadPool& pool) {
   int run = INT32_MAX;
   for (const DType type : types) {
     if (is_quantized(type)) run = std::min(run, Grid(type).run);
   }
-  if (run == INT32_MAX) return std::nullopt;
-  return ErrorMetric(std::move(hessian), run, pool);
+  if (run == INT32_MAX) return nullptr;
+  return std::make_unique<ErrorMetric>(std::move(hessian), run, pool);
 }
 
 }  // namespace tokenmill::quantize

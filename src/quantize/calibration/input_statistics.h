@@ -18,8 +18,8 @@ using LayerStatistics = std::map<MatrixId, InputStatistics>;
 /// Adds the stage's last window, for the inputs that a quantizable matrix reads.
 void add_statistics(const Stage& stage, LayerStatistics& statistics, ThreadPool& pool);
 
-/// A metric that serves all of `types`; empty if none of them is quantized.
-std::optional<ErrorMetric> take_metric(Hessian hessian, std::span<const DType> types,
-                                       ThreadPool& pool);
+/// A metric that serves all of `types`; null if none of them is quantized.
+std::unique_ptr<ErrorMetric> take_metric(Hessian hessian, std::span<const DType> types,
+                                         ThreadPool& pool);
 
 }  // namespace tokenmill::quantize

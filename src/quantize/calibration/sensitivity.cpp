@@ -183,7 +183,7 @@ class SensitivityPass {
       for (size_t i = 0; i < weights.size(); ++i) {
         const GradientEnergy& energy = energies[input.readers[i].name];
         price(input.readers[i], {select_rows(weights[i], energy.sample_rows()),
-                                 {.metric = metric ? &*metric : nullptr, .scales = scales},
+                                 {.metric = metric.get(), .scales = scales},
                                  inputs[id],
                                  &energy});
       }
@@ -227,7 +227,7 @@ class SensitivityPass {
         take_metric(std::move(hessian), candidate_types(config_.hidden_size), pool_);
     const TensorSpec& head = tables_.head();
     price(head, {read_rows(checkpoint_, head, logit_energy.sample_rows()),
-                 {.metric = metric ? &*metric : nullptr},
+                 {.metric = metric.get()},
                  inputs,
                  &logit_energy,
                  column_weights});

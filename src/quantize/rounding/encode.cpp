@@ -35,64 +35,11 @@ class FieldWriter {
   uint8_t* next_;
 };
 
-void encode_small_block(QuantScheme scheme, const QuantBlock& block, FieldWriter out) {
-  out.half(block.scale);
-  if (scheme.has_offset) out.half(block.offset);
-  if (scheme.bits == 5) out.planes(block.codes.data(), 32, 4, 1, 1);
-  out.planes(block.codes.data(), 32, 0, 4, 16);
-}
-
-void encode_q8_0(const QuantBlock& block, FieldWriter out) {
-  out.half(block.scale);
-  for (int i = 0; i < 32; ++i) out.byte(block.codes[i] ^ 0x80);
-}
-
-void encode_offset_k_block(QuantScheme scheme, const QuantBlock& block, FieldWriter out) {
-  out.half(block.scale);
-  out.half(block.offset ^ 0x8000);
-  for (const auto& factors : {block.sub_scales, block.sub_offsets}) {
-    for (int i = 0; i < 4; ++i) out.byte(factors[i] | factors[4 + i] >> 4 << 6);
-  }
-  for (int i = 4; i < 8; ++i) out.byte((block.sub_scales[i] & 15) | block.sub_offsets[i] << 4);
-  if (scheme.bits == 5) out.planes(block.codes.data(), 256, 4, 1, 32);
-  out.planes(block.codes.data(), 256, 0, 4, 32);
-}
-
-void encode_q6_k(const QuantBlock& block, FieldWriter out) {
-  out.planes(block.codes.data(), 256, 0, 4, 64);
-  out.planes(block.codes.data(), 256, 4, 2, 32);
-  for (const int8_t factor : block.sub_scales) out.byte(factor);
-  out.half(block.scale);
-}
-
-void encode_q2_k(const QuantBlock& block, FieldWriter out) {
-  for (int i = 0; i < 16; ++i) out.byte(block.sub_scales[i] | block.sub_offsets[i] << 4);
-  out.planes(block.codes.data(), 256, 0, 2, 32);
-  out.half(block.scale);
-  out.half(block.offset ^ 0x8000);
-}
-
+/// The first `count` sub-scales, without a sign.
 std::array<uint8_t, 16> six_bit_codes(const QuantBlock& block, int count) {
   std::array<uint8_t, 16> codes{};
   for (int i = 0; i < count; ++i) codes[i] = static_cast<uint8_t>(block.sub_scales[i] + 32);
   return codes;
-}
-
-void encode_q3_k(const QuantBlock& block, FieldWriter out) {
-  const std::array<uint8_t, 16> factors = six_bit_codes(block, 16);
-  out.planes(block.codes.data(), 256, 2, 1, 32);
-  out.planes(block.codes.data(), 256, 0, 2, 32);
-  out.planes(factors.data(), 16, 0, 4, 8);
-  out.planes(factors.data(), 16, 4, 2, 4);
-  out.half(block.scale);
-}
-
-void encode_iq4_xs(const QuantBlock& block, FieldWriter out) {
-  const std::array<uint8_t, 16> factors = six_bit_codes(block, 8);
-  out.half(block.scale);
-  out.planes(factors.data(), 8, 4, 2, 1);
-  out.planes(factors.data(), 8, 0, 4, 1);
-  out.planes(block.codes.data(), 256, 0, 4, 16);
 }
 
 uint16_t float_to_bf16(float value) {
@@ -104,23 +51,55 @@ uint16_t float_to_bf16(float value) {
 
 void encode_block(DType type, const QuantBlock& block, std::byte* stored) {
   std::memset(stored, 0, info(type).block_bytes);
-  const FieldWriter out(stored);
+  FieldWriter out(stored);
+  const uint8_t* codes = block.codes.data();
+  const QuantScheme scheme = quant_scheme(type);
   switch (type) {
     case DType::q8_0:
-      return encode_q8_0(block, out);
+      out.half(block.scale);
+      for (int i = 0; i < 32; ++i) out.byte(codes[i] ^ 0x80);
+      break;
     case DType::q6_k:
-      return encode_q6_k(block, out);
+      out.planes(codes, 256, 0, 4, 64);
+      out.planes(codes, 256, 4, 2, 32);
+      for (const int8_t factor : block.sub_scales) out.byte(factor);
+      out.half(block.scale);
+      break;
     case DType::q2_k:
-      return encode_q2_k(block, out);
+      for (int i = 0; i < 16; ++i) out.byte(block.sub_scales[i] | block.sub_offsets[i] << 4);
+      out.planes(codes, 256, 0, 2, 32);
+      out.half(block.scale);
+      out.half(block.offset ^ 0x8000);
+      break;
     case DType::q3_k:
-      return encode_q3_k(block, out);
+      out.planes(codes, 256, 2, 1, 32);
+      out.planes(codes, 256, 0, 2, 32);
+      out.planes(six_bit_codes(block, 16).data(), 16, 0, 4, 8);
+      out.planes(six_bit_codes(block, 16).data(), 16, 4, 2, 4);
+      out.half(block.scale);
+      break;
     case DType::iq4_xs:
-      return encode_iq4_xs(block, out);
+      out.half(block.scale);
+      out.planes(six_bit_codes(block, 8).data(), 8, 4, 2, 1);
+      out.planes(six_bit_codes(block, 8).data(), 8, 0, 4, 1);
+      out.planes(codes, 256, 0, 4, 16);
+      break;
     case DType::q4_k:
     case DType::q5_k:
-      return encode_offset_k_block(quant_scheme(type), block, out);
-    default:
-      return encode_small_block(quant_scheme(type), block, out);
+      out.half(block.scale);
+      out.half(block.offset ^ 0x8000);
+      for (const auto& factors : {block.sub_scales, block.sub_offsets}) {
+        for (int i = 0; i < 4; ++i) out.byte(factors[i] | factors[4 + i] >> 4 << 6);
+      }
+      for (int i = 4; i < 8; ++i) out.byte((block.sub_scales[i] & 15) | block.sub_offsets[i] << 4);
+      if (scheme.bits == 5) out.planes(codes, 256, 4, 1, 32);
+      out.planes(codes, 256, 0, 4, 32);
+      break;
+    default:  // The other blocks of 32.
+      out.half(block.scale);
+      if (scheme.has_offset) out.half(block.offset);
+      if (scheme.bits == 5) out.planes(codes, 32, 4, 1, 1);
+      out.planes(codes, 32, 0, 4, 16);
   }
 }
 

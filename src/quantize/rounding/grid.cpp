@@ -5,16 +5,6 @@
 namespace tokenmill::quantize {
 namespace {
 
-void add_offset_trials(int bits, std::vector<Grid::Overhang>& trials) {
-  // With few levels it pays to clip more.
-  const float middle = bits == 2 ? 0.3F : 0.1F;
-  for (const float low : {0.0F, -0.2F, 0.2F, -0.4F, 0.4F}) {
-    for (const float high : {0.0F, -0.2F, 0.2F, -0.4F, 0.4F}) {
-      trials.push_back({middle + low, middle + high});
-    }
-  }
-}
-
 void add_even_trials(float first, float last, int count, std::vector<Grid::Overhang>& trials) {
   for (int i = 0; i < count; ++i) {
     trials.push_back({first + (last - first) * static_cast<float>(i) / (count - 1.0F), 0});
@@ -42,7 +32,12 @@ Grid::Grid(DType stored) : type(stored), block(info(stored).block_values) {
     greatest_factor = least_factor + factors - 1;
   }
   if (has_offset) {
-    add_offset_trials(scheme.bits, trials);
+    // With few levels it pays to clip more.
+    const float middle = scheme.bits == 2 ? 0.3F : 0.1F;
+    constexpr std::array kShifts = {0.0F, -0.2F, 0.2F, -0.4F, 0.4F};
+    for (const float low : kShifts) {
+      for (const float high : kShifts) trials.push_back({middle + low, middle + high});
+    }
     return;
   }
   trials.push_back({0, 0});
