@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cublasLt.h>
+
 #include <compare>
 #include <cstdint>
+#include <map>
 #include <memory>
 
 #include "backend/cuda/gpu.h"
@@ -26,23 +29,34 @@ struct BlasProduct {
   void* sums;
 };
 
+template <typename Handle>
+using BlasOwned = std::shared_ptr<std::remove_pointer_t<Handle>>;
+
 /// Products through cuBLASLt.
 class Blas {
  public:
   static constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
   explicit Blas(const Gpu& gpu);
-  Blas(const Blas&) = delete;
-  Blas& operator=(const Blas&) = delete;
-  ~Blas();
 
   /// The first product of a shape chooses its algorithm for good.
   void multiply(const BlasProduct& product, cudaStream_t stream);
 
  private:
-  class Library;
+  struct Plan {
+    BlasOwned<cublasLtMatmulDesc_t> operation;
+    BlasOwned<cublasLtMatrixLayout_t> weights;
+    BlasOwned<cublasLtMatrixLayout_t> inputs;
+    BlasOwned<cublasLtMatrixLayout_t> sums;
+    cublasLtMatmulAlgo_t algorithm;
+  };
 
-  std::unique_ptr<Library> library_;
+  Plan plan(const BlasProduct::Shape& shape) const;
+
+  DeviceArray<char> workspace_;
+  BlasOwned<cublasLtHandle_t> handle_;
+  BlasOwned<cublasLtMatmulPreference_t> preference_;
+  std::map<BlasProduct::Shape, Plan> plans_;
 };
 
 }  // namespace tokenmill::cuda

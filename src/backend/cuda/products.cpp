@@ -38,13 +38,6 @@ void queue_stage(CommandQueue& queue, const StageArgs& args, int padded) {
   }
 }
 
-void queue_finish(CommandQueue& queue, const FinishArgs& args, int outputs, int padded) {
-  int width = 0;
-  for (const FinishedOutput& output : args.outputs) width = std::max(width, output.width);
-  const int threads = std::min(256, row_threads(width));
-  queue.launch(finish_kernel(), {padded, ceil_div(width, 8 * threads), outputs, threads}, args);
-}
-
 Launch product_launch(const MatrixView& matrix, bool large, int row_tiles, int splits) {
   const ProductTile tile = product_tile(large);
   return {row_tiles, ceil_div(matrix.outputs, tile.outputs), splits, kProductThreads,
@@ -156,7 +149,10 @@ void Products::run_slice(Slice slice, int first_row, std::span<const Product> pr
     }
     term.sums = static_cast<const char*>(term.sums) + matrix.view.outputs * (term.is_bf16 ? 2 : 4);
   }
-  queue_finish(queue_, finish, outputs, slice.padded);
+  const int width = std::ranges::max(finish.outputs, {}, &FinishedOutput::width).width;
+  const int threads = std::min(256, row_threads(width));
+  queue_.launch(finish_kernel(), {slice.padded, ceil_div(width, 8 * threads), outputs, threads},
+                finish);
 }
 
 Term Products::multiply(Slice& slice, const MatrixView& matrix, bool through_blas,

@@ -21,8 +21,6 @@ struct Product {
 /// Queues the rounding of rows for a product. If the last command makes those rows, it does both.
 void queue_stage(CommandQueue& queue, const StageArgs& args, int padded);
 
-void queue_finish(CommandQueue& queue, const FinishArgs& args, int outputs, int padded);
-
 Launch product_launch(const MatrixView& matrix, bool large, int row_tiles, int splits);
 
 /// A product is three steps: rows are staged, multiplied into sums, and finished from those.
