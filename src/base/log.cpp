@@ -7,10 +7,10 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdio>
-#include <ctime>
 #include <string>
 
 #include "base/log_queue.h"
+#include "base/timestamp.h"
 
 namespace tokenmill {
 namespace {
@@ -41,12 +41,7 @@ std::string line_prefix(LogLevel level) {
   std::string name = kNames.at(static_cast<size_t>(level));
   if (level >= LogLevel::warning && isatty(STDERR_FILENO) != 0)
     name = "\033[1;33m" + name + "\033[m";
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%T", localtime_r(&now.tv_sec, &parts));
-  return fmt::format("{}.{:03} {} ", text.data(), now.tv_nsec / 1'000'000, name);
+  return fmt::format("{} {} ", timestamp(localtime_r), name);
 }
 
 }  // namespace

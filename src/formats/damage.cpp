@@ -1,14 +1,14 @@
 #include "formats/damage.h"
 
 #include <algorithm>
-#include <cctype>
+
+#include "base/strings.h"
 
 namespace tokenmill {
 
 void reject_placeholder(const std::filesystem::path& path, std::span<const std::byte> contents) {
   if (contents.empty()) fail("{} is empty; download it again", path.string());
-  std::string start(as_text(contents).substr(0, 256));
-  for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  std::string start = lowercase(as_text(contents).substr(0, 256));
   start.erase(0, start.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
   if (start.starts_with("version https://git-lfs")) {
     fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull` in its folder",

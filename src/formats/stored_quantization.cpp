@@ -4,6 +4,7 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "formats/config_rules.h"
 #include "formats/damage.h"
 #include "formats/json_fields.h"
@@ -15,9 +16,7 @@ namespace {
 std::string lower_case_setting(const JsonFields& fields, std::initializer_list<const char*> keys,
                                std::string_view fallback) {
   const auto* key = std::ranges::find_if(keys, [&](const char* name) { return fields.has(name); });
-  std::string value = key != keys.end() ? *fields.string(*key) : std::string(fallback);
-  for (char& c : value) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return value;
+  return key != keys.end() ? lowercase(*fields.string(*key)) : lowercase(fallback);
 }
 
 void require_setting(const JsonFields& fields, std::string_view what, const std::string& value,
@@ -148,12 +147,6 @@ StoredQuantization::Scheme read_compressed_scheme(const JsonFields& weights) {
   return scheme;
 }
 
-void require_compressed_format(const JsonFields& fields, const std::string& format) {
-  require_setting(
-      fields, "the compressed-tensors format", format,
-      {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision"});
-}
-
 /// Rotations that are folded into the weights need nothing; the others would have to run.
 void refuse_online_transforms(const JsonFields& settings) {
   const auto transforms = settings.object("transform_config");
@@ -182,7 +175,10 @@ std::optional<StoredQuantization> read_compressed_settings(const JsonFields& set
   for (const auto& [name, group] : groups->object_members()) {
     const auto weights = group.object("weights");
     if (!weights) continue;
-    require_compressed_format(settings, lower_case_setting(group, {"format"}, format));
+    require_setting(settings, "the compressed-tensors format",
+                    lower_case_setting(group, {"format"}, format),
+                    {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+                     "mixed-precision"});
     stored.schemes.push_back(read_compressed_scheme(*weights));
     for (const std::string& target : group.strings("targets")) {
       stored.quantizes_head |= target == "Linear" || target.find("lm_head") != std::string::npos;

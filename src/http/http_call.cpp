@@ -1,25 +1,15 @@
 #include "http/http_call.h"
 
-#include <array>
 #include <cmath>
-#include <ctime>
 
 #include "api/json_writer.h"
 #include "base/log.h"
+#include "base/timestamp.h"
 
 namespace tokenmill {
 namespace {
 
 constexpr size_t kMaxLoggedPathBytes = 256;
-
-std::string utc_timestamp() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME, &now);
-  std::tm parts{};
-  std::array<char, 32> text{};
-  std::strftime(text.data(), text.size(), "%FT%T", gmtime_r(&now.tv_sec, &parts));
-  return fmt::format("{}.{:03}Z", text.data(), now.tv_nsec / 1'000'000);
-}
 
 double milliseconds_between(Instant start, Instant end) {
   return std::round(seconds_between(start, end) * 1e4) / 10;
@@ -73,7 +63,10 @@ void HttpCall::drop_body() {
 std::string HttpCall::log_entry() const {
   std::string line;
   JsonWriter json(line);
-  json.begin_object().field("time", utc_timestamp()).field("id", id).field("peer", head.peer);
+  json.begin_object()
+      .field("time", timestamp(gmtime_r) + 'Z')
+      .field("id", id)
+      .field("peer", head.peer);
   json.field("method", head.method.substr(0, kMaxLoggedPathBytes));
   json.field("path", request.path.substr(0, kMaxLoggedPathBytes)).field("status", status);
   if (key) json.field("key", *key);

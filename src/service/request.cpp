@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "base/json.h"
+#include "base/json_member.h"
 #include "service/api_error.h"
 
 namespace tokenmill {
 namespace {
 
 bool has_messages(const Json& variables) {
-  const auto messages = variables.find("messages");
-  return messages != variables.end() && messages->is_array() && !messages->empty();
+  const Json& messages = json_member(variables, "messages");
+  return messages.is_array() && !messages.empty();
 }
 
 void check_request(const CompletionRequest& request) {

@@ -3,17 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "engine/sampler.h"
 #include "text/utf8.h"
 
 namespace tokenmill {
 namespace {
-
-/// JSON has no infinity; this is OpenAI's stand-in.
-double finite_logprob(float logprob) {
-  return std::isfinite(logprob) ? logprob : -9999.0;
-}
 
 size_t count_characters(std::string_view text) {
   return std::count_if(text.begin(), text.end(), [](char c) { return !is_utf8_continuation(c); });

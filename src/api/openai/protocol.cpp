@@ -62,8 +62,8 @@ std::vector<std::string> read_stops(const Json& given) {
 }
 
 void limit_listed_tokens(std::string_view name, size_t count) {
-  if (count <= kMaxListedTokens) return;
-  refuse_field(name, fmt::format("may list at most {} tokens", kMaxListedTokens));
+  if (count <= kMaxTokensInField) return;
+  refuse_field(name, fmt::format("may list at most {} tokens", kMaxTokensInField));
 }
 
 void read_sampling(Fields& fields, SamplingOverrides& settings, SamplingParams& sampling) {

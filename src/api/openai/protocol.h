@@ -12,7 +12,7 @@ namespace tokenmill {
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxSequencesPerRequest = 1024;
 /// For logit_bias and stop_token_ids, of which every sequence gets a copy.
-inline constexpr size_t kMaxListedTokens = 4096;
+inline constexpr size_t kMaxTokensInField = 4096;
 inline constexpr int kDefaultCompletionTokens = 16;
 
 /// Fields that turn a model's reasoning on or off, as Ollama and Qwen's API spell them.

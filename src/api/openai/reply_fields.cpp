@@ -4,23 +4,13 @@
 #include <array>
 #include <span>
 
-#include "base/json.h"
+#include "base/json_member.h"
 #include "service/api_error.h"
 
 namespace tokenmill {
 namespace {
 
 constexpr std::string_view kAnyObjectSchema = R"({"type": "object"})";
-
-/// Null unless `object` is one, and has the member.
-const Json* member_of(const Json* object, std::string_view name) {
-  return object != nullptr && object->is_object() ? Fields(*object, "").find(name) : nullptr;
-}
-
-std::string text_member_of(const Json* object, std::string_view name) {
-  const Json* member = member_of(object, name);
-  return member != nullptr && member->is_string() ? member->get<std::string>() : std::string();
-}
 
 void set_constraint(CompletionParams& params, std::string_view field, Constraint constraint) {
   if (params.reply.content) {
@@ -33,20 +23,20 @@ void set_constraint(CompletionParams& params, std::string_view field, Constraint
 
 void read_response_format(const Json& format, CompletionParams& params) {
   constexpr std::string_view kField = "response_format";
-  const std::string type = text_member_of(&format, "type");
+  const std::string_view type = json_text(format, "type");
   if (type == "text" || (format.is_object() && format.empty())) return;
   if (type != "json_object" && type != "json_schema") {
     refuse_field(kField, R"(must have the "type" "text", "json_object" or "json_schema")");
   }
   // llama.cpp's clients put a schema beside the type.
-  const Json* wrapper = member_of(&format, "json_schema");
-  const Json* schema = member_of(wrapper != nullptr ? wrapper : &format, "schema");
-  if (schema == nullptr && type == "json_schema") {
+  const Json& wrapper = json_member(format, "json_schema");
+  const Json& schema = json_member(wrapper.is_null() ? format : wrapper, "schema");
+  if (schema.is_null() && type == "json_schema") {
     refuse_field(kField, R"(needs "json_schema": {"name": ..., "schema": ...})");
   }
   set_constraint(params, kField,
                  {Constraint::Kind::json_schema,
-                  schema != nullptr ? dump_json(*schema) : std::string(kAnyObjectSchema)});
+                  schema.is_null() ? std::string(kAnyObjectSchema) : dump_json(schema)});
 }
 
 /// vLLM has each as `guided_NAME`, and as NAME inside `structured_outputs`.
@@ -81,8 +71,7 @@ void read_structured_outputs(const Json& given, CompletionParams& params) {
   }
   fields.find("disable_fallback");
   for (const std::string& name : fields.unread()) {
-    const Json* value = member_of(&given, name);
-    if (value != nullptr && *value == false) continue;
+    if (json_member(given, name) == false) continue;
     refuse_field(kField, fmt::format("has '{}', which is not supported", name));
   }
 }
@@ -104,19 +93,19 @@ void read_tools(const Json& given, ReplyPlan& plan) {
     const auto refuse = [&](std::string_view complaint) {
       refuse_field("tools", fmt::format("has an entry, at {}, {}", plan.tools.size(), complaint));
     };
-    const Json* function = member_of(&entry, "function");
-    if (function == nullptr) refuse(R"(without "function"; no other type is supported)");
-    Tool tool{.name = text_member_of(function, "name"), .parameters = R"({"properties": {}})"};
+    const Json& function = json_member(entry, "function");
+    if (function.is_null()) refuse(R"(without "function"; no other type is supported)");
+    Tool tool{.name = std::string(json_text(function, "name")),
+              .parameters = R"({"properties": {}})"};
     if (!is_tool_name(tool.name)) {
       refuse("that needs a name of up to 128 bytes, without blanks, quotes or brackets");
     }
     if (plan.find_tool(tool.name) != nullptr) refuse("that repeats the name " + tool.name);
-    if (const Json* parameters = member_of(function, "parameters")) {
-      if (!parameters->is_object()) refuse("whose parameters are not a JSON schema");
-      if (!parameters->empty()) tool.parameters = dump_json(*parameters);
+    if (const Json& parameters = json_member(function, "parameters"); !parameters.is_null()) {
+      if (!parameters.is_object()) refuse("whose parameters are not a JSON schema");
+      if (!parameters.empty()) tool.parameters = dump_json(parameters);
     }
-    const Json* strict = member_of(function, "strict");
-    tool.strict = strict != nullptr && *strict == true;
+    tool.strict = json_member(function, "strict") == true;
     plan.tools.push_back(std::move(tool));
   }
 }
@@ -126,7 +115,7 @@ void keep_tools(std::span<const Json> choices, ReplyPlan& plan) {
   std::vector<std::string> names;
   if (choices.size() > kMaxTools) refuse_field("tool_choice", "names too many tools");
   for (const Json& choice : choices) {
-    names.push_back(text_member_of(member_of(&choice, "function"), "name"));
+    names.emplace_back(json_text(json_member(choice, "function"), "name"));
     if (plan.find_tool(names.back()) == nullptr) {
       refuse_field("tool_choice", "must name a function that is in 'tools'");
     }
@@ -136,10 +125,10 @@ void keep_tools(std::span<const Json> choices, ReplyPlan& plan) {
 }
 
 void read_tool_choice(const Json& choice, ReplyPlan& plan) {
-  const Json* allowed = member_of(&choice, "allowed_tools");
-  if (const Json* listed = member_of(allowed, "tools"); listed != nullptr && listed->is_array()) {
-    keep_tools(listed->get_ref<const Json::array_t&>(), plan);
-    plan.must_call = text_member_of(allowed, "mode") == "required";
+  const Json& allowed = json_member(choice, "allowed_tools");
+  if (const Json& listed = json_member(allowed, "tools"); listed.is_array()) {
+    keep_tools(listed.get_ref<const Json::array_t&>(), plan);
+    plan.must_call = json_text(allowed, "mode") == "required";
     // Only a grammar keeps the model from the other tools that it sees.
     for (Tool& tool : plan.tools) tool.strict = true;
   } else if (choice.is_object()) {

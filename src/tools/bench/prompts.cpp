@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/json.h"
+#include "base/json_member.h"
 #include "base/strings.h"
 #include "text/utf8.h"
 
@@ -74,16 +74,13 @@ LoadPrompt prompt_from_json(const Json& entry, std::string_view place) {
     return value.is_string() && !value.get_ref<const std::string&>().empty();
   };
   if (is_text(entry)) return {entry.get<std::string>()};
-  if (entry.is_object()) {
-    const Json messages = entry.value("messages", Json());
-    if (messages.is_array() && !messages.empty()) return {"", dump_json(messages)};
-    const Json prompt = entry.value("prompt", Json());
-    if (is_text(prompt)) return {prompt.get<std::string>()};
-    // Later turns follow answers that the file does not have.
-    const Json turns = entry.value("turns", Json());
-    if (turns.is_array() && !turns.empty() && is_text(turns[0]))
-      return {turns[0].get<std::string>()};
-  }
+  const Json& messages = json_member(entry, "messages");
+  if (messages.is_array() && !messages.empty()) return {"", dump_json(messages)};
+  if (const Json& prompt = json_member(entry, "prompt"); is_text(prompt))
+    return {prompt.get<std::string>()};
+  // Later turns follow answers that the file does not have.
+  const Json& turns = json_member(entry, "turns");
+  if (turns.is_array() && !turns.empty() && is_text(turns[0])) return {turns[0].get<std::string>()};
   fail<UsageError>("{}: expected 'prompt' (text), 'messages' (a list) or 'turns' (a list of texts)",
                    place);
 }

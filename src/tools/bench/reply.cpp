@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_member.h"
 #include "text/utf8.h"
 
 namespace tokenmill {
@@ -12,12 +12,6 @@ namespace {
 constexpr size_t kMaxEventBytes = size_t{1} << 20;
 constexpr size_t kKeptBodyBytes = 4096;
 constexpr size_t kShownMessageBytes = 200;
-
-const Json& reply_member(const Json& object, const char* key) {
-  static const Json kAbsent;
-  const auto found = object.find(key);
-  return found == object.end() ? kAbsent : *found;
-}
 
 Json parse_or_null(std::string_view text) {
   try {
@@ -30,16 +24,16 @@ Json parse_or_null(std::string_view text) {
 /// Some servers send the role, or an empty text, before the first token.
 bool carries_output(const Json& choice) {
   const auto has = [](const Json& object, const char* key) {
-    const Json& value = reply_member(object, key);
+    const Json& value = json_member(object, key);
     return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
   };
-  const Json& delta = reply_member(choice, "delta");
+  const Json& delta = json_member(choice, "delta");
   return has(choice, "text") || has(delta, "content") || has(delta, "reasoning_content") ||
          has(delta, "reasoning") || has(delta, "tool_calls");
 }
 
 void read_usage_count(const Json& usage, const char* key, std::optional<int64_t>& count) {
-  const Json& value = reply_member(usage, key);
+  const Json& value = json_member(usage, key);
   if (value.is_number_unsigned() && value.get<uint64_t>() <= INT32_MAX)
     count = value.get<int64_t>();
 }
@@ -49,7 +43,7 @@ void read_usage_count(const Json& usage, const char* key, std::optional<int64_t>
 std::string error_message_in(std::string_view body) {
   const Json root = parse_or_null(body);
   const Json& error = root.contains("error") ? root["error"] : root;
-  const Json& message = error.is_string() ? error : reply_member(error, "message");
+  const Json& message = error.is_string() ? error : json_member(error, "message");
   if (message.is_string()) body = message.get_ref<const std::string&>();
   std::string shown = to_valid_utf8(body.substr(0, kShownMessageBytes));
   std::replace_if(
@@ -92,13 +86,13 @@ void StreamedReply::read_event(double now) {
   }
   const Json event = parse_or_null(data_);
   if (!event.is_object()) return set_failure("event is not a JSON object", data_);
-  if (!reply_member(event, "error").is_null()) return set_failure("error in the stream", data_);
+  if (!json_member(event, "error").is_null()) return set_failure("error in the stream", data_);
 
-  const Json& usage = reply_member(event, "usage");
+  const Json& usage = json_member(event, "usage");
   read_usage_count(usage, "prompt_tokens", result_.prompt_tokens);
   read_usage_count(usage, "completion_tokens", result_.output_tokens);
-  for (const Json& choice : reply_member(event, "choices")) {
-    ended_ = ended_ || reply_member(choice, "finish_reason").is_string();
+  for (const Json& choice : json_member(event, "choices")) {
+    ended_ = ended_ || json_member(choice, "finish_reason").is_string();
     if (!carries_output(choice)) continue;
     if (result_.output_events++ == 0) {
       result_.first_token = now;
