@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "api/json_writer.h"
 #include "base/json_fwd.h"
 #include "service/call.h"
 
@@ -27,6 +28,11 @@ struct ApiRequest {
 struct ApiReply {
   /// A reply that is ready.
   static ApiReply of(std::string body);
+  /// The JSON object whose members `write` writes.
+  template <typename Write>
+  static ApiReply object(const Write& write) {
+    return of(json_object(write));
+  }
 
   StreamPtr<std::string> parts;  ///< The body, or each event of a stream.
   bool streamed = false;

@@ -37,6 +37,13 @@ class JsonWriter {
     return key(name).value(content);
   }
 
+  template <typename Range>
+  JsonWriter& array(const Range& items) {
+    begin_array();
+    for (const auto& item : items) value(item);
+    return end_array();
+  }
+
   /// Text that is JSON already: a value, or several with commas between them.
   JsonWriter& raw(std::string_view json);
 

@@ -15,13 +15,6 @@ double milliseconds_between(Instant start, Instant end) {
   return std::round(seconds_between(start, end) * 1e4) / 10;
 }
 
-void write_strings(JsonWriter& json, std::string_view key, const std::vector<std::string>& items) {
-  if (items.empty()) return;
-  json.key(key).begin_array();
-  for (const std::string& item : items) json.value(item);
-  json.end_array();
-}
-
 void write_record(JsonWriter& json, const Call& call) {
   const CompletionRecord& record = *call.completion;
   const Instant arrival = call.arrival;
@@ -35,8 +28,8 @@ void write_record(JsonWriter& json, const Call& call) {
     json.field("first_token_ms", milliseconds_between(arrival, *record.first_token));
   }
   if (record.finish) json.field("finish", finish_reason_name(*record.finish));
-  write_strings(json, "ignored_fields", call.ignored_fields);
-  write_strings(json, "output", record.outputs);
+  if (!call.ignored_fields.empty()) json.key("ignored_fields").array(call.ignored_fields);
+  if (!record.outputs.empty()) json.key("output").array(record.outputs);
 }
 
 }  // namespace
@@ -51,7 +44,7 @@ HttpCall::HttpCall(HttpHead request_head, Wake waker, RequestLogOptions log_opti
 
 HttpCall::~HttpCall() {
   // The log's usual prefix would keep the line from being JSON.
-  if (log.enabled) log_raw(log_entry() + '\n');
+  if (log.enabled) log_raw(json_object([this](JsonWriter& json) { write_log_entry(json); }) + '\n');
 }
 
 void HttpCall::drop_body() {
@@ -60,13 +53,8 @@ void HttpCall::drop_body() {
   body_memory->resize(0);
 }
 
-std::string HttpCall::log_entry() const {
-  std::string line;
-  JsonWriter json(line);
-  json.begin_object()
-      .field("time", timestamp(gmtime_r) + 'Z')
-      .field("id", id)
-      .field("peer", head.peer);
+void HttpCall::write_log_entry(JsonWriter& json) const {
+  json.field("time", timestamp(gmtime_r) + 'Z').field("id", id).field("peer", head.peer);
   json.field("method", head.method.substr(0, kMaxLoggedPathBytes));
   json.field("path", request.path.substr(0, kMaxLoggedPathBytes)).field("status", status);
   if (key) json.field("key", *key);
@@ -77,8 +65,6 @@ std::string HttpCall::log_entry() const {
     if (error) json.field("message", error->what());
     json.field("body", request.body);
   }
-  json.end_object();
-  return line;
 }
 
 }  // namespace tokenmill

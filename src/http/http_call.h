@@ -20,8 +20,7 @@ struct HttpCall : Call {
   /// Frees the body once it has been read, unless the log wants it.
   void drop_body();
 
-  /// One line of JSON, without its end.
-  std::string log_entry() const;
+  void write_log_entry(JsonWriter& json) const;
 
   const HttpHead head;
   ApiRequest request;

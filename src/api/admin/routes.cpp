@@ -1,7 +1,6 @@
 // The operator's routes: probes, metrics and models' versions.
 #include "api/dialect.h"
 #include "api/fields.h"
-#include "api/json_writer.h"
 #include "api/openai/reply_writer.h"
 #include "base/json.h"
 #include "service/service.h"
@@ -20,10 +19,9 @@ void write_version(JsonWriter& json, const ModelVersion* version) {
 }
 
 void write_versions(JsonWriter& json, const ModelRegistry::Versions& versions) {
-  json.begin_object().field("name", versions.current->name());
+  json.field("name", versions.current->name());
   write_version(json.key("current"), versions.current.get());
   write_version(json.key("previous"), versions.previous.get());
-  json.end_object();
 }
 
 struct VersionChange {
@@ -49,19 +47,18 @@ VersionChange read_change(const Service& service, const ApiRequest& request, boo
 }
 
 ApiReply versions_answer(const ModelRegistry::Versions& versions) {
-  std::string body;
-  JsonWriter json(body);
-  write_versions(json, versions);
-  return ApiReply::of(std::move(body));
+  return ApiReply::object([&](JsonWriter& json) { write_versions(json, versions); });
 }
 
 ApiReply answer_versions(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
-  std::string body;
-  JsonWriter json(body);
-  json.begin_object().key("data").begin_array();
-  for (const auto& versions : service.models.all()) write_versions(json, versions);
-  json.end_array().end_object();
-  return ApiReply::of(std::move(body));
+  return ApiReply::object([&](JsonWriter& json) {
+    json.key("data").begin_array();
+    for (const auto& versions : service.models.all()) {
+      write_versions(json.begin_object(), versions);
+      json.end_object();
+    }
+    json.end_array();
+  });
 }
 
 ApiReply answer_load(Service& service, const ApiRequest& request, Call& /*call*/) {
@@ -94,8 +91,7 @@ ApiReply answer_metrics(Service& service, const ApiRequest& /*request*/, Call& /
 }
 
 ApiReply answer_version(Service& /*service*/, const ApiRequest& /*request*/, Call& /*call*/) {
-  return ApiReply::of(
-      json_object([](JsonWriter& json) { json.field("version", TOKENMILL_VERSION); }));
+  return ApiReply::object([](JsonWriter& json) { json.field("version", TOKENMILL_VERSION); });
 }
 
 constexpr auto kAdminRoutes = std::to_array<Route>({

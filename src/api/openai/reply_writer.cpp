@@ -71,12 +71,6 @@ void write_finish(JsonWriter& json, const ChoiceOutput& choice) {
   }
 }
 
-void write_ids(JsonWriter& json, std::string_view name, std::span<const TokenId> ids) {
-  json.key(name).begin_array();
-  for (const TokenId id : ids) json.value(id);
-  json.end_array();
-}
-
 std::string tool_call_id(uint64_t seed, bool short_form) {
   constexpr std::string_view kSymbols =
       "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
@@ -243,8 +237,8 @@ void ReplyWriter::write_choice(std::string& out, ChoiceOutput& choice) const {
   std::exchange(choice.parts, {});  // Assigning would keep the strings' memory.
   if (options_.return_token_ids) {
     const auto prompt_ids = std::exchange(choice.prompt_ids, {});
-    if (!prompt_ids.empty()) write_ids(json, "prompt_token_ids", prompt_ids);
-    write_ids(json, "token_ids", std::exchange(choice.token_ids, {}));
+    if (!prompt_ids.empty()) json.key("prompt_token_ids").array(prompt_ids);
+    json.key("token_ids").array(std::exchange(choice.token_ids, {}));
   }
 
   if (choice.logprobs) {

@@ -11,11 +11,6 @@ namespace {
 
 constexpr std::string_view kModelPathPrefix = "/v1/models/";
 
-template <typename Write>
-ApiReply object_reply(const Write& write) {
-  return ApiReply::of(json_object(write));
-}
-
 template <bool kChat>
 ApiReply answer_completion(Service& service, const ApiRequest& request, Call& call) {
   const auto body = std::make_shared<const Json>(request.json());
@@ -33,7 +28,7 @@ void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
 }
 
 ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
-  return object_reply([&](JsonWriter& json) {
+  return ApiReply::object([&](JsonWriter& json) {
     json.field("object", "list").key("data").begin_array();
     for (const ModelRegistry::Versions& versions : service.models.all()) {
       for (const std::string& name : versions.current->served.names) {
@@ -52,7 +47,7 @@ ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*
 ApiReply answer_model(Service& service, const ApiRequest& request, Call& /*call*/) {
   const std::string name = request.path.substr(kModelPathPrefix.size());
   const auto model = service.models.find(name);
-  return object_reply([&](JsonWriter& json) { write_model(json, name, *model); });
+  return ApiReply::object([&](JsonWriter& json) { write_model(json, name, *model); });
 }
 
 ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*call*/) {
@@ -62,7 +57,7 @@ ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*
   const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
   if (!tokens) refuse_field("tokens", "is required");
   check_token_ids(model->runtime, *tokens, "tokens");
-  return object_reply([&](JsonWriter& json) {
+  return ApiReply::object([&](JsonWriter& json) {
     json.field("prompt", decode_for_reply(model->runtime.tokenizer(), *tokens, 0));
   });
 }
@@ -74,7 +69,7 @@ ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call
     return token ? tokenizer.token_bytes(*token) : std::string_view();
   };
   const ChatTemplate* chat = model->runtime.chat_template();
-  return object_reply([&](JsonWriter& json) {
+  return ApiReply::object([&](JsonWriter& json) {
     json.key("bos_token").text_or_null(spelling(tokenizer.bos()));
     json.key("eos_token").text_or_null(spelling(tokenizer.eos()));
     json.key("chat_template").text_or_null(chat != nullptr ? chat->source() : "");
@@ -98,12 +93,10 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
     refuse_field("prompt", "or 'messages' is required");
   }
   const std::vector<TokenId> tokens = service.tokenize(*model, input, call);
-  return object_reply([&](JsonWriter& json) {
+  return ApiReply::object([&](JsonWriter& json) {
     json.field("count", tokens.size());
     json.field("max_model_len", model->runtime.engine().max_model_len());
-    json.key("tokens").begin_array();
-    for (const TokenId token : tokens) json.value(token);
-    json.end_array();
+    json.key("tokens").array(tokens);
     if (!fields.flag("return_token_strs").value_or(false)) return;
     json.key("token_strs").begin_array();
     for (const TokenId token : tokens) json.value(spell_token(model->runtime.tokenizer(), token));
