@@ -11,7 +11,7 @@
 #include "base/append_file.h"
 #include "base/files.h"
 #include "base/log.h"
-#include "hub/progress.h"
+#include "base/progress_meter.h"
 
 namespace tokenmill {
 namespace {
@@ -23,6 +23,39 @@ constexpr uint64_t kWholeFile = UINT64_MAX;
 
 /// Ends a transfer from a server that ignores ranges.
 struct EnoughReceived : std::exception {};
+
+double megabytes(uint64_t bytes) {
+  return static_cast<double>(bytes) / 1e6;
+}
+
+/// Logs a download's start and shows how far it is. Files under a megabyte pass in silence.
+class DownloadProgress {
+ public:
+  DownloadProgress(const std::string& name, std::optional<uint64_t> total, uint64_t done,
+                   bool wanted)
+      : total_(total.value_or(0)), done_at_start_(done) {
+    if (!wanted || megabytes(total_) < 1) return;
+    log_info("downloading {} ({:.0f} MB){}", name, megabytes(total_),
+             done > 0 ? fmt::format(", resuming at {:.0f} MB", megabytes(done)) : "");
+    meter_.emplace(name);
+  }
+
+  void update(uint64_t done) {
+    if (!meter_) return;
+    done_at_start_ = std::min(done_at_start_, done);
+    const double fetched = megabytes(done - done_at_start_);
+    const double seconds = seconds_between(start_, steady_now());
+    meter_->update(fetched / megabytes(total_ - done_at_start_),
+                   fmt::format("{:.0f} of {:.0f} MB, {:.1f} MB/s", megabytes(done),
+                               megabytes(total_), fetched / seconds));
+  }
+
+ private:
+  uint64_t total_;
+  uint64_t done_at_start_;
+  std::optional<ProgressMeter> meter_;
+  Instant start_ = steady_now();
+};
 
 /// Returns the held lock. Where the file system has no locks, verification still keeps the cache
 /// sound.

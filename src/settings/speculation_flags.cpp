@@ -1,10 +1,9 @@
-#include "settings/speculation_flags.h"
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "settings/engine_flags.h"
 #include "settings/names.h"
 
 namespace tokenmill {

@@ -1,9 +1,8 @@
-#include "settings/vllm_flags.h"
-
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/log.h"
+#include "settings/engine_flags.h"
 #include "settings/names.h"
 
 namespace tokenmill {

@@ -2,8 +2,6 @@
 
 #include <charconv>
 
-#include "api/openai/reply_fields.h"
-#include "api/openai/unsupported.h"
 #include "base/json.h"
 #include "service/api_error.h"
 

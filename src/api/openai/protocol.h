@@ -40,4 +40,10 @@ ParsedCompletion parse_completion(const std::shared_ptr<const Json>& body, bool 
 /// The conversation in `body`, which `fields` reads.
 ChatInput read_chat(const std::shared_ptr<const Json>& body, Fields& fields);
 
+/// Throws a 400 for any field that asks for an answer this server cannot give.
+void refuse_unsupported(Fields& fields, bool chat);
+
+/// Reads the fields that constrain the output or offer tools into `params.reply`. Throws a 400.
+void read_reply_fields(Fields& fields, bool chat, CompletionParams& params);
+
 }  // namespace tokenmill

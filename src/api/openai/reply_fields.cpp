@@ -1,15 +1,15 @@
-#include "api/openai/reply_fields.h"
-
 #include <algorithm>
 #include <array>
 #include <span>
 
+#include "api/openai/protocol.h"
 #include "base/json_member.h"
 #include "service/api_error.h"
 
 namespace tokenmill {
 namespace {
 
+constexpr size_t kMaxTools = 512;
 constexpr std::string_view kAnyObjectSchema = R"({"type": "object"})";
 
 void set_constraint(CompletionParams& params, std::string_view field, Constraint constraint) {

@@ -1,5 +1,3 @@
-#include "api/openai/unsupported.h"
-
 #include <array>
 
 #include "api/openai/protocol.h"
