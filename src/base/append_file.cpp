@@ -13,9 +13,13 @@
 namespace tokenmill {
 
 AppendFile::AppendFile(std::filesystem::path path, Readers readers)
-    : path_(std::move(path)),
-      descriptor_(open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
-                       readers == Readers::owner ? 0600 : 0666)) {
+    : path_(std::move(path)), readers_(readers) {
+  open_path();
+}
+
+void AppendFile::open_path() {
+  descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
+                     readers_ == Readers::owner ? 0600 : 0666);
   check(descriptor_ >= 0);
 }
 
@@ -61,19 +65,19 @@ void AppendFile::make_private() const {
   fchmod(descriptor_, 0600);
 }
 
-bool AppendFile::try_lock() const {
-  return flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
-}
-
-void AppendFile::wait_for_lock() const {
-  while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+void AppendFile::lock(const std::function<void()>& before_waiting) {
+  while (true) {
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      before_waiting();
+      while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+      }
+    }
+    struct stat status{};
+    check(fstat(descriptor_, &status) == 0);
+    if (status.st_nlink > 0) return;
+    close(descriptor_);
+    open_path();
   }
-}
-
-bool AppendFile::removed() const {
-  struct stat status{};
-  check(fstat(descriptor_, &status) == 0);
-  return status.st_nlink == 0;
 }
 
 void AppendFile::check(bool succeeded, std::string_view action) const {

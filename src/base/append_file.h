@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -29,19 +30,18 @@ class AppendFile {
   /// Leaves access to the owner alone, if this process and the file system can.
   void make_private() const;
 
-  /// Takes an exclusive lock, held until destruction, or returns false if another has it. Where
-  /// the file system has no locks, everybody gets one.
-  bool try_lock() const;
-  void wait_for_lock() const;
-
-  /// Whether the file has lost its name, as when the lock's last holder removed it.
-  bool removed() const;
+  /// Takes an exclusive lock, held until destruction, on the file that has this name by then: the
+  /// last holder may remove or replace it. If another has the lock, `before_waiting` is called,
+  /// and may throw. Where the file system has no locks, everybody gets one.
+  void lock(const std::function<void()>& before_waiting = [] {});
 
  private:
+  void open_path();
   void check(bool succeeded, std::string_view action = "write") const;
 
   std::filesystem::path path_;
-  int descriptor_;
+  Readers readers_;
+  int descriptor_ = -1;
 };
 
 }  // namespace tokenmill

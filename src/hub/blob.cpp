@@ -59,17 +59,11 @@ class DownloadProgress {
 
 /// Returns the held lock. Where the file system has no locks, verification still keeps the cache
 /// sound.
-std::unique_ptr<AppendFile> take_turn(const std::filesystem::path& path, std::string_view purpose) {
-  std::filesystem::create_directories(path.parent_path());
-  while (true) {
-    auto lock = std::make_unique<AppendFile>(path);
-    if (!lock->try_lock()) {
-      log_info("waiting for another process that is downloading {}", purpose);
-      lock->wait_for_lock();
-    }
-    // The last holder may have removed the file.
-    if (!lock->removed()) return lock;
-  }
+std::unique_ptr<AppendFile> take_turn(const RemoteFile& file) {
+  std::filesystem::create_directories(file.lock.parent_path());
+  auto turn = std::make_unique<AppendFile>(file.lock);
+  turn->lock([&] { log_info("waiting for another process that is downloading {}", file.name); });
+  return turn;
 }
 
 std::string hex_digest(const EVP_MD* method, std::string_view prefix, const MappedFile& file) {
@@ -140,7 +134,7 @@ bool download_range(HubClient& client, const RemoteFile& file, const AppendFile&
   };
   DownloadRange range{.begin = offset};
   if (file.size) range.end = std::min(end, offset + kMaxRangeBytes);
-  const HubResponse response = client.download(file.url, range, take);
+  const HubResponse response = client.request(file.url, take, range);
   if (response.status == 416) start_again();
   if (response.status / 100 != 2) fail("cannot download {}: status {}", file.name, response.status);
   if (!file.size || partial.size() >= end) return false;
@@ -154,11 +148,7 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
   if (partial.size() >= end) return;
   DownloadProgress progress(file.name, file.size, partial.size(),
                             wanted == kWholeFile && client.settings().show_progress);
-  try {
-    while (download_range(client, file, partial, end, progress)) {
-    }
-  } catch (const EnoughReceived&) {
-    return;
+  while (download_range(client, file, partial, end, progress)) {
   }
 }
 
@@ -169,6 +159,8 @@ void finish_download(HubClient& client, const RemoteFile& file, const AppendFile
   for (int fruitless = 0;;) {
     try {
       continue_download(client, file, partial, wanted);
+      return;
+    } catch (const EnoughReceived&) {
       return;
     } catch (const TransientError& error) {
       fruitless = partial.size() > furthest ? 0 : fruitless + 1;
@@ -189,20 +181,19 @@ std::filesystem::path partial_path(const std::filesystem::path& blob) {
 
 }  // namespace
 
-void download_blob(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
-                   const std::filesystem::path& lock) {
-  if (std::filesystem::exists(blob)) return;
-  const auto turn = take_turn(lock, file.name);
-  if (std::filesystem::exists(blob)) return;
+void download_blob(HubClient& client, const RemoteFile& file) {
+  if (std::filesystem::exists(file.blob)) return;
+  const auto turn = take_turn(file);
+  if (std::filesystem::exists(file.blob)) return;
 
-  const AppendFile partial(partial_path(blob));
+  const AppendFile partial(partial_path(file.blob));
   check_disk_space(file, partial);
   // A mismatch may come from what an earlier run left, so it earns one try from the start.
   for (int attempt = 0; attempt < 2; ++attempt) {
     finish_download(client, file, partial, kWholeFile);
     if (matches_description(file, partial.path())) {
       partial.sync();
-      std::filesystem::rename(partial.path(), blob);
+      std::filesystem::rename(partial.path(), file.blob);
       return;
     }
     partial.truncate(0);
@@ -211,14 +202,13 @@ void download_blob(HubClient& client, const RemoteFile& file, const std::filesys
   fail("{} does not match the checksum that the hub gave for it, and was discarded", file.name);
 }
 
-void check_blob_start(HubClient& client, const RemoteFile& file, const std::filesystem::path& blob,
-                      const std::filesystem::path& lock, const StartCheck& check) {
-  const auto turn = take_turn(lock, file.name);
-  if (std::filesystem::exists(blob)) {
-    check(blob);
+void check_blob_start(HubClient& client, const RemoteFile& file, const StartCheck& check) {
+  const auto turn = take_turn(file);
+  if (std::filesystem::exists(file.blob)) {
+    check(file.blob);
     return;
   }
-  const AppendFile partial(partial_path(blob));
+  const AppendFile partial(partial_path(file.blob));
   // What an earlier run left may be damaged, so a refusal of it earns a try from the start.
   bool is_fresh = partial.size() == 0;
   for (uint64_t wanted = 1 << 20;;) {

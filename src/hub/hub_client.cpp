@@ -99,7 +99,7 @@ std::optional<uint64_t> HubResponse::count(const std::string& name) const {
 /// One request's state, as libcurl's callbacks see it.
 struct HubClient::Transfer {
   CURL* curl;
-  const BodySink* sink;
+  const BodySink& sink;
   HubResponse response;
   std::exception_ptr failure;  ///< An exception may not unwind through libcurl.
 
@@ -117,7 +117,7 @@ struct HubClient::Transfer {
     auto& transfer = *static_cast<Transfer*>(self);
     try {
       if (transfer.response.status == 0) transfer.read_head();
-      if (transfer.response.status / 100 == 2) (*transfer.sink)(transfer.response, {data, size});
+      if (transfer.response.status / 100 == 2) transfer.sink(transfer.response, {data, size});
       return size;
     } catch (...) {
       transfer.failure = std::current_exception();
@@ -129,19 +129,7 @@ struct HubClient::Transfer {
 HubClient::HubClient(HubSettings settings)
     : settings_(std::move(settings)), curl_(nullptr, curl_easy_cleanup) {}
 
-HubResponse HubClient::head(const std::string& url) {
-  return request(url, nullptr, std::nullopt);
-}
-
-HubResponse HubClient::get(const std::string& url, const BodySink& sink) {
-  return request(url, &sink, std::nullopt);
-}
-
-HubResponse HubClient::download(const std::string& url, DownloadRange range, const BodySink& sink) {
-  return request(url, &sink, range);
-}
-
-HubResponse HubClient::request(const std::string& url, const BodySink* sink,
+HubResponse HubClient::request(const std::string& url, const BodySink& sink,
                                std::optional<DownloadRange> range) {
   using std::chrono::seconds;
   for (int waits = 0;; ++waits) {
@@ -163,7 +151,7 @@ HubResponse HubClient::request(const std::string& url, const BodySink* sink,
   }
 }
 
-HubResponse HubClient::follow(std::string url, const BodySink* sink,
+HubResponse HubClient::follow(std::string url, const BodySink& sink,
                               std::optional<DownloadRange> range) {
   std::map<std::string, std::string> described;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
@@ -188,7 +176,7 @@ HubResponse HubClient::follow(std::string url, const BodySink* sink,
   fail("{} redirects more than {} times", origin_of(url), kMaxRedirects);
 }
 
-HubResponse HubClient::send(const std::string& url, const BodySink* sink,
+HubResponse HubClient::send(const std::string& url, const BodySink& sink,
                             std::optional<DownloadRange> range) {
   if (!curl_) curl_.reset(new_curl_handle());
   CURL* curl = curl_.get();

@@ -48,20 +48,17 @@ class HubClient {
   /// From now on, a request that is told to come back later does so, up to five times.
   void wait_when_rate_limited() { waits_ = true; }
 
-  /// The hub describes a file in the X- headers of a redirect, so the result keeps those.
-  HubResponse head(const std::string& url);
-  /// For small replies: the whole request must fit the metadata time-out.
-  HubResponse get(const std::string& url, const BodySink& sink);
+  /// Without a `sink` it is a HEAD. The hub describes a file in the X- headers of a redirect, so
+  /// the result keeps those. Without a `range`, the whole request must fit the metadata time-out.
   /// A server may ignore the range and answer 200.
-  HubResponse download(const std::string& url, DownloadRange range, const BodySink& sink);
+  HubResponse request(const std::string& url, const BodySink& sink = nullptr,
+                      std::optional<DownloadRange> range = std::nullopt);
 
  private:
   struct Transfer;
 
-  HubResponse request(const std::string& url, const BodySink* sink,
-                      std::optional<DownloadRange> range);
-  HubResponse follow(std::string url, const BodySink* sink, std::optional<DownloadRange> range);
-  HubResponse send(const std::string& url, const BodySink* sink,
+  HubResponse follow(std::string url, const BodySink& sink, std::optional<DownloadRange> range);
+  HubResponse send(const std::string& url, const BodySink& sink,
                    std::optional<DownloadRange> range);
 
   HubSettings settings_;

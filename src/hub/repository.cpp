@@ -108,7 +108,7 @@ HubResponse Repository::with_retries(const std::function<HubResponse()>& request
 
 /// The response is a 200, or a 404 that may be about the file alone.
 HubResponse Repository::describe(const std::string& url) {
-  HubResponse response = with_retries([&] { return client_.head(url); });
+  HubResponse response = with_retries([&] { return client_.request(url); });
   const std::string code = response.header("x-error-code");
   const bool absent = response.status == 404 && (code.empty() || code == "EntryNotFound");
   if (response.status != 200 && !absent) refuse(response);
@@ -123,14 +123,13 @@ void Repository::connect(const std::string& probe, int attempts) {
   commit_ = response.header("x-repo-commit");
   if (commit_.empty() && response.status == 404) request_listing();
   if (is_hex(commit_, kCommitDigits)) return;
-  if (listing_requested_ && !listing_answered_) throw Error(listing_failure_);
+  if (!listing_failure_.empty() && !listing_answered_) throw Error(listing_failure_);
   if (response.status == 404) refuse(response);
   fail("the server named no commit (X-Repo-Commit) for {}; is HF_ENDPOINT a Hugging Face hub?",
        id_);
 }
 
 void Repository::request_listing() {
-  listing_requested_ = true;
   const std::string url = fmt::format("{}/api/models/{}/revision/{}", client_.settings().endpoint,
                                       id_, url_encode(commit_.empty() ? revision_ : commit_));
   try {
@@ -140,7 +139,7 @@ void Repository::request_listing() {
     };
     const auto request = [&] {
       body.clear();
-      return client_.get(url, collect);
+      return client_.request(url, collect);
     };
     const int status = with_retries(request).status;
     listing_answered_ = true;
@@ -170,16 +169,8 @@ std::set<std::string> Repository::cached_files() const {
 }
 
 Repository::Listing Repository::list() {
-  if (attempts_ > 0 && !listing_requested_) request_listing();
+  if (attempts_ > 0 && !listing_ && listing_failure_.empty()) request_listing();
   return listing_ ? *listing_ : Listing{.files = cached_files(), .failure = listing_failure_};
-}
-
-std::filesystem::path Repository::blob_path(const RemoteFile& file) const {
-  return folder_ / "blobs" / file.etag;
-}
-
-std::filesystem::path Repository::lock_path(const RemoteFile& file) const {
-  return client_.settings().cache / ".locks" / folder_.filename() / (file.etag + ".lock");
 }
 
 bool Repository::is_cached(const std::string& name) const {
@@ -207,15 +198,18 @@ std::optional<RemoteFile> Repository::find_remote(const std::string& name) {
   }
   const char* size =
       response.headers.contains("x-linked-size") ? "x-linked-size" : "content-length";
-  return RemoteFile{name, url, read_etag(response, name), response.count(size)};
+  const std::string etag = read_etag(response, name);
+  const std::filesystem::path locks = client_.settings().cache / ".locks" / folder_.filename();
+  return RemoteFile{
+      name, url, etag, response.count(size), folder_ / "blobs" / etag, locks / (etag + ".lock")};
 }
 
 bool Repository::fetch(const std::string& name) {
   if (is_cached(name)) return true;
   const std::optional<RemoteFile> file = find_remote(name);
   if (!file) return false;
-  download_blob(client_, *file, blob_path(*file), lock_path(*file));
-  link_to_blob(blob_path(*file), snapshot() / name);
+  download_blob(client_, *file);
+  link_to_blob(file->blob, snapshot() / name);
   return true;
 }
 
@@ -225,7 +219,7 @@ bool Repository::check_start(const std::string& name, const StartCheck& check) {
     return true;
   }
   const std::optional<RemoteFile> file = find_remote(name);
-  if (file) check_blob_start(client_, *file, blob_path(*file), lock_path(*file), check);
+  if (file) check_blob_start(client_, *file, check);
   return file.has_value();
 }
 

@@ -46,8 +46,6 @@ class Repository {
 
  private:
   std::string file_url(const std::string& revision, const std::string& name) const;
-  std::filesystem::path blob_path(const RemoteFile& file) const;
-  std::filesystem::path lock_path(const RemoteFile& file) const;
   bool is_cached(const std::string& name) const;
   std::optional<RemoteFile> find_remote(const std::string& name);
   HubResponse with_retries(const std::function<HubResponse()>& request) const;
@@ -61,7 +59,6 @@ class Repository {
   std::filesystem::path folder_;
   std::string commit_;  ///< Empty while unknown.
   int attempts_ = 0;    ///< For each question to the hub; 0 until connected.
-  bool listing_requested_ = false;
   std::optional<Listing> listing_;
   std::string listing_failure_;
   bool listing_answered_ = false;  ///< If only with a denial.

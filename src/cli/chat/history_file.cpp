@@ -1,7 +1,7 @@
 #include "cli/chat/history_file.h"
 
 #include <cstdlib>
-#include <optional>
+#include <memory>
 #include <sstream>
 
 #include "base/append_file.h"
@@ -22,13 +22,13 @@ std::string history_line(const std::string& entry) {
 }
 
 /// Opens and locks the file, so that no chat adds to one that another is replacing.
-void take_history(std::optional<AppendFile>& file, const std::filesystem::path& path) {
+std::unique_ptr<AppendFile> take_history(const std::filesystem::path& path) {
   std::filesystem::create_directories(path.parent_path());
   std::filesystem::permissions(path.parent_path(), std::filesystem::perms::owner_all);
-  do {
-    file.emplace(path, AppendFile::Readers::owner).wait_for_lock();
-  } while (file->removed());
+  auto file = std::make_unique<AppendFile>(path, AppendFile::Readers::owner);
+  file->lock();
   if (is_regular_file(path)) file->make_private();
+  return file;
 }
 
 }  // namespace
@@ -47,8 +47,7 @@ std::vector<std::string> HistoryFile::load() {
   std::vector<std::string> entries;
   try {
     if (path_.empty() || !std::filesystem::exists(path_)) return entries;
-    std::optional<AppendFile> file;
-    take_history(file, path_);
+    const auto file = take_history(path_);
     std::istringstream lines(read_file(path_, kMaxHistoryFileBytes));
     for (std::string line; std::getline(lines, line);) {
       if (!line.starts_with('"')) continue;
@@ -76,8 +75,7 @@ std::vector<std::string> HistoryFile::load() {
 void HistoryFile::add(const std::string& entry) {
   if (path_.empty() || entry.starts_with(' ') || entry.size() > kMaxHistoryEntryBytes) return;
   try {
-    std::optional<AppendFile> file;
-    take_history(file, path_);
+    const auto file = take_history(path_);
     const bool torn = file->size() > 0 && file->read(file->size() - 1, 1) != "\n";
     file->append((torn ? "\n" : "") + history_line(entry));
   } catch (const std::exception& error) {

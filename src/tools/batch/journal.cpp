@@ -23,31 +23,32 @@ constexpr std::chrono::seconds kSyncInterval(5);
   fail("{} is not a batch journal; move it away, or choose another output", path.string());
 }
 
+const std::filesystem::path& regular_or_absent(const std::filesystem::path& path) {
+  if (exists(path) && !is_regular_file(path)) fail_as_no_journal(path);
+  return path;
+}
+
 }  // namespace
 
-Journal::Journal(const std::filesystem::path& path) {
-  if (exists(path) && !is_regular_file(path)) fail_as_no_journal(path);
-  do {
-    if (!file_.emplace(path, AppendFile::Readers::owner).try_lock()) {
-      fail("another run is writing this output: it holds {}", path.string());
-    }
-  } while (file_->removed());
+Journal::Journal(const std::filesystem::path& path)
+    : file_(regular_or_absent(path), AppendFile::Readers::owner) {
+  file_.lock([&] { fail("another run is writing this output: it holds {}", path.string()); });
 }
 
 Journal::~Journal() {
   std::error_code ignored;
-  if (worthless_ || file_size(file_->path(), ignored) == 0) {
-    std::filesystem::remove(file_->path(), ignored);
+  if (worthless_ || file_size(file_.path(), ignored) == 0) {
+    std::filesystem::remove(file_.path(), ignored);
   }
 }
 
 void Journal::begin(const Json& settings, bool restart) {
-  const std::string start = file_->read(0, std::min<uint64_t>(file_->size(), kJournalMagic.size()));
-  if (!kJournalMagic.starts_with(start)) fail_as_no_journal(file_->path());
-  file_->make_private();
+  const std::string start = file_.read(0, std::min<uint64_t>(file_.size(), kJournalMagic.size()));
+  if (!kJournalMagic.starts_with(start)) fail_as_no_journal(file_.path());
+  file_.make_private();
   const std::string our_header =
       fmt::format("{}{}{}\n", kJournalMagic, kJournalVersion, dump_json(settings));
-  std::ifstream lines(file_->path(), std::ios::binary);
+  std::ifstream lines(file_.path(), std::ios::binary);
   std::string header;
   const bool has_records = std::getline(lines, header) && lines.peek() != EOF;
   if (has_records && restart) {
@@ -59,16 +60,16 @@ void Journal::begin(const Json& settings, bool restart) {
     require_settings(header, settings);
     end = read_records(lines, header.size() + 1);
   }
-  if (!lines.is_open() || lines.bad()) fail("cannot read {}", file_->path().string());
-  file_->truncate(end);
-  if (end == 0) file_->append(our_header);
+  if (!lines.is_open() || lines.bad()) fail("cannot read {}", file_.path().string());
+  file_.truncate(end);
+  if (end == 0) file_.append(our_header);
   unclaimed_ =
       std::ranges::count_if(places_, [](const auto& each) { return each.second.unclaimed; });
   worthless_ = unclaimed_ == 0;
 }
 
 void Journal::require_settings(const std::string& header, const Json& settings) const {
-  const std::string name = file_->path().string();
+  const std::string name = file_.path().string();
   const std::string_view rest = std::string_view(header).substr(kJournalMagic.size());
   if (!rest.starts_with(kJournalVersion)) {
     fail<UsageError>("{} is from a newer tokenmill; resume with that, or discard it with --restart",
@@ -107,7 +108,7 @@ uint64_t Journal::read_records(std::istream& lines, uint64_t offset) {
 Reply Journal::reply(const Digest& request) const {
   if (const auto held = held_back_.find(request); held != held_back_.end()) return held->second;
   const Place& place = places_.at(request);
-  const std::string text = file_->read(place.offset, place.size);
+  const std::string text = file_.read(place.offset, place.size);
   return {std::stoi(text.substr(0, kStatusField)), text.substr(kStatusField)};
 }
 
@@ -122,8 +123,8 @@ void Journal::add(const Digest& request, const Reply& reply) {
       held_back_[request] = reply;
       return;
     }
-    file_->truncate(0);
-    file_->append(*std::exchange(new_header_, std::nullopt));
+    file_.truncate(0);
+    file_.append(*std::exchange(new_header_, std::nullopt));
     for (const auto& [failed, error] : std::exchange(held_back_, {})) append(failed, error);
   }
   append(request, reply);
@@ -132,11 +133,11 @@ void Journal::add(const Digest& request, const Reply& reply) {
 
 void Journal::append(const Digest& request, const Reply& reply) {
   const std::string record = fmt::format("{} {} {}", request.hex(), reply.status, reply.json);
-  const uint64_t offset = file_->size();
-  file_->append(fmt::format("{} {}\n", Digest::of(record).hex(), record));
+  const uint64_t offset = file_.size();
+  file_.append(fmt::format("{} {}\n", Digest::of(record).hex(), record));
   places_[request] = {offset + 2 * kDigestField, record.size() - kDigestField};
-  if (const auto now = std::chrono::steady_clock::now(); now - synced_ >= kSyncInterval) {
-    file_->sync();
+  if (const Instant now = steady_now(); now - synced_ >= kSyncInterval) {
+    file_.sync();
     synced_ = now;
   }
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
 
 #include "base/append_file.h"
+#include "base/clock.h"
 #include "base/json_fwd.h"
 #include "tools/batch/digest.h"
 #include "tools/batch/reply.h"
@@ -58,14 +58,14 @@ class Journal {
   void append(const Digest& request, const Reply& reply);
   void require_settings(const std::string& header, const Json& settings) const;
 
-  std::optional<AppendFile> file_;
+  AppendFile file_;
   std::map<Digest, Place> places_;
   uint64_t unclaimed_ = 0;
   bool worthless_ = false;
   // While a restart has no answer, and the file is still the earlier run's.
   std::optional<std::string> new_header_;
   std::map<Digest, Reply> held_back_;
-  std::chrono::steady_clock::time_point synced_ = std::chrono::steady_clock::now();
+  Instant synced_ = steady_now();
 };
 
 }  // namespace tokenmill::batch
