@@ -7,6 +7,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "formats/damage.h"
 
@@ -231,7 +232,7 @@ void GgufFile::read_header() {
   if (!std::has_single_bit(alignment) || alignment > (1 << 30)) {
     reader.damaged(fmt::format("general.alignment is {}", alignment));
   }
-  data_start_ = (reader.position() + alignment - 1) / alignment * alignment;
+  data_start_ = round_up(reader.position(), alignment);
 }
 
 void GgufFile::open_later_parts() {

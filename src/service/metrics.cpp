@@ -35,6 +35,12 @@ std::vector<double> token_buckets() {
   return bounds;
 }
 
+prometheus::Family<prometheus::Counter>& counter_family(prometheus::Registry& registry,
+                                                        const std::string& name,
+                                                        const std::string& help) {
+  return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
+}
+
 }  // namespace
 
 struct ModelMetrics::Series {
@@ -51,7 +57,7 @@ struct ModelMetrics::Series {
 
   Counter& counter(const std::string& name, const std::string& help, prometheus::Labels more = {}) {
     more.insert(labels.begin(), labels.end());
-    return prometheus::BuildCounter().Name("vllm:" + name).Help(help).Register(registry).Add(more);
+    return counter_family(registry, "vllm:" + name, help).Add(more);
   }
 
   Histogram& histogram(const std::string& name, const std::string& help) {
@@ -93,11 +99,10 @@ struct ModelMetrics::Series {
       finish_counter(FinishReason::stop), finish_counter(FinishReason::length),
       finish_counter(FinishReason::cancelled), finish_counter(FinishReason::error)};
 
-  Counter& decode_steps = prometheus::BuildCounter()
-                              .Name("tokenmill:decode_steps_total")
-                              .Help("Steps that extended an output, counted for each sequence.")
-                              .Register(registry)
-                              .Add(labels);
+  Counter& decode_steps =
+      counter_family(registry, "tokenmill:decode_steps_total",
+                     "Steps that extended an output, counted for each sequence.")
+          .Add(labels);
   Counter& drafts = counter("spec_decode_num_drafts_total", "Drafts verified.");
   Counter& draft_tokens = counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.");
   Counter& accepted = counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.");
@@ -186,19 +191,13 @@ void ModelMetrics::set_cache_config(int kv_blocks, bool prefix_caching) {
 
 struct Metrics::Series {
   prometheus::Registry registry;
-  prometheus::Family<prometheus::Counter>& requests = prometheus::BuildCounter()
-                                                          .Name("tokenmill:http_requests_total")
-                                                          .Help("HTTP requests that ended.")
-                                                          .Register(registry);
+  prometheus::Family<prometheus::Counter>& requests =
+      counter_family(registry, "tokenmill:http_requests_total", "HTTP requests that ended.");
   prometheus::Family<prometheus::Counter>& cascades =
-      prometheus::BuildCounter()
-          .Name("tokenmill:cascade_requests_total")
-          .Help("Requests that a cascade gave to one of its models.")
-          .Register(registry);
-  prometheus::Counter& dropped_lines = prometheus::BuildCounter()
-                                           .Name("tokenmill:log_lines_dropped_total")
-                                           .Help("Log lines that standard error did not take.")
-                                           .Register(registry)
+      counter_family(registry, "tokenmill:cascade_requests_total",
+                     "Requests that a cascade gave to one of its models.");
+  prometheus::Counter& dropped_lines = counter_family(registry, "tokenmill:log_lines_dropped_total",
+                                                      "Log lines that standard error did not take.")
                                            .Add({});
   prometheus::Gauge& open = prometheus::BuildGauge()
                                 .Name("tokenmill:http_requests_open")

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <limits>
 #include <string>
 #include <vector>
 
 #include "engine/options.h"
-#include "engine/request.h"
 #include "service/cascade_rule.h"
+#include "service/request.h"
 
 namespace tokenmill {
 
@@ -21,7 +20,12 @@ struct AdmissionOptions {
 
 struct GenerationOptions {
   /// Turns a model's own sampling defaults into the server's.
-  std::function<SamplingParams(SamplingParams)> defaults = std::identity();
+  SamplingParams defaults(const SamplingParams& own) const {
+    return overrides.applied_to(model_defaults ? own : SamplingParams());
+  }
+
+  SamplingOverrides overrides;
+  bool model_defaults = true;
   bool special_tokens_in_messages = false;
   bool keys_share_prefixes = false;  ///< A hit tells a key what another has sent.
 };
@@ -42,7 +46,7 @@ struct CascadeOptions {
 
 struct ServiceOptions {
   /// For the callers inside this process, who have no keys and are never refused for load.
-  static ServiceOptions local(ServedModel model);
+  static ServiceOptions local(ServedModel model, const GenerationOptions& generation = {});
 
   std::vector<ServedModel> models;  ///< The first answers requests that name none.
   std::vector<CascadeOptions> cascades;

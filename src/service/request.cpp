@@ -14,7 +14,7 @@ bool has_messages(const Json& variables) {
 }
 
 void check_request(const CompletionRequest& request) {
-  for (const auto& [name, member, least, most] : kSamplingRanges) {
+  for (const auto& [name, member, applied, least, most] : kSamplingRanges) {
     const float value = (request.settings.*member).value_or(least);
     if (value >= least && value <= most) continue;
     refuse_field(name, fmt::format("must be a number from {} to {}", least, most));
@@ -33,13 +33,10 @@ void check_request(const CompletionRequest& request) {
 }  // namespace
 
 SamplingParams SamplingOverrides::applied_to(SamplingParams defaults) const {
-  defaults.temperature = temperature.value_or(defaults.temperature);
-  defaults.top_p = top_p.value_or(defaults.top_p);
+  for (const SamplingRange& range : kSamplingRanges) {
+    defaults.*range.value = (this->*range.member).value_or(defaults.*range.value);
+  }
   defaults.top_k = top_k.value_or(defaults.top_k);
-  defaults.min_p = min_p.value_or(defaults.min_p);
-  defaults.presence_penalty = presence_penalty.value_or(defaults.presence_penalty);
-  defaults.frequency_penalty = frequency_penalty.value_or(defaults.frequency_penalty);
-  defaults.repetition_penalty = repetition_penalty.value_or(defaults.repetition_penalty);
   if (max_tokens) defaults.max_tokens = max_tokens;
   return defaults;
 }
@@ -58,17 +55,11 @@ CompletionParams params_for(const CompletionRequest& request, const SamplingPara
   CompletionParams params = request.params;
   params.chat = request.chat.has_value();
   params.max_tokens_given = request.settings.max_tokens.has_value();
-  const SamplingOverrides of_model{
-      defaults.temperature,
-      defaults.top_p,
-      defaults.top_k,
-      defaults.min_p,
-      defaults.presence_penalty,
-      defaults.frequency_penalty,
-      defaults.repetition_penalty,
-      defaults.max_tokens ? defaults.max_tokens : request.default_max_tokens};
   SamplingParams& sampling = params.sampling;
-  sampling = request.settings.applied_to(of_model.applied_to(std::move(sampling)));
+  for (const SamplingRange& range : kSamplingRanges) sampling.*range.value = defaults.*range.value;
+  sampling.top_k = defaults.top_k;
+  sampling.max_tokens = defaults.max_tokens ? defaults.max_tokens : request.default_max_tokens;
+  sampling = request.settings.applied_to(std::move(sampling));
   if (sampling.top_p == 0) {  // OpenAI allows it; only the likeliest token is left.
     sampling.top_p = 1;
     sampling.top_k = 1;

@@ -39,17 +39,21 @@ struct SamplingOverrides {
 struct SamplingRange {
   std::string_view name;
   std::optional<float> SamplingOverrides::* member;
+  float SamplingParams::* value;
   float least;
   float most;
 };
 
 inline constexpr auto kSamplingRanges = std::to_array<SamplingRange>({
-    {"temperature", &SamplingOverrides::temperature, 0, 100},
-    {"top_p", &SamplingOverrides::top_p, 0, 1},
-    {"min_p", &SamplingOverrides::min_p, 0, 1},
-    {"presence_penalty", &SamplingOverrides::presence_penalty, -2, 2},
-    {"frequency_penalty", &SamplingOverrides::frequency_penalty, -2, 2},
-    {"repetition_penalty", &SamplingOverrides::repetition_penalty, 0, 100},
+    {"temperature", &SamplingOverrides::temperature, &SamplingParams::temperature, 0, 100},
+    {"top_p", &SamplingOverrides::top_p, &SamplingParams::top_p, 0, 1},
+    {"min_p", &SamplingOverrides::min_p, &SamplingParams::min_p, 0, 1},
+    {"presence_penalty", &SamplingOverrides::presence_penalty, &SamplingParams::presence_penalty,
+     -2, 2},
+    {"frequency_penalty", &SamplingOverrides::frequency_penalty, &SamplingParams::frequency_penalty,
+     -2, 2},
+    {"repetition_penalty", &SamplingOverrides::repetition_penalty,
+     &SamplingParams::repetition_penalty, 0, 100},
 });
 
 using PromptInput = std::variant<std::string, std::vector<TokenId>>;

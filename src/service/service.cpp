@@ -13,11 +13,12 @@ constexpr size_t kParsedSmallRequestBytes = 24 * kLargeRequestBytes;
 
 }  // namespace
 
-ServiceOptions ServiceOptions::local(ServedModel model) {
+ServiceOptions ServiceOptions::local(ServedModel model, const GenerationOptions& generation) {
   if (model.names.empty()) model.names = {model.runtime.model};
-  return {.models = {std::move(model)},
-          .admission = {.max_queued = std::numeric_limits<int>::max(),
-                        .memory_bytes = size_t{1} << 60}};
+  return {
+      .models = {std::move(model)},
+      .admission = {.max_queued = std::numeric_limits<int>::max(), .memory_bytes = size_t{1} << 60},
+      .generation = generation};
 }
 
 Service::Service(ServiceOptions service_options)

@@ -9,22 +9,13 @@ void LocalSettings::declare(Flags& flags) {
   const std::string outer = flags.group("Requests");
   flags.add("served-model-name", model.names, "The only names that requests may give the model")
       .value("NAME");
-  flags.add_choice("generation-config", model_defaults, {{"auto", true}, {"vllm", false}},
+  flags.add_choice("generation-config", generation.model_defaults,
+                   {{"auto", true}, {"vllm", false}},
                    "vllm ignores the sampling defaults that come with the model");
-  flags.add("allow-special-tokens", special_tokens_in_messages,
+  flags.add("allow-special-tokens", generation.special_tokens_in_messages,
             "Read special tokens typed in chat messages as tokens, not as text");
   flags.group(outer);
-  add_sampling_flags(flags, overrides);
-}
-
-ServiceOptions LocalSettings::service_options() const {
-  ServiceOptions options = ServiceOptions::local(model);
-  options.generation.special_tokens_in_messages = special_tokens_in_messages;
-  options.generation.defaults = [given = overrides,
-                                 keep = model_defaults](const SamplingParams& own) {
-    return given.applied_to(keep ? own : SamplingParams());
-  };
-  return options;
+  add_sampling_flags(flags, generation.overrides);
 }
 
 }  // namespace tokenmill

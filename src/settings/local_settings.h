@@ -8,12 +8,10 @@ namespace tokenmill {
 /// The part of `serve`'s settings that applies without a socket: to `batch` and the libraries.
 struct LocalSettings {
   void declare(Flags& flags);
-  ServiceOptions service_options() const;
+  ServiceOptions service_options() const { return ServiceOptions::local(model, generation); }
 
   ServedModel model;
-  SamplingOverrides overrides;
-  bool model_defaults = true;
-  bool special_tokens_in_messages = false;
+  GenerationOptions generation;
 };
 
 }  // namespace tokenmill

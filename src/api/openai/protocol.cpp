@@ -65,7 +65,7 @@ void limit_listed_tokens(std::string_view name, size_t count) {
 }
 
 void read_sampling(Fields& fields, SamplingOverrides& settings, SamplingParams& sampling) {
-  for (const auto& [name, member, least, most] : kSamplingRanges) {
+  for (const auto& [name, member, value, least, most] : kSamplingRanges) {
     settings.*member = fields.number(name, least, most);
   }
   settings.top_k = fields.integer("top_k", -1);

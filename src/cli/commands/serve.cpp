@@ -20,7 +20,7 @@ class ServeCommand final : public Command {
     declare_server(flags);
     declare_access(flags);
     declare_limits(flags);
-    add_sampling_flags(flags, overrides_);
+    add_sampling_flags(flags, options_.service.generation.overrides);
   }
 
   void run() override {
@@ -35,9 +35,6 @@ class ServeCommand final : public Command {
                                           .engine = first_.runtime.engine}});
     }
     options_.log.enabled = !no_access_log_;
-    options_.service.generation.defaults = [this](const SamplingParams& own) {
-      return overrides_.applied_to(model_defaults_ ? own : SamplingParams());
-    };
     run_server(options_);
   }
 
@@ -59,7 +56,8 @@ class ServeCommand final : public Command {
                     R"("threshold": ...}})",
                     [this](const std::string& text) { add_cascades(text); })
         .value("JSON");
-    flags.add_choice("generation-config", model_defaults_, {{"auto", true}, {"vllm", false}},
+    flags.add_choice("generation-config", options_.service.generation.model_defaults,
+                     {{"auto", true}, {"vllm", false}},
                      "vllm ignores the sampling defaults that come with the model");
     flags.add("enable-log-requests", options_.log.contents, "Log prompts and outputs too");
     flags.add("disable-access-log", no_access_log_, "Log no line per request");
@@ -158,8 +156,6 @@ class ServeCommand final : public Command {
   ServerOptions options_;
   ServedModel first_;
   std::vector<std::pair<std::string, std::string>> extra_models_;
-  SamplingOverrides overrides_;
-  bool model_defaults_ = true;
   bool no_access_log_ = false;
 };
 

@@ -51,7 +51,7 @@ Json value_or_null(const std::optional<Value>& value) {
 Json job_identity(const JobOptions& options, const fs::path& model) {
   const LocalSettings& settings = options.settings;
   const RuntimeOptions& runtime = settings.model.runtime;
-  const SamplingOverrides& sampling = settings.overrides;
+  const SamplingOverrides& sampling = settings.generation.overrides;
   Json identity;
   identity["model"] = digest_of_files(model_files(model, runtime.loading.random_weights)).hex();
   identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
@@ -60,8 +60,8 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);
   identity["--chat-template"] = Digest::of(runtime.chat_template.value_or("")).hex();
   identity["--served-model-name"] = settings.model.names;
-  identity["--generation-config"] = settings.model_defaults;
-  identity["--allow-special-tokens"] = settings.special_tokens_in_messages;
+  identity["--generation-config"] = settings.generation.model_defaults;
+  identity["--allow-special-tokens"] = settings.generation.special_tokens_in_messages;
   identity["--seed"] = options.seed;
   identity["--temperature"] = value_or_null(sampling.temperature);
   identity["--top-p"] = value_or_null(sampling.top_p);
