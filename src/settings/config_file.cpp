@@ -135,12 +135,7 @@ class ConfigReader {
     const bool empty = value.IsNull() || (value.IsSequence() && value.size() == 0);
     if (empty && flag->is_secret) fail<UsageError>("{}: has no value", origin);
     if (value.IsNull()) return;
-    std::vector<std::string> values;
-    try {
-      values = yaml_to_flag_values(value, *flag);
-    } catch (const UsageError& error) {
-      fail<UsageError>("{}: {}", origin, error.what());
-    }
+    auto values = read_from(origin, [&] { return yaml_to_flag_values(value, *flag); });
     if (negated) values = {negated_switch(values.front(), origin)};
     assignments_[name] = {origin, values};
   }

@@ -86,40 +86,6 @@ Flag& Flags::add(std::string_view names, bool& target, std::string_view help) {
   return flag;
 }
 
-template <typename Number, typename Parser>
-Flag& Flags::bind_number(std::string_view names, Number& target, std::string_view help,
-                         Parser parse) {
-  Flag& flag = with_parser(add_custom(names, help, {}), target, [parse](std::string_view text) {
-    const auto wide = parse(text);
-    if (wide < std::numeric_limits<Number>::lowest() || wide > std::numeric_limits<Number>::max()) {
-      fail<UsageError>("{} is out of range", wide);
-    }
-    return static_cast<Number>(wide);
-  });
-  flag.default_text = fmt::format("{}", target);
-  return flag.value(std::is_integral_v<Number> ? "N" : "X");
-}
-
-Flag& Flags::add(std::string_view names, int& target, std::string_view help) {
-  return bind_number(names, target, help, parse_integer);
-}
-
-Flag& Flags::add(std::string_view names, int64_t& target, std::string_view help) {
-  return bind_number(names, target, help, parse_integer);
-}
-
-Flag& Flags::add(std::string_view names, uint64_t& target, std::string_view help) {
-  return bind_number(names, target, help, parse_unsigned);
-}
-
-Flag& Flags::add(std::string_view names, float& target, std::string_view help) {
-  return bind_number(names, target, help, parse_number);
-}
-
-Flag& Flags::add(std::string_view names, double& target, std::string_view help) {
-  return bind_number(names, target, help, parse_number);
-}
-
 Flag& Flags::add(std::string_view names, std::string& target, std::string_view help) {
   Flag& flag = add_custom(names, help, [&target](const std::string& text) { target = text; });
   flag.default_text = target;

@@ -71,14 +71,17 @@ class Flags {
 
   /// A bool (a switch), number, string or path; an optional of one; or a vector of strings.
   Flag& add(std::string_view names, bool& target, std::string_view help);
-  Flag& add(std::string_view names, int& target, std::string_view help);
-  Flag& add(std::string_view names, int64_t& target, std::string_view help);
-  Flag& add(std::string_view names, uint64_t& target, std::string_view help);
-  Flag& add(std::string_view names, float& target, std::string_view help);
-  Flag& add(std::string_view names, double& target, std::string_view help);
   Flag& add(std::string_view names, std::string& target, std::string_view help);
   Flag& add(std::string_view names, std::filesystem::path& target, std::string_view help);
   Flag& add(std::string_view names, std::vector<std::string>& target, std::string_view help);
+
+  template <typename Number>
+    requires std::is_arithmetic_v<Number>
+  Flag& add(std::string_view names, Number& target, std::string_view help) {
+    Flag& flag = with_parser(add_custom(names, help, {}), target, parse_number<Number>);
+    flag.default_text = fmt::format("{}", target);
+    return flag.value(std::is_integral_v<Number> ? "N" : "X");
+  }
 
   template <typename Value>
   Flag& add(std::string_view names, std::optional<Value>& target, std::string_view help) {
@@ -133,9 +136,6 @@ class Flags {
   const std::deque<Flag>& all() const { return flags_; }
 
  private:
-  template <typename Number, typename Parser>
-  Flag& bind_number(std::string_view names, Number& target, std::string_view help, Parser parse);
-
   template <typename Target, typename Parser>
   static Flag& with_parser(Flag& flag, Target& target, Parser parse) {
     flag.set = [&target, &flag, parse](const std::string& text) {

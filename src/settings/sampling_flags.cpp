@@ -17,11 +17,9 @@ void set_from_generation_config(Flags& flags, const std::string& text) {
     if (flag == nullptr || flag->group != kGenerationGroup || value.is_structured()) {
       fail<UsageError>("'{}' is not a sampling setting", leading_name(key));
     }
-    try {
-      if (!value.is_null() && !flag->given) flag->set(dump_json(value));
-    } catch (const UsageError& error) {
-      fail<UsageError>("{}: {}", key, error.what());
-    }
+    if (value.is_null() || flag->given) continue;
+    const std::string typed = dump_json(value);
+    read_from(key, [&] { flag->set(typed); });
   }
 }
 

@@ -46,11 +46,7 @@ void add_general_flags(Flags& flags) {
 }
 
 std::string negated_switch(const std::string& text, const std::string& origin) {
-  try {
-    return parse_switch(text) ? "false" : "true";
-  } catch (const UsageError& error) {
-    fail<UsageError>("{}: {}", origin, error.what());
-  }
+  return read_from(origin, [&] { return parse_switch(text); }) ? "false" : "true";
 }
 
 Intent apply_settings(Flags& flags, const std::vector<std::string>& arguments,

@@ -68,11 +68,8 @@ DraftModelOptions draft_model_of(const SpeculativeConfig& config, const std::str
   draft.revision = config.text("revision").value_or(draft.revision);
   if (const auto word = config.text("quantization")) {
     constexpr std::array kTypes = {Quantization::none, Quantization::int8, Quantization::int4};
-    try {
-      draft.quantization = kTypes[Flags::choose(*word, {"none", "int8", "int4"})];
-    } catch (const UsageError& error) {
-      fail<UsageError>("quantization: {}", error.what());
-    }
+    draft.quantization = kTypes[read_from(
+        "quantization", [&] { return Flags::choose(*word, {"none", "int8", "int4"}); })];
   }
   return draft;
 }

@@ -30,14 +30,6 @@ std::optional<Number> take_number(std::string_view& text) {
   return value;
 }
 
-template <typename Number>
-Number parse_plain_number(std::string_view text, std::string_view expected) {
-  std::string_view rest = trimmed(text);
-  const auto value = take_number<Number>(rest);
-  if (!value || !rest.empty()) fail_expecting(expected, text);
-  return *value;
-}
-
 std::optional<double> unit_factor(std::string_view unit, bool bytes) {
   if (unit.empty() || (bytes && lowercase(unit) == "b")) return 1;
   const std::string lower = lowercase(unit);
@@ -72,17 +64,27 @@ bool parse_switch(std::string_view text) {
   fail_expecting("true or false", text);
 }
 
-int64_t parse_integer(std::string_view text) {
-  return parse_plain_number<int64_t>(text, "a whole number");
+template <typename Number>
+Number parse_number(std::string_view text) {
+  using Integer = std::conditional_t<std::is_signed_v<Number>, int64_t, uint64_t>;
+  constexpr std::string_view kInteger =
+      std::is_signed_v<Number> ? "a whole number" : "a whole number that is not negative";
+  std::string_view rest = trimmed(text);
+  const auto wide =
+      take_number<std::conditional_t<std::is_integral_v<Number>, Integer, double>>(rest);
+  if (!wide || !rest.empty())
+    fail_expecting(std::is_integral_v<Number> ? kInteger : "a number", text);
+  if (*wide < std::numeric_limits<Number>::lowest() || *wide > std::numeric_limits<Number>::max()) {
+    fail<UsageError>("{} is out of range", *wide);
+  }
+  return static_cast<Number>(*wide);
 }
 
-uint64_t parse_unsigned(std::string_view text) {
-  return parse_plain_number<uint64_t>(text, "a whole number that is not negative");
-}
-
-double parse_number(std::string_view text) {
-  return parse_plain_number<double>(text, "a number");
-}
+template int parse_number(std::string_view text);
+template int64_t parse_number(std::string_view text);
+template uint64_t parse_number(std::string_view text);
+template float parse_number(std::string_view text);
+template double parse_number(std::string_view text);
 
 size_t parse_byte_size(std::string_view text) {
   return static_cast<size_t>(parse_with_unit(text, true, 0x1p53, "a size such as 512MiB or 4G"));

@@ -210,11 +210,7 @@ class TerminalChat {
       for (const std::string& known : setting_names()) names += " " + known;
       fail<UsageError>("/set takes a name and a value. The names are:{}", names);
     }
-    try {
-      flag->set(value);
-    } catch (const UsageError& error) {
-      fail<UsageError>("{}: {}", flag->name, error.what());
-    }
+    read_from(flag->name, [&] { flag->set(value); });
     print_note(fmt::format("{} is {}.", flag->name, value));
   }
 

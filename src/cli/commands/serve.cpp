@@ -122,11 +122,8 @@ class ServeCommand final : public Command {
     const Json cascades = parse_json(text, "the value");
     if (!cascades.is_object()) fail<UsageError>("expected names, each with its settings");
     for (const auto& [name, settings] : cascades.get_ref<const Json::object_t&>()) {
-      try {
-        options_.service.cascades.push_back(read_cascade(name, settings));
-      } catch (const Error& error) {
-        fail<UsageError>("{}: {}", name, error.what());
-      }
+      options_.service.cascades.push_back(
+          read_from(name, [&] { return read_cascade(name, settings); }));
     }
   }
 
