@@ -4,20 +4,48 @@
 
 #include <algorithm>
 
+#include "cli/command.h"
+#include "settings/settings.h"
+
 namespace tokenmill {
 namespace {
 
-using ValueKind = ValueWords::Kind;
+/// What Tab offers in the place of a value. Nothing is offered for a `free` one.
+enum class ValueKind : uint8_t { absent, free, file, model, choice };
 
-ValueWords value_words(const Flag& flag) {
-  if (flag.arity == Flag::Arity::none) return {};
-  std::string name = flag.value_name;
-  if (name == "MODEL") return {ValueKind::model};
-  if (name == "FILE" || name == "FOLDER") return {ValueKind::file};
-  if (name.find('|') == std::string::npos) return {ValueKind::free};
-  std::replace(name.begin(), name.end(), '|', ' ');
-  return {ValueKind::choice, name};
+ValueKind value_kind(const Flag& flag) {
+  if (flag.arity == Flag::Arity::none) return ValueKind::absent;
+  if (flag.value_name == "MODEL") return ValueKind::model;
+  if (flag.value_name == "FILE" || flag.value_name == "FOLDER") return ValueKind::file;
+  return flag.value_name.find('|') == std::string::npos ? ValueKind::free : ValueKind::choice;
 }
+
+/// Separated by spaces.
+std::string value_choices(const Flag& flag) {
+  std::string words = flag.value_name;
+  std::replace(words.begin(), words.end(), '|', ' ');
+  return words;
+}
+
+struct CommandWords {
+  CommandWords(std::string_view command, std::string_view description, const Flags& declared)
+      : name(command), summary(description) {
+    for (const Flag& flag : declared.all()) {
+      if (flag.foreign) continue;
+      flags.push_back(flag);
+      if (flag.arity == Flag::Arity::none && !flag.default_text.empty()) {
+        flags.push_back(
+            {.name = "no-" + flag.name, .help = "Turn off --" + flag.name, .arity = flag.arity});
+      }
+      if (flag.is_positional && !operand.is_positional) operand = flag;
+    }
+  }
+
+  std::string name;
+  std::string summary;
+  std::vector<Flag> flags;
+  Flag operand{.arity = Flag::Arity::none};
+};
 
 std::string with_backslashes(std::string_view text, std::string_view special) {
   std::string result;
@@ -90,21 +118,21 @@ _tokenmill() {
 complete -F _tokenmill tokenmill
 )sh";
 
-std::string bash_value(const ValueWords& value) {
-  if (value.kind == ValueKind::choice) return shell_word(value.choices);
-  if (value.kind == ValueKind::file) return ":file";
-  return value.kind == ValueKind::model ? ":model" : ":free";
+std::string bash_value(const Flag& flag) {
+  if (value_kind(flag) == ValueKind::choice) return shell_word(value_choices(flag));
+  if (value_kind(flag) == ValueKind::file) return ":file";
+  return value_kind(flag) == ValueKind::model ? ":model" : ":free";
 }
 
 std::string bash_command(const CommandWords& command) {
   std::string names;
   std::string values;
-  for (const FlagWords& flag : command.flags) {
+  for (const Flag& flag : command.flags) {
     names += (names.empty() ? "--" : " --") + flag.name;
-    if (flag.value.kind == ValueKind::absent) continue;
-    values += fmt::format("          --{}{}) value={} ;;\n", flag.name,
-                          flag.short_name.empty() ? "" : " | -" + flag.short_name,
-                          bash_value(flag.value));
+    if (value_kind(flag) == ValueKind::absent) continue;
+    values +=
+        fmt::format("          --{}{}) value={} ;;\n", flag.name,
+                    flag.short_name.empty() ? "" : " | -" + flag.short_name, bash_value(flag));
   }
   return fmt::format(
       "      {})\n"
@@ -143,23 +171,24 @@ _tokenmill() {
 if [[ $funcstack[1] == _tokenmill ]]; then _tokenmill "$@"; else compdef _tokenmill tokenmill; fi
 )sh";
 
-std::string zsh_value(const ValueWords& value) {
-  if (value.kind == ValueKind::absent) return "";
-  if (value.kind == ValueKind::choice) return fmt::format(":value:({})", value.choices);
-  if (value.kind == ValueKind::file) return ":file:_files";
-  return value.kind == ValueKind::model ? ":model:_tokenmill_models" : ":value: ";
+std::string zsh_value(const Flag& flag) {
+  if (value_kind(flag) == ValueKind::absent) return "";
+  if (value_kind(flag) == ValueKind::choice) return fmt::format(":value:({})", value_choices(flag));
+  if (value_kind(flag) == ValueKind::file) return ":file:_files";
+  return value_kind(flag) == ValueKind::model ? ":model:_tokenmill_models" : ":value: ";
 }
 
 std::string zsh_command(const CommandWords& command) {
   std::string text = fmt::format("    {})\n      _arguments", command.name);
   const auto add = [&](const std::string& spec) { text += " \\\n        " + shell_word(spec); };
-  for (const FlagWords& flag : command.flags) {
+  for (const Flag& flag : command.flags) {
     const std::string rest =
-        fmt::format("[{}]{}", with_backslashes(flag.help, R"(\[]:)"), zsh_value(flag.value));
-    add(fmt::format("*--{}{}{}", flag.name, flag.value.kind == ValueKind::absent ? "" : "=", rest));
+        fmt::format("[{}]{}", with_backslashes(flag.help, R"(\[]:)"), zsh_value(flag));
+    add(fmt::format("*--{}{}{}", flag.name, value_kind(flag) == ValueKind::absent ? "" : "=",
+                    rest));
     if (!flag.short_name.empty()) add(fmt::format("*-{}{}", flag.short_name, rest));
   }
-  if (command.operand.kind != ValueKind::absent) add("1" + zsh_value(command.operand));
+  if (value_kind(command.operand) != ValueKind::absent) add("1" + zsh_value(command.operand));
   return text + "\n      ;;\n";
 }
 
@@ -184,10 +213,10 @@ complete -c tokenmill -n __tokenmill_in -l help -d 'Print help'
 complete -c tokenmill -n __tokenmill_in -l version -d 'Print the version'
 )sh";
 
-std::string fish_value(const ValueWords& value) {
-  if (value.kind == ValueKind::choice) return " -f -a " + fish_word(value.choices);
-  if (value.kind == ValueKind::file) return " -F";
-  return value.kind == ValueKind::model ? " -F -a '(__tokenmill_models)'" : " -f";
+std::string fish_value(const Flag& flag) {
+  if (value_kind(flag) == ValueKind::choice) return " -f -a " + fish_word(value_choices(flag));
+  if (value_kind(flag) == ValueKind::file) return " -F";
+  return value_kind(flag) == ValueKind::model ? " -F -a '(__tokenmill_models)'" : " -f";
 }
 
 std::string fish_command(const CommandWords& command) {
@@ -197,10 +226,10 @@ std::string fish_command(const CommandWords& command) {
   const std::string start =
       fmt::format("complete -c tokenmill -n '__tokenmill_in {}'", command.name);
   text += start + fish_value(command.operand) + "\n";
-  for (const FlagWords& flag : command.flags) {
+  for (const Flag& flag : command.flags) {
     text += fmt::format("{} -l {} -d {}", start, flag.name, fish_word(flag.help));
     if (!flag.short_name.empty()) text += " -o " + flag.short_name;
-    if (flag.value.kind != ValueKind::absent) text += " -r" + fish_value(flag.value);
+    if (value_kind(flag) != ValueKind::absent) text += " -r" + fish_value(flag);
     text += "\n";
   }
   return text;
@@ -208,25 +237,12 @@ std::string fish_command(const CommandWords& command) {
 
 }  // namespace
 
-CommandWords command_words(std::string_view name, std::string_view summary, const Flags& flags) {
-  CommandWords words{std::string(name), std::string(summary)};
-  for (const Flag& flag : flags.all()) {
-    if (flag.foreign) continue;
-    words.flags.push_back({flag.name, flag.short_name, flag.help, value_words(flag)});
-    if (flag.arity == Flag::Arity::none && !flag.default_text.empty()) {
-      words.flags.push_back({"no-" + flag.name, "", "Turn off --" + flag.name});
-    }
-    if (flag.is_positional && words.operand.kind == ValueKind::absent) {
-      words.operand = value_words(flag);
-    }
-  }
-  return words;
-}
-
-std::string completion_script(Shell shell, const std::vector<CommandWords>& commands) {
+std::string completion_script(Shell shell) {
   std::string names;
   std::string parts;
-  for (const CommandWords& command : commands) {
+  for_each_command([&](std::string_view name, std::string_view summary, Flags& flags) {
+    add_general_flags(flags);
+    const CommandWords command(name, summary, flags);
     if (shell == Shell::bash) {
       names += (names.empty() ? "" : " ") + command.name;
       parts += bash_command(command);
@@ -236,7 +252,7 @@ std::string completion_script(Shell shell, const std::vector<CommandWords>& comm
     } else {
       parts += fish_command(command);
     }
-  }
+  });
   if (shell == Shell::fish) return kFishScript + parts;
   const std::string script = shell == Shell::bash ? kBashScript : kZshScript;
   return filled_in(filled_in(script, "@NAMES@", names), "@COMMANDS@", parts);

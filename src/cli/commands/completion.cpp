@@ -5,7 +5,6 @@
 
 #include "cli/command.h"
 #include "cli/shell_completion.h"
-#include "settings/settings.h"
 
 namespace tokenmill {
 namespace {
@@ -21,14 +20,7 @@ class CompletionCommand final : public Command {
         .required();
   }
 
-  void run() override {
-    std::vector<CommandWords> commands;
-    for_each_command([&](std::string_view name, std::string_view summary, Flags& flags) {
-      add_general_flags(flags);
-      commands.push_back(command_words(name, summary, flags));
-    });
-    fmt::print("{}", completion_script(*shell_, commands));
-  }
+  void run() override { fmt::print("{}", completion_script(*shell_)); }
 
  private:
   std::optional<Shell> shell_;
