@@ -1,7 +1,7 @@
 find_package(Boost 1.81 REQUIRED)
 find_package(OpenSSL REQUIRED)
 
-tokenmill_library(http PUBLIC tokenmill_api PRIVATE Boost::headers OpenSSL::Crypto)
+tokenmill_library(http PUBLIC tokenmill_api Boost::headers PRIVATE OpenSSL::Crypto)
 
 # The chat page, as string literals for page_routes.cpp. They are written while configuring, so
 # that clang-tidy finds them without a build.

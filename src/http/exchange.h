@@ -62,14 +62,4 @@ class HttpExchange {
   virtual bool poll_events(std::string& out) = 0;
 };
 
-class HttpHandler {
- public:
-  virtual ~HttpHandler() = default;
-
-  virtual std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake) = 0;
-
-  /// The server is about to stop: take no new work.
-  virtual void drain() = 0;
-};
-
 }  // namespace tokenmill

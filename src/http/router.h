@@ -11,7 +11,7 @@
 namespace tokenmill {
 
 /// Guards and routes requests, and keeps their slow parts off the transport's thread.
-class Router final : public HttpHandler {
+class Router {
  public:
   explicit Router(const ServerOptions& options);
 
@@ -21,8 +21,9 @@ class Router final : public HttpHandler {
   /// Whether a model is being loaded, which the destructor would wait for.
   bool loading() { return loader_.busy(); }
 
-  std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake) override;
-  void drain() override { draining_ = true; }
+  std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake);
+  /// The server is about to stop: take no new work.
+  void drain() { draining_ = true; }
 
  private:
   class Exchange;

@@ -48,7 +48,7 @@ void run_server(const ServerOptions& options) {
   router.load([&](const std::exception_ptr& failure) {
     if (failure) {
       outcome.set_exception(failure);
-      server.stop();
+      server.post_stop();
     } else {
       log_info("ready at {0}/v1; chat at {0}/", url);
       outcome.set_value();

@@ -1,4 +1,4 @@
-// For listener.cpp alone: Asio is slow to compile.
+// For listener.h alone: Asio is slow to compile.
 #pragma once
 
 #include <array>
@@ -14,6 +14,7 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <boost/intrusive/list.hpp>
 
 #include "base/clock.h"
 #include "http/exchange.h"
@@ -24,9 +25,13 @@ namespace tokenmill {
 template <typename Result = void>
 using Async = boost::asio::awaitable<Result>;
 
+/// A place in the list of idle connections.
+using IdleHook =
+    boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+
 /// A connection that one coroutine uses. Every wait sleeps on a single timer, which anything of
 /// interest cancels: the socket becoming ready, a Wake, or the server's stop.
-class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
+class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleHook {
  public:
   using Tcp = boost::asio::ip::tcp;
 
@@ -141,6 +146,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket> {
   }
 
   bool broken() const { return broken_; }
+
+  Instant idle_since;
 
  private:
   static constexpr size_t kHeadReadBytes = 4096;
