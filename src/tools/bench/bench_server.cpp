@@ -18,7 +18,6 @@ namespace {
 
 constexpr std::string_view kChatPath = "/chat/completions";
 constexpr std::string_view kCompletionsPath = "/completions";
-constexpr size_t kMaxModelListBytes = size_t{16} << 20;
 
 struct LoadTarget {
   std::string base;  ///< Such as http://localhost:8000/v1.
@@ -41,19 +40,9 @@ LoadTarget parse_target(std::string url, bool usually_chat) {
 }
 
 std::string first_listed_model(LoadClient& client, const std::string& url) {
-  std::string body;
-  std::string problem;
-  const auto on_bytes = [&](std::string_view bytes) {
-    return body.append(bytes).size() <= kMaxModelListBytes;
-  };
-  client.start({url, "", on_bytes, [&](long status, std::string_view error) {
-                  problem = error;
-                  if (error.empty() && status != 200) {
-                    problem = fmt::format("HTTP {}: {}", status, error_message_in(body));
-                  }
-                }});
-  while (client.in_flight() > 0) client.poll(1);
-  if (!problem.empty()) fail("cannot read {}: {}", url, problem);
+  const auto [status, body, error] = client.get(url);
+  if (!error.empty()) fail("cannot read {}: {}", url, error);
+  if (status != 200) fail("cannot read {}: HTTP {}: {}", url, status, error_message_in(body));
   try {
     return parse_json(body, url).at("data").at(0).at("id").get<std::string>();
   } catch (const std::exception&) {

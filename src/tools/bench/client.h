@@ -1,7 +1,9 @@
 #pragma once
 
+#include <curl/curl.h>
+
 #include <functional>
-#include <memory>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -19,21 +21,33 @@ class LoadClient {
     std::function<void(long status, std::string_view error)> on_end;
   };
 
+  struct Page {
+    long status = 0;
+    std::string body;
+    std::string error;  ///< Empty if all of it arrived.
+  };
+
   LoadClient(const std::string& api_key, int timeout_s);
   LoadClient(const LoadClient&) = delete;
   LoadClient& operator=(const LoadClient&) = delete;
   ~LoadClient();
 
   void start(Request request);
-  int in_flight() const;
+  int in_flight() const { return static_cast<int>(requests_.size()); }
+
+  /// Blocks until no request is in flight. A body over 16 MiB is an error.
+  Page get(const std::string& url);
 
   /// Sleeps until a socket is ready or `seconds` pass, then runs the callbacks that are due.
   void poll(double seconds);
 
  private:
-  struct State;
+  void remove(CURL* handle);
 
-  std::unique_ptr<State> state_;
+  CURLM* multi_ = nullptr;
+  curl_slist* headers_ = nullptr;
+  long timeout_s_;
+  std::map<CURL*, Request> requests_;
 };
 
 }  // namespace tokenmill

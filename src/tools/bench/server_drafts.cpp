@@ -10,8 +10,6 @@
 namespace tokenmill {
 namespace {
 
-constexpr size_t kMaxMetricsBytes = size_t{16} << 20;
-
 constexpr std::array<std::pair<std::string_view, uint64_t DraftCounts::*>, 3> kDraftSeries = {{
     {"tokenmill:decode_steps_total{", &DraftCounts::steps},
     {"vllm:spec_decode_num_draft_tokens_total{", &DraftCounts::draft_tokens},
@@ -21,14 +19,8 @@ constexpr std::array<std::pair<std::string_view, uint64_t DraftCounts::*>, 3> kD
 }  // namespace
 
 std::optional<DraftCounts> read_server_drafts(LoadClient& client, const std::string& metrics_url) {
-  std::string page;
-  const auto on_bytes = [&](std::string_view bytes) {
-    return page.append(bytes).size() <= kMaxMetricsBytes;
-  };
-  client.start({metrics_url, "", on_bytes, [&](long status, std::string_view error) {
-                  if (status != 200 || !error.empty()) page.clear();
-                }});
-  while (client.in_flight() > 0) client.poll(1);
+  const auto [status, page, error] = client.get(metrics_url);
+  if (status != 200 || !error.empty()) return std::nullopt;
   if (page.find(kDraftSeries[0].first) == std::string::npos) return std::nullopt;
   DraftCounts counts;
   for (const std::string& line : split_list(page, '\n')) {
