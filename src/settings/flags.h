@@ -49,6 +49,7 @@ struct Flag {
   std::string value_name = "VALUE";
   std::string default_text;
   std::string other_variable;
+  std::string origin;  ///< Of the value that was given, as in Assignment.
   Setter set;
   Arity arity = Arity::one;
   std::optional<std::pair<double, double>> limits;

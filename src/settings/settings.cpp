@@ -28,6 +28,7 @@ void assign_flag(Flag& flag, const Assignment& assignment) {
       fail<UsageError>("{}: {}", assignment.origin, quotes_secret ? "not valid" : error.what());
     }
     flag.given = true;
+    flag.origin = assignment.origin;
   }
 }
 

@@ -9,6 +9,18 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+TEST(LoopbackUrl, GoesByTheHostAlone) {
+  for (const char* url : {"http://localhost:8000/v1", "https://LocalHost", "http://127.0.0.1",
+                          "http://127.8.0.1:80", "http://[::1]:8000/v1"}) {
+    EXPECT_TRUE(is_loopback_url(url)) << url;
+  }
+  for (const char* url :
+       {"http://localhost.example/v1", "http://127.0.0.1.example", "http://127.0.0.1:80@a.example",
+        "http://a.example/localhost", "http://192.0.2.1", "http://[2001:db8::1]", "http://"}) {
+    EXPECT_FALSE(is_loopback_url(url)) << url;
+  }
+}
+
 TEST(StreamedReply, TimesOnlyEventsThatCarryOutput) {
   StreamedReply reply;
   reply.read(": waiting\n\n", 1);

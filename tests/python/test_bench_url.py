@@ -39,6 +39,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(text.encode())
 
     def do_GET(self):
+        self.server.keys.add(self.headers["Authorization"])
         if self.headers["Authorization"] != self.server.authorization:
             self.reply(401, json.dumps({"error": "wrong key"}))
         elif self.path == "/metrics" and self.server.metrics:
@@ -49,6 +50,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        server.keys.add(self.headers["Authorization"])
+        if self.headers["Authorization"] != server.authorization:
+            self.reply(401, json.dumps({"error": "wrong key"}))
+            return
         with server.lock:
             server.seen.append((self.path, body))
             server.active += 1
@@ -71,7 +76,7 @@ def mock():
     ThreadingHTTPServer.request_queue_size = 64
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}"
-        server.authorization, server.metrics = None, []
+        server.authorization, server.metrics, server.keys = None, [], set()
         server.seen, server.active, server.most_active = [], 0, 0
         server.lock, server.barrier = threading.Lock(), threading.Barrier(1)
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
@@ -210,6 +215,22 @@ def test_api_key(tokenmill, mock):
     mock.authorization = "Bearer secret"
     assert "HTTP 401: wrong key" in bench(tokenmill, mock.url).stderr
     assert bench(tokenmill, mock.url, "--api-key", "secret").returncode == 0
+
+
+def test_the_environments_key_goes_only_to_loopback(tokenmill, mock, monkeypatch):
+    monkeypatch.setenv("TOKENMILL_API_KEY", "secret")
+    mock.authorization = "Bearer secret"
+    # This reaches the same mock, but is no loopback address.
+    elsewhere = f"http://0.0.0.0:{mock.server_port}"
+    for model in ([], ["listed"]):
+        result = bench(tokenmill, elsewhere, "--num-prompts", 1, *model)
+        assert result.returncode == 1
+        assert "TOKENMILL_API_KEY is sent only to loopback" in result.stderr
+    assert mock.keys == {None}
+    assert bench(tokenmill, elsewhere, "--num-prompts", 1, "--api-key", "secret").returncode == 0
+    assert bench(tokenmill, mock.url, "--num-prompts", 1).returncode == 0
+    mock.authorization = "Bearer other"
+    assert "loopback" not in bench(tokenmill, mock.url).stderr
 
 
 def test_server_that_is_not_listening(tokenmill):

@@ -2,6 +2,7 @@
 #include "cli/command.h"
 #include "cli/ranks.h"
 #include "settings/engine_flags.h"
+#include "settings/names.h"
 #include "tools/bench/model_bench.h"
 #include "tools/bench/options.h"
 
@@ -28,7 +29,11 @@ class BenchCommand final : public Command {
     flags.group("Load on a server");
     flags.add("url", load_.url, "An OpenAI-compatible server; MODEL is then a name that it serves")
         .value("URL");
-    flags.add("api-key", load_.api_key, "Sent as a bearer token").secret().value("KEY");
+    flags
+        .add("api-key", load_.api_key,
+             "Sent as a bearer token; TOKENMILL_API_KEY goes only to loopback")
+        .secret()
+        .value("KEY");
     flags.add("prompts", load_.prompts, "Lines of text or JSON to send instead of random prompts")
         .value("FILE");
     flags
@@ -74,10 +79,11 @@ class BenchCommand final : public Command {
     load_.output_tokens = measure_.output_tokens;
     load_.json = measure_.json;
     load_.model = runtime_.model;
+    load_.key_from_environment = flags_->find("api-key")->origin == variable_name("api-key");
     bench_server(load_);
   }
 
-  const Flags* flags_ = nullptr;
+  Flags* flags_ = nullptr;
   RuntimeOptions runtime_;
   ModelBenchOptions measure_;
   LoadOptions load_;

@@ -39,10 +39,14 @@ LoadTarget parse_target(std::string url, bool usually_chat) {
   return {url.ends_with("/v1") ? url : url + "/v1", usually_chat};
 }
 
-std::string first_listed_model(LoadClient& client, const std::string& url) {
+std::string first_listed_model(LoadClient& client, const std::string& url,
+                               std::string_view key_note) {
   const auto [status, body, error] = client.get(url);
   if (!error.empty()) fail("cannot read {}: {}", url, error);
-  if (status != 200) fail("cannot read {}: HTTP {}: {}", url, status, error_message_in(body));
+  if (status != 200) {
+    fail("cannot read {}: HTTP {}: {}{}", url, status, error_message_in(body),
+         status == 401 ? key_note : "");
+  }
   try {
     return parse_json(body, url).at("data").at(0).at("id").get<std::string>();
   } catch (const std::exception&) {
@@ -56,14 +60,16 @@ class LoadGenerator {
       : options_(options),
         // A chat template would give random prompts a common prefix.
         target_(parse_target(options.url, !options.prompts.empty())),
-        client_(options.api_key, options.timeout_s) {
+        withholds_key_(options.key_from_environment && !is_loopback_url(target_.base)),
+        client_(withholds_key_ ? "" : options.api_key, options.timeout_s) {
     if (!options.prompts.empty()) prompts_ = read_prompts(options.prompts);
     count_ = options.num_prompts.value_or(default_count());
     check_prompts();
     // With a fixed default, a second run would find its prompts in the server's cache.
     run_.seed = options.seed.value_or(std::random_device()());
-    run_.model = options.model.empty() ? first_listed_model(client_, target_.base + "/models")
-                                       : options.model;
+    run_.model = options.model.empty()
+                     ? first_listed_model(client_, target_.base + "/models", key_note())
+                     : options.model;
   }
 
   LoadRun run() {
@@ -89,6 +95,13 @@ class LoadGenerator {
     run_.seconds = now();
     if (drafts_before) run_.drafts = drafts_between(drafts_before, server_drafts());
     return std::move(run_);
+  }
+
+  /// Ends a message about a 401.
+  std::string_view key_note() const {
+    return withholds_key_ ? "; TOKENMILL_API_KEY is sent only to loopback addresses, so give this "
+                            "server's key with --api-key"
+                          : "";
   }
 
  private:
@@ -151,6 +164,7 @@ class LoadGenerator {
 
   LoadOptions options_;
   LoadTarget target_;
+  bool withholds_key_;
   LoadClient client_;
   std::vector<LoadPrompt> prompts_;
   int count_ = 0;
@@ -161,12 +175,17 @@ class LoadGenerator {
 }  // namespace
 
 void bench_server(const LoadOptions& options) {
-  const LoadRun run = LoadGenerator(options).run();
+  LoadGenerator generator(options);
+  const LoadRun run = generator.run();
   fmt::print("{}", format_load_report(options, run));
   std::fflush(stdout);
   const auto failed = std::count_if(run.results.begin(), run.results.end(),
                                     [](const auto& result) { return !result.failure.empty(); });
-  if (failed > 0) fail("{} of {} requests failed", failed, run.results.size());
+  if (failed == 0) return;
+  const bool unauthorized =
+      std::ranges::count(run.results, "HTTP 401", &RequestResult::failure) > 0;
+  fail("{} of {} requests failed{}", failed, run.results.size(),
+       unauthorized ? generator.key_note() : "");
 }
 
 }  // namespace tokenmill

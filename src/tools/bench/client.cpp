@@ -1,9 +1,13 @@
 #include "tools/bench/client.h"
 
+#include <arpa/inet.h>
+
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "tools/bench/options.h"
 
 namespace tokenmill {
@@ -14,6 +18,21 @@ size_t deliver_bytes(char* bytes, size_t /*always_one*/, size_t size, void* requ
 }
 
 }  // namespace
+
+bool is_loopback_url(const std::string& url) {
+  // As libcurl will read it: in http://localhost@example.com the host is the latter.
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  char* text = nullptr;
+  if (curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0) != CURLUE_OK ||
+      curl_url_get(parsed.get(), CURLUPART_HOST, &text, 0) != CURLUE_OK) {
+    return false;
+  }
+  const std::string host = lowercase(text);
+  curl_free(text);
+  in_addr address{};
+  if (inet_pton(AF_INET, host.c_str(), &address) == 1) return host.starts_with("127.");
+  return host == "localhost" || host == "[::1]";
+}
 
 LoadClient::LoadClient(const std::string& api_key, int timeout_s) : timeout_s_(timeout_s) {
   if (api_key.find_first_of("\r\n") != std::string::npos) {
