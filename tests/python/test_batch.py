@@ -256,7 +256,7 @@ def test_finished_answers_give_way_only_to_answers(job):
     assert "does not replace" in job.refusal("--restart", "-i", "-", input=b"")
     assert '(3, the first to "r0")' in job.refusal("--max-model-len", "4")
 
-    # These show only after the work, which is kept.
+    # The second shows only after the work, which is kept.
     before = job.output.read_bytes()
     job.write([*lines[:2], line("r2", prompt="a", temperature="hot")])
     assert '(1, the first to "r2")' in job.call(status=2)
@@ -265,6 +265,29 @@ def test_finished_answers_give_way_only_to_answers(job):
     assert job.output.read_bytes() == before
     assert len(job.run([*lines, line("more", prompt="a")])) == 4
     assert "resuming: 2 of 4" in job.log
+
+
+def test_other_requests_with_the_same_ids_replace_no_finished_answer(job):
+    lines = unseeded(3)
+    job.run(lines, "--seed", "1")
+    job.write([lines[0], line("r1", prompt="Other"), line("r2", prompt="Other")])
+    for flags in (["--seed", "1"], ["--restart"]):
+        log = job.refusal(*flags)
+        assert 'under the same custom_id (2, the first to "r1")' in log
+    assert len(job.run(lines, "--seed", "2")) == 3
+
+    # As the release wrote them.
+    results = [
+        each | {"id": f"batch_req_{each['response']['request_id']}"}
+        for each in job.run(lines, "--seed", "3")
+    ]
+    job.output.write_text("".join(f"{json.dumps(each)}\n" for each in results))
+    assert len(job.run(lines, "--seed", "3")) == 3
+
+
+def test_a_line_that_failed_may_be_corrected(job):
+    job.run([*unseeded(1), line("r1", prompt="a", temperature="hot")])
+    assert [each["error"] for each in job.run(unseeded(2))] == [None, None]
 
 
 def test_requests_and_other_files_are_never_replaced(job):

@@ -8,6 +8,8 @@
 namespace tokenmill::batch {
 namespace {
 
+constexpr std::string_view kResultIdPrefix = "batch_req_";
+
 [[noreturn]] void refuse_line(const char* code, const std::string& message) {
   throw ApiError(400, message, {.code = code});
 }
@@ -36,6 +38,7 @@ std::string prompt_fields(const Json& body) {
 
 Entry EntryParser::parse(const Line& line) {
   Entry entry{.line = line.number, .digest = Digest::of(std::to_string(parsed_++))};
+  entry.result_id = entry.digest;
   try {
     read_request(line, entry);
   } catch (const ApiError& error) {
@@ -77,13 +80,25 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
     }
     body.erase(model);
   }
-  if (Json& seed = body["seed"]; seed.is_null() || dump_json(seed) == "-1") {
-    seed = Digest::of(entry.custom_id, seed_).low;
-  }
+  Json& seed = body["seed"];
+  const bool unseeded = seed.is_null() || dump_json(seed) == "-1";
+  if (unseeded) seed = Digest::of(entry.custom_id, seed_).low;
   entry.url = url;
   entry.body = dump_json(body);
   entry.prompt = prompt_fields(body);
-  entry.digest = Digest::of(entry.custom_id + url + entry.body);
+  entry.digest = entry.result_id = Digest::of(entry.custom_id + url + entry.body);
+  if (unseeded && seed_ != 0) {
+    seed = Digest::of(entry.custom_id).low;
+    entry.result_id = Digest::of(entry.custom_id + url + dump_json(body));
+  }
+  // Earlier releases wrote the digest as the id, whatever the seed.
+  requests_.insert({entry.result_id, entry.digest});
+}
+
+bool EntryParser::has_request_of(std::string_view result_id) const {
+  if (!result_id.starts_with(kResultIdPrefix)) return false;
+  const std::optional<Digest> digest = Digest::from_hex(result_id.substr(kResultIdPrefix.size()));
+  return digest && requests_.contains(*digest);
 }
 
 Fault fault_of(const Reply& reply) {
@@ -94,13 +109,13 @@ Fault fault_of(const Reply& reply) {
 
 std::string output_line(const Entry& entry, const std::optional<Reply>& reply,
                         const std::optional<Fault>& fault) {
-  const std::string id = entry.digest.hex();
+  const std::string id = fmt::format("{}{}", kResultIdPrefix, entry.result_id.hex());
   std::string out;
   JsonWriter json(out);
-  json.begin_object().field("id", "batch_req_" + id).key("custom_id").raw(entry.custom_id);
+  json.begin_object().field("id", id).key("custom_id").raw(entry.custom_id);
   json.key("response");
   if (reply) {
-    json.begin_object().field("status_code", reply->status).field("request_id", id);
+    json.begin_object().field("status_code", reply->status).field("request_id", entry.digest.hex());
     json.key("body").raw(reply->json).end_object();
   } else {
     json.null();

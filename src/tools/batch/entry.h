@@ -20,7 +20,8 @@ struct Entry {
   uint64_t line = 0;
   std::string custom_id = "null";  ///< As JSON.
   Digest digest;                   ///< Of the request, or of its position if it is none.
-  std::optional<Fault> fault;      ///< Then the line is no request, and the rest is empty.
+  Digest result_id;  ///< The same as if --seed were 0, so that it depends on the line alone.
+  std::optional<Fault> fault;  ///< Then the line is no request, and the rest is empty.
 
   std::string model;  ///< The name that was dropped from the body, if any.
   std::string url;
@@ -40,6 +41,9 @@ class EntryParser {
   /// Whether a request so far had this custom_id, given as JSON.
   bool has(std::string_view custom_id) const { return ids_.contains(Digest::of(custom_id)); }
 
+  /// Whether a result with this `id` answers a request so far.
+  bool has_request_of(std::string_view result_id) const;
+
  private:
   void read_request(const Line& line, Entry& entry);
 
@@ -47,6 +51,7 @@ class EntryParser {
   bool check_model_;
   uint64_t parsed_ = 0;
   std::set<Digest> ids_;
+  std::set<Digest> requests_;
 };
 
 /// Why a reply is an error.

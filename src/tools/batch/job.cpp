@@ -102,8 +102,12 @@ class BatchJob {
 
   /// By what is known so far: an unread line may have any custom_id, and a request may yet succeed.
   void check_old_output() const {
-    require_nothing_lost(output_.path(), [this](const std::string& id) {
-      return (parser_.has(id) || !input_ended()) && !failed_ids_.contains(Digest::of(id));
+    require_nothing_lost(output_.path(), [this](const std::string& custom_id, std::string_view id) {
+      if (!parser_.has(custom_id))
+        return input_ended() ? Replacement::nothing : Replacement::answer;
+      if (!parser_.has_request_of(id)) return Replacement::other_request;
+      return failed_ids_.contains(Digest::of(custom_id)) ? Replacement::nothing
+                                                         : Replacement::answer;
     });
   }
 

@@ -3,7 +3,7 @@
 #include <fstream>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_member.h"
 
 namespace tokenmill::batch {
 namespace {
@@ -26,11 +26,15 @@ Json read_result(std::istream& lines) {
 }  // namespace
 
 void require_nothing_lost(const std::filesystem::path& output,
-                          const std::function<bool(const std::string& custom_id)>& answer) {
+                          const ReplacementOf& replacement_of) {
   if (!exists(output)) return;
   std::ifstream lines(output, std::ios::binary);
-  uint64_t lost = 0;
-  std::string example;
+  struct Loss {
+    uint64_t count = 0;
+    std::string first;
+  };
+  Loss unanswered;
+  Loss changed;
   while ((lines >> std::ws).peek() != EOF) {
     const Json result = read_result(lines);
     if (result.is_null()) {
@@ -39,17 +43,23 @@ void require_nothing_lost(const std::filesystem::path& output,
           "it or choose another output",
           output.string());
     }
-    const Json& response = result.at("response");
-    if (!response.is_object() || response.value("status_code", Json()) != Json(200)) continue;
+    if (json_member(result.at("response"), "status_code") != Json(200)) continue;
     const std::string id = dump_json(result.at("custom_id"));
-    if (!answer(id) && lost++ == 0) example = id;
+    const Replacement replacement = replacement_of(id, json_text(result, "id"));
+    if (replacement == Replacement::answer) continue;
+    Loss& loss = replacement == Replacement::nothing ? unanswered : changed;
+    if (loss.count++ == 0) loss.first = id;
   }
   if (!lines.is_open() || lines.bad()) fail("cannot read {}", output.string());
-  if (lost == 0) return;
-  fail<UsageError>(
-      "{} holds answers that this job does not replace with answers ({}, the first to {:.80}); "
-      "check the input, or remove that file, or choose another output",
-      output.string(), lost, example);
+  const auto refuse = [&](const Loss& loss, std::string_view kind) {
+    if (loss.count == 0) return;
+    fail<UsageError>(
+        "{} holds answers {} ({}, the first to {:.80}); check the input, or remove that file, or "
+        "choose another output",
+        output.string(), kind, loss.count, loss.first);
+  };
+  refuse(unanswered, "that this job does not replace with answers");
+  refuse(changed, "to other requests than the input has under the same custom_id");
 }
 
 }  // namespace tokenmill::batch
