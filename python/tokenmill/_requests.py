@@ -62,9 +62,11 @@ class Request:
                 f"This model's maximum context length is {context} tokens, and a prompt of "
                 f"{len(self.tokens)} leaves no room for an output."
             )
+        chat = "messages" in self.content
+        if chat:  # So that its template is not rendered again.
+            body["prompt_token_ids"] = self.tokens
         if self.params is None:
             return body
-        chat = "messages" in self.content
         if chat and self.params.prompt_logprobs is not None:
             raise ValueError("only generate() takes prompt_logprobs")
         limit = room if self.params.max_tokens is None else min(self.params.max_tokens, room)

@@ -23,6 +23,8 @@ struct ApiRequest {
   std::string path;
   std::optional<std::string> model;  ///< From the query.
   std::string body;
+  /// From the library. Its chats may bring their tokens, which would let a stranger forge turns.
+  bool trusted = false;
 };
 
 struct ApiReply {

@@ -220,7 +220,7 @@ Answer Llm::chat(const std::vector<Message>& messages, const SamplingParams& par
 
 Reply Llm::post(const std::string& route, std::string json) const {
   const size_t bytes = json.size();
-  auto post = [request = ApiRequest{.path = route, .body = std::move(json)}](
+  auto post = [request = ApiRequest{.path = route, .body = std::move(json), .trusted = true}](
                   Service& service, Call& call) { return post_to_dialect(service, request, call); };
   return Reply(std::make_unique<Reply::Impl>(
       impl_, impl_->dispatcher->start<std::string>(std::move(post), {bytes})));

@@ -136,7 +136,12 @@ std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequ
   };
 
   try {
-    if (request.chat) add(encode_chat(runtime, *request.chat, trusted, limits), nullptr);
+    if (request.chat && request.chat->tokens) {
+      check_token_ids(runtime, *request.chat->tokens, "prompt_token_ids");
+      add(*request.chat->tokens, nullptr);
+    } else if (request.chat) {
+      add(encode_chat(runtime, *request.chat, trusted, limits), nullptr);
+    }
     for (const PromptInput& input : request.prompts) {
       if (const auto* text = std::get_if<std::string>(&input)) {
         add(tokenizer.encode(*text, {.add_special = params.add_special_tokens, .limits = limits}),

@@ -70,7 +70,8 @@ struct ChatInput {
   std::shared_ptr<const Json> variables;
   bool continues_final_message = false;
   std::optional<bool> thinking;
-  std::string_view thinking_field;  ///< Names `thinking` in errors.
+  std::string_view thinking_field;             ///< Names `thinking` in errors.
+  std::optional<std::vector<TokenId>> tokens;  ///< From Service::tokenize(), to spare a render.
 };
 
 /// What shapes an answer, beside its input.

@@ -108,6 +108,16 @@ def test_chat_equals_the_server_and_its_stream(tm, llm, server):
     assert [each for delta in deltas for each in delta.logprobs] == output.logprobs
 
 
+def test_a_chat_is_rendered_once_and_only_the_library_may_bring_its_tokens(tm, llm, server):
+    [request] = llm._prepare([{"messages": user(FRANCE)}], tm.SamplingParams(max_tokens=1))
+    rendered = len(request.tokens)
+    del request.tokens[3:]
+    body = llm._body(request)
+    [reply] = llm._client.post_all(CHAT, [body])
+    assert reply["usage"]["prompt_tokens"] == 3
+    assert server.post(CHAT, **body)["usage"]["prompt_tokens"] == rendered
+
+
 def test_logprobs_have_vllms_shape(tm, llm, server):
     prompt = "The zebra is"
     params = tm.SamplingParams(temperature=0, max_tokens=2, logprobs=2, prompt_logprobs=0)

@@ -16,6 +16,9 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
   const auto body = std::make_shared<const Json>(request.json());
   service.address(call, Fields(*body, "The request").text("model"));
   ParsedCompletion parsed = parse_completion(body, kChat);
+  if (kChat && request.trusted) {
+    parsed.request.chat->tokens = Fields(*body, "The request").tokens("prompt_token_ids");
+  }
   call.ignored_fields = std::move(parsed.ignored_fields);
   return {write_completion(service.submit(std::move(parsed.request), call), parsed.reply, call),
           parsed.reply.stream};
