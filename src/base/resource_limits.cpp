@@ -16,13 +16,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-Words split_words(const std::string& text, char separator) {
-  Words words;
-  std::istringstream stream(text);
-  for (std::string word; std::getline(stream, word, separator);) words.push_back(word);
-  return words;
-}
-
 /// The words of each line; nothing if the file is unreadable.
 std::vector<Words> read_table(const std::filesystem::path& path) {
   std::vector<Words> rows;
@@ -84,7 +77,7 @@ class CountFile {
 };
 
 bool lists_controller(const std::string& list, std::string_view controller) {
-  return std::ranges::count(split_words(list, ','), controller) != 0;
+  return ("," + list + ",").find("," + std::string(controller) + ",") != std::string::npos;
 }
 
 /// This process's group in the v1 hierarchy of `controller`, or in the v2 one if that is empty.

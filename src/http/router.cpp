@@ -210,16 +210,4 @@ std::unique_ptr<HttpExchange> Router::open(HttpHead head, Wake wake) {
   return std::make_unique<Exchange>(*this, std::move(head), std::move(wake));
 }
 
-void Router::load(std::function<void(std::exception_ptr)> done) {
-  loader_.post([this, done = std::move(done)] {
-    try {
-      service_.load();
-    } catch (const std::exception&) {
-      done(std::current_exception());
-      return;
-    }
-    done(nullptr);
-  });
-}
-
 }  // namespace tokenmill

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <exception>
-#include <functional>
 #include <memory>
 
 #include "http/access.h"
@@ -15,11 +13,10 @@ class Router {
  public:
   explicit Router(const ServerOptions& options);
 
-  /// Loads the models on another thread, and calls `done` there with null or the failure.
-  void load(std::function<void(std::exception_ptr)> done);
+  Service& service() { return service_; }
 
-  /// Whether a model is being loaded, which the destructor would wait for.
-  bool loading() { return loader_.busy(); }
+  /// The thread on which models load. The destructor waits for it.
+  TaskQueue& loader() { return loader_; }
 
   std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake);
   /// The server is about to stop: take no new work.

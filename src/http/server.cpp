@@ -45,13 +45,14 @@ void run_server(const ServerOptions& options) {
       !url.starts_with("http://[::1]")) {
     log_warning("anyone who can reach this address can use the server; set --api-key");
   }
-  router.load([&](const std::exception_ptr& failure) {
-    if (failure) {
-      outcome.set_exception(failure);
-      server.post_stop();
-    } else {
+  router.loader().post([&] {
+    try {
+      router.service().load();
       log_info("ready at {0}/v1; chat at {0}/", url);
       outcome.set_value();
+    } catch (const std::exception&) {
+      outcome.set_exception(std::current_exception());
+      server.post_stop();
     }
   });
   server.run(router);
@@ -59,7 +60,7 @@ void run_server(const ServerOptions& options) {
   if (loaded.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loaded.get();
   log_info("stopped");
   // A load cannot be interrupted, and may take minutes. It leaves no file half written.
-  if (router.loading()) {
+  if (router.loader().busy()) {
     flush_log();
     std::_Exit(0);
   }

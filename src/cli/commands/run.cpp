@@ -4,11 +4,11 @@
 
 #include "base/error.h"
 #include "cli/chat/dialogue.h"
-#include "cli/chat/piped_prompt.h"
 #include "cli/chat/printed_answer.h"
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
 #include "cli/ranks.h"
+#include "cli/standard_input.h"
 #include "settings/engine_flags.h"
 
 namespace tokenmill {
