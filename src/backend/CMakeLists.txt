@@ -12,7 +12,7 @@ foreach(isa ${TOKENMILL_INSTRUCTION_SETS})
 endforeach()
 
 # Packing runs at every start, and its loops need the vectoriser.
-set_source_files_properties(cpu/pack.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(cpu/pack.cpp rotated_rows.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
 option(TOKENMILL_CUDA "Build the CUDA back end, which needs the CUDA toolkit" OFF)
 if(TOKENMILL_CUDA)

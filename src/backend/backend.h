@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "backend/op_shapes.h"
 #include "backend/options.h"
@@ -25,10 +27,18 @@ enum class VectorId : int32_t {};
 enum class BufferId : int32_t {};  ///< Rows of fp32 activations.
 enum class KvCacheId : int32_t {};
 
-/// A matrix to load, and the type to hold it in: its own, or Q8_0 or Q4_0 if it is floating-point.
+/// A matrix to load, and the type to hold it in: its own or, if that is floating-point, one that
+/// it can be quantized to: Q8_0, Q4_0, FP8 or a rotated type.
 struct MatrixSource {
   Tensor tensor;
   DType type;
+  /// For a rotated type, what to multiply each input by and divide its weights by; 1 if null. It
+  /// reads weights, so it is called only if no cache has the matrix.
+  std::function<std::vector<float>(ThreadPool&)> smoothing = nullptr;
+
+  std::vector<float> input_factors(ThreadPool& pool) const {
+    return smoothing ? smoothing(pool) : std::vector<float>(tensor.columns, 1);
+  }
 };
 
 /// Where packed matrices may be kept between starts.
@@ -206,7 +216,8 @@ class Backend {
   /// Advances every sequence's state as Batch::State says.
   virtual void delta_rule(const DeltaRule& layer, BufferId output) = 0;
 
-  /// Normalises and rotates queries and keys in place, and stores keys and values in the cache.
+  /// Normalises and rotates queries and keys, and stores keys and values in the cache. It may change
+  /// all three in place.
   virtual void rotate_and_store(const Attention& attention) = 0;
 
   /// Causal attention over the cache. With `logit_rows_only`, other rows may be left undefined.

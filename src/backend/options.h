@@ -8,8 +8,9 @@ class Profile;
 
 enum class Device : uint8_t { cpu, reference, cuda };
 
-/// How keys and values are stored. The reference back end keeps fp32.
-enum class KvType : uint8_t { f16, int8 };
+/// How keys and values are stored. The reference back end keeps fp32. Loading a model makes one of
+/// the others of `automatic`, which to a back end means f16.
+enum class KvType : uint8_t { f16, int8, automatic };
 
 struct GpuOptions {
   int index = 0;                    ///< Among the visible GPUs.
@@ -20,7 +21,7 @@ struct GpuOptions {
 
 struct BackendOptions {
   Device device = Device::cpu;
-  KvType kv_type = KvType::f16;
+  KvType kv_type = KvType::automatic;
   Profile* profile = nullptr;  ///< Receives the time of every op, if set.
   GpuOptions gpu;
 };

@@ -31,6 +31,9 @@ enum class DType : uint8_t {
   int8,
   int8_asymmetric,
   fp8,
+  // Made while loading, and never stored in a model: see backend/rotated_rows.h.
+  rotated_int8,
+  rotated_int4,
 };
 
 struct DTypeInfo {
@@ -50,7 +53,11 @@ inline bool is_quantized(DType type) {
 }
 
 constexpr bool has_separate_scales(DType type) {
-  return type >= DType::int4;
+  return type >= DType::int4 && type <= DType::fp8;
+}
+
+constexpr bool is_rotated(DType type) {
+  return type >= DType::rotated_int8;
 }
 
 /// Bytes that `count` values take; `count` is a multiple of the block length.

@@ -178,7 +178,9 @@ void dequantize_block(DType type, const QuantBlock& block, float* values) {
 void dequantize(DType type, std::span<const std::byte> stored, float* values) {
   const DTypeInfo& format = info(type);
   const size_t blocks = stored.size() / format.block_bytes;
-  const auto sixteen_bits = [&](size_t i) { return read_unaligned<uint16_t>(&stored[2 * i]); };
+  const auto sixteen_bits = [bytes = stored.data()](size_t i) {
+    return read_unaligned<uint16_t>(bytes + 2 * i);
+  };
   if (type == DType::f32) {
     std::memcpy(values, stored.data(), stored.size());
   } else if (type == DType::f16) {

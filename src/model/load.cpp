@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/quant_block.h"
 #include "model/checkpoint/random_checkpoint.h"
 #include "model/decoder.h"
 #include "model/fingerprint.h"
@@ -16,10 +17,6 @@ namespace {
 
 uint64_t hash_text(std::string_view text) {
   return XXH3_64bits(text.data(), text.size());
-}
-
-bool rounds(Quantization asked) {
-  return asked != Quantization::none && asked <= Quantization::fp8;
 }
 
 /// The quant_method that the choice asks for; empty if it asks for none.
@@ -36,6 +33,10 @@ std::string_view expected_method(Quantization asked) {
     default:
       return "";
   }
+}
+
+bool rounds(Quantization asked) {
+  return asked == Quantization::fp8 || (asked != Quantization::none && expected_method(asked).empty());
 }
 
 /// Empty unless there is a cache to read or to write, since a fingerprint may take a while.
@@ -55,6 +56,8 @@ std::optional<WeightCacheFile> find_weight_cache(const Checkpoint& checkpoint,
 }  // namespace
 
 Quantization rounding_for(Quantization asked, const ModelConfig& config, Device device) {
+  if (device == Device::cuda && asked == Quantization::int8) return Quantization::q8_0;
+  if (device == Device::cuda && asked == Quantization::int4) return Quantization::q4_0;
   const std::string_view method = expected_method(asked);
   if (method.empty()) return asked;
   if (const auto& stored = config.quantization) {
@@ -74,6 +77,17 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config, Device 
   if (device == Device::cuda) return asked;
   log_info("--quantization fp8: floating-point weights are rounded to int8, which is as small");
   return Quantization::int8;
+}
+
+KvType kv_type_for(KvType asked, const ModelConfig& config, Quantization quantization,
+                   Device device) {
+  if (asked != KvType::automatic) return asked;
+  const DType stored = config.quantization ? config.quantization->schemes[0].type : config.weight_type;
+  const int bits = quant_scheme(stored).bits;
+  // Eight-bit weights lose so little that 8-bit attention would add much to it. A bias can make a
+  // few dimensions of the keys hundreds of times larger than the rest, which eight bits cannot hold.
+  const bool is_narrow = is_quantized(stored) ? bits != 0 && bits < 8 : quantization == Quantization::int4;
+  return device == Device::cpu && is_narrow && !config.qkv_bias ? KvType::int8 : KvType::f16;
 }
 
 std::optional<std::filesystem::path> weight_cache_path(const std::filesystem::path& model,
@@ -129,6 +143,7 @@ std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
       find_weight_cache(checkpoint, path, options, place.rank, pool);
   if (cache && channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
   BackendOptions backend_options = options.backend;
+  backend_options.kv_type = kv_type_for(options.backend.kv_type, config, options.quantization, options.backend.device);
   backend_options.gpu.index += place.host_rank;
   std::unique_ptr<Backend> backend = make_backend(backend_options, pool);
   const Quantization rounding = rounding_for(options.quantization, config, options.backend.device);

@@ -17,12 +17,18 @@ class Communicator;
 class Decoder;
 
 /// Either a rounding to apply while loading, or what the checkpoint is expected to be already.
-enum class Quantization : uint8_t { none, int8, int4, fp8, awq, gptq, compressed_tensors };
+/// int8 and int4 give the rotated types; the last two are what they mean on a GPU.
+enum class Quantization : uint8_t { none, int8, int4, fp8, awq, gptq, compressed_tensors, q8_0, q4_0 };
 
-/// What `asked` means for this model's floating-point weights: none, int8, int4, or on a GPU fp8.
+/// What `asked` means for this model's floating-point weights: none, int8 or int4, or on a GPU fp8,
+/// q8_0 or q4_0.
 /// Fails if it names a kind of checkpoint that the model is not.
 Quantization rounding_for(Quantization asked, const ModelConfig& config,
                           Device device = Device::cpu);
+
+/// What `asked` means for this model: f16 or int8.
+KvType kv_type_for(KvType asked, const ModelConfig& config, Quantization quantization,
+                   Device device = Device::cpu);
 
 struct ModelOptions {
   BackendOptions backend;

@@ -3,20 +3,35 @@
 namespace tokenmill {
 namespace {
 
+/// Notes the norm on those of matrices [first, end) that read the residual stream.
+void note_input_norm(Inventory& inventory, size_t first, size_t end, const Norm& norm) {
+  for (TensorSpec& matrix : std::span(inventory.matrices).subspan(first, end - first)) {
+    if (matrix.columns.divided_as == nullptr && matrix.input_matrices.empty()) {
+      matrix.input_norm = norm.weight;
+    }
+  }
+}
+
 Block make_block(const Scope& scope) {
   const ModelConfig& config = scope.config;
   const LayerSpec spec = config.layer(scope.layer);
   const auto norm = [&](const char* module) { return scope.norm(module, config.hidden_size); };
-  Block block{
-      {norm("input_layernorm"),
-       spec.mixer == TokenMixer::attention ? make_attention(scope) : make_delta_rule(scope)},
-      {norm("post_attention_layernorm"), spec.experts ? make_experts(scope) : make_mlp(scope)}};
+  const std::vector<TensorSpec>& matrices = scope.inventory.matrices;
+  const size_t first = matrices.size();
+  Block block{.mixer = {norm("input_layernorm"), spec.mixer == TokenMixer::attention
+                                                     ? make_attention(scope)
+                                                     : make_delta_rule(scope)}};
+  const size_t middle = matrices.size();
+  block.feed_forward = {norm("post_attention_layernorm"),
+                        spec.experts ? make_experts(scope) : make_mlp(scope)};
   if (config.post_norms) {
     // Here post_attention_layernorm is what its name says.
     block.mixer.post_norm = block.feed_forward.norm;
     block.feed_forward.norm = norm("pre_feedforward_layernorm");
     block.feed_forward.post_norm = norm("post_feedforward_layernorm");
   }
+  note_input_norm(scope.inventory, first, middle, block.mixer.norm);
+  note_input_norm(scope.inventory, middle, matrices.size(), block.feed_forward.norm);
   return block;
 }
 
@@ -45,6 +60,7 @@ Network::Network(const ModelConfig& config, const Shard& shard) {
   if (!embeddings) return;
   final_norm = root.norm("model.norm", config.hidden_size);
   head = {config.tied_embeddings ? *embeddings : table("lm_head", vocabulary, Scope::Kind::head)};
+  inventory.matrices[static_cast<int>(head.weight)].input_norm = final_norm.weight;
 }
 
 Shard with_one_expert(Shard shard) {

@@ -1,11 +1,13 @@
 #include "model/weights.h"
 
 #include "backend/accelerator.h"
+#include "backend/rotated_rows.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "formats/tensor_views.h"
 #include "model/cache_plan.h"
+#include "model/smoothing.h"
 
 namespace tokenmill {
 namespace {
@@ -28,7 +30,12 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
     return stored;
   }
   // Four bits would cost the other kinds far more quality than they save bytes.
-  const bool narrow = rounding == Quantization::int4 && matrix.kind == TensorSpec::Kind::projection;
+  const bool narrow = (rounding == Quantization::int4 || rounding == Quantization::q4_0) &&
+                      matrix.kind == TensorSpec::Kind::projection;
+  if ((rounding == Quantization::int8 || rounding == Quantization::int4) &&
+      matrix.columns.kept_size() % kRotatedInputs == 0) {
+    return narrow ? DType::rotated_int4 : DType::rotated_int8;
+  }
   DType wanted = narrow ? DType::q4_0 : DType::q8_0;
   if (rounding == Quantization::fp8) wanted = DType::fp8;
   return matrix.columns.size % info(wanted).block_values == 0 ? wanted : stored;
@@ -45,6 +52,8 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
   const Inventory& inventory = weights.network.inventory;
 
   std::vector<MatrixSource> sources;
+  std::vector<std::vector<float>> vectors;
+  const Smoothing smoothing{inventory, sources, vectors, rounding == Quantization::int8};
   int left_as_stored = 0;
   for (const TensorSpec& spec : inventory.matrices) {
     Tensor tensor = cut(checkpoint.tensor(spec.name, spec.rows.size, spec.columns.size), spec.rows,
@@ -54,6 +63,10 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
     if (spec.is_quantizable() && type == tensor.type && !has_separate_scales(type))
       ++left_as_stored;
     sources.push_back({std::move(tensor), type});
+    if (is_rotated(type)) {
+      sources.back().smoothing = [&smoothing, id = static_cast<MatrixId>(sources.size() - 1)](
+                                     ThreadPool& pool) { return smoothing.factors(id, pool); };
+    }
     const size_t bytes = backend.matrix_bytes(sources.back());
     weights.bytes += bytes;
     if (spec.layer >= 0) weights.layer_bytes += bytes;
@@ -61,7 +74,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
   for (const TensorSpec& spec : inventory.vectors) {
     const std::vector<float> all =
         tensor_values(checkpoint.tensor(spec.name, 1, spec.columns.size));
-    std::vector<float> values;
+    std::vector<float>& values = vectors.emplace_back();
     for (const int64_t index : spec.columns.indices()) values.push_back(all[index]);
     backend.load_vector(values);
   }

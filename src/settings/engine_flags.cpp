@@ -72,8 +72,8 @@ void add_loading_flags(Flags& flags, ModelOptions& options) {
   add_device_flags(flags, options.backend);
   also_accept(
       flags.add_choice("kv-cache-dtype", options.backend.kv_type,
-                       {{"auto", KvType::f16}, {"f16", KvType::f16}, {"int8", KvType::int8}},
-                       "How keys and values are stored; auto is f16, and fp8 means int8"),
+                       {{"auto", KvType::automatic}, {"f16", KvType::f16}, {"int8", KvType::int8}},
+                       "How keys and values are stored; auto is int8 for most models of under 8 bits"),
       {"fp8", "fp16", "float16", "bf16", "bfloat16"}, [](const std::string& word) {
         std::string stored = word.starts_with("fp8") ? "int8" : "f16";
         log_info("--kv-cache-dtype {}: keys and values are stored as {}", word, stored);

@@ -168,7 +168,13 @@ TEST_P(AttentionTest, SlotsBeforeTheWindowChangeNoBit) {
   const std::vector<float> late = run.attend({kShortWindow.window - 1, 1, 4}, {}, kFirst);
   const std::vector<float> whole = make_run(kShortWindow, 1).attend({100});
   const size_t unseen = (kShortWindow.window - 1) * kShortWindow.heads * kShortWindow.head_dim;
-  EXPECT_TRUE(std::ranges::any_of(late, [](float value) { return std::isnan(value); }));
+  // Integers have no NaN, so there those rows are only wrong.
+  const auto spoilt = std::span(late).first(unseen);
+  if (std::get<1>(GetParam()) == KvType::f16) {
+    EXPECT_TRUE(std::ranges::any_of(spoilt, [](float value) { return std::isnan(value); }));
+  } else {
+    EXPECT_FALSE(same_bits(spoilt, std::span(whole).last(late.size()).first(unseen)));
+  }
   EXPECT_TRUE(
       same_bits(std::span(late).subspan(unseen), std::span(whole).last(late.size() - unseen)));
 }

@@ -162,6 +162,25 @@ TEST_P(ExpertsTest, ARowHasTheSameBitsInAnyBatchOnAnyThreads) {
   }
 }
 
+TEST_P(ExpertsTest, RotatedOnesMatchTheReferenceWithTheSameBitsInAnyBatch) {
+  if (!GetParam()->rotated_types) GTEST_SKIP() << "it has no rotated types";
+  constexpr int kWidth = 320;
+  for (const DType type : {DType::rotated_int8, DType::rotated_int4}) {
+    MixtureProblem problem({4, 2, 64}, kWidth, type);
+    problem.sources[4].smoothing = [](ThreadPool&) { return std::vector(kWidth, 0.7F); };
+    const std::vector<float> inputs = normal_values(19 * kWidth, 100);
+    const std::vector<float> whole = problem.run(GetParam(), inputs);
+    // AVX2 rounds the inputs of 4-bit weights to 68 levels each way, not 127.
+    const bool is_coarse = GetParam()->name == "avx2" && type == DType::rotated_int4;
+    EXPECT_LT(relative_error(whole, problem.run(nullptr, inputs)),
+              kRoundedError * (is_coarse ? 127.0 / 68 : 1));
+    for (const int rows : {1, 6}) {
+      const auto part = problem.run(GetParam(), std::span(inputs).last(rows * kWidth), 3);
+      EXPECT_TRUE(same_bits(part, std::span(whole).last(part.size()))) << rows;
+    }
+  }
+}
+
 TEST_P(ExpertsTest, TheSharesOfSeveralHoldersAddUp) {
   const MixtureProblem problem({7, 2, 21}, 75);
   // One row leaves some holder with nothing to do.

@@ -24,6 +24,8 @@ struct Subject {
   double rounding = 0;
   bool delta_rule = true;
   bool mixed_experts = true;  ///< Whether a layer's experts may differ in type.
+  bool rotated_types = false;
+  double bf16_error = 0;  ///< Of a product, if it rounds the inputs of BF16 weights to BF16.
 };
 
 /// Each program that links the suite defines this.

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "backend/cpu/instruction_sets.h"
 #include "backend/op_suite.h"
 #include "support/expect_error.h"
 #include "support/temp_dir.h"
@@ -13,11 +14,14 @@ class WeightCacheTest : public testing::Test {
  protected:
   /// Whether the weights came from the file. Either way they must be the right ones.
   bool load() {
-    const auto weights = cpu::load_packed_weights(sources_, cache_, pool_);
-    const auto packed = cpu::load_packed_weights(sources_, {}, pool_);
+    const auto weights = cpu::load_packed_weights(sources_, cache_, kernels_, pool_);
+    const auto packed = cpu::load_packed_weights(sources_, {}, cpu::kPortableKernels, pool_);
     for (size_t i = 0; i < sources_.size(); ++i) {
       const cpu::PackedMatrix& expected = packed->matrices[i];
       EXPECT_EQ(std::memcmp(weights->matrices[i].data, expected.data, expected.bytes()), 0);
+    }
+    if (is_rotated(sources_.back().type)) {
+      EXPECT_EQ(weights->matrices.back().input_factors[63], 0.5F);
     }
     return weights->file.has_value();
   }
@@ -39,11 +43,14 @@ class WeightCacheTest : public testing::Test {
     file.commit();
   }
 
+  const cpu::Kernels& kernels_ = cpu::chosen_kernels();
   TempDir folder_;
   ThreadPool pool_{2};
   TestMatrix first_{DType::q4_0, 10, 96, 1};
   TestMatrix second_{DType::bf16, 40, 64, 2};
-  std::array<MatrixSource, 2> sources_ = {first_.source(), second_.source()};
+  std::array<MatrixSource, 3> sources_ = {
+      first_.source(), second_.source(),
+      MatrixSource{second_.source().tensor, DType::rotated_int4, [](ThreadPool&) { return std::vector(64, 0.5F); }}};
   WeightCacheFile cache_{folder_ / "cache/model.packed", 1, false};
 };
 

@@ -24,11 +24,15 @@ TEST(Plan, CountsLlamasPublishedParameters) {
 }
 
 TEST(Plan, FourBitWeightsKeepTheHeadAndSensitiveMatricesAtEight) {
-  const ModelCost cost = model_cost(llama_8b(), Quantization::int4, KvType::f16);
+  const ModelCost cost = model_cost(llama_8b(), Quantization::q4_0, KvType::f16);
   // Every layer's keys and values, and the last one's up and down.
   const double sensitive = 32.0 * 2 * 1024 * 4096 + 2.0 * 14336 * 4096;
   EXPECT_EQ(cost.step_bytes,
             (6'979'321'856 - sensitive) * 18 / 32 + (525'336'576 + sensitive) * 34 / 32);
+  // Rotated, they take 4.375 and 8.125 bits, and a factor for each input.
+  const double factors = 4.0 * (32 * (6 * 4096 + 14336) + 4096);
+  EXPECT_EQ(model_cost(llama_8b(), Quantization::int4, KvType::f16).step_bytes,
+            ((6'979'321'856 - sensitive) * 35 + (525'336'576 + sensitive) * 65) / 64 + factors);
 }
 
 TEST(Plan, StreamsTakeWholeBlocks) {

@@ -40,7 +40,8 @@ class SplitModels {
 
   std::unique_ptr<Model> load(ParallelSizes sizes, Cluster* cluster = nullptr) {
     return load_model(folder.path(),
-                      {.quantization = quantization_,
+                      {.backend = {.kv_type = KvType::f16},
+                       .quantization = quantization_,
                        .random_weights = true,
                        .parallel = sizes,
                        .cluster = cluster},
@@ -139,7 +140,7 @@ INSTANTIATE_TEST_SUITE_P(
     Families, Ranks,
     testing::Values(
         Variant{"biases", "llama", R"({"attention_bias": true, "mlp_bias": true})"},
-        Variant{"int4", "qwen3", R"({"tie_word_embeddings": true})", Quantization::int4},
+        Variant{"q4_0", "qwen3", R"({"tie_word_embeddings": true})", Quantization::q4_0},
         Variant{"awq", "qwen2",
                 R"({"quantization_config": {"quant_method": "awq", "bits": 4, "group_size": 32,
                                             "version": "gemm", "zero_point": true}})",
@@ -147,6 +148,22 @@ INSTANTIATE_TEST_SUITE_P(
         Variant{"gpt2", "gpt2"}, Variant{"windows", "gemma3_text"}, Variant{"experts", "qwen3_moe"},
         kHybrid),
     [](const auto& test) { return test.param.name; });
+
+// A rank rotates its own share of a row, so it rounds to other weights than a single one does.
+TEST(SplitModel, RotatedSharesLoseNoMoreThanWholeRowsAndKeepExactness) {
+  const std::vector<float> exact = logits_of_text(SplitModels({"", "qwen3"}).load({}));
+  for (const Quantization type : {Quantization::int8, Quantization::int4}) {
+    SplitModels models({"", "qwen3", "{}", type});
+    const double whole = relative_error(logits_of_text(models.load({})), exact);
+    for (const int ranks : {2, 3}) {
+      EXPECT_LT(relative_error(logits_of_text(models.load({ranks})), exact), 1.15 * whole) << ranks;
+    }
+    EXPECT_EQ(sampled(*models.load({1, 2}), models.pool, true),
+              sampled(*models.load({}), models.pool, false));
+    EXPECT_EQ(sampled(*models.load({2, 2}), models.pool, true),
+              sampled(*models.load({2}), models.pool, false));
+  }
+}
 
 // Only GGUF files order their value heads so.
 TEST(SplitModel, TiledRecurrentHeadsStayWithTheirKeys) {

@@ -20,7 +20,7 @@ namespace tokenmill {
 namespace {
 
 ModelOptions options_from(std::span<char*> words) {
-  ModelOptions options;
+  ModelOptions options{.backend = {.kv_type = KvType::f16}};
   for (const std::string_view word : words) {
     if (word == "reference") {
       options.backend.device = Device::reference;

@@ -26,7 +26,7 @@ class CpuBackend : public HostBackend {
 
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& cache) override {
-    weights_ = load_packed_weights(sources, cache, pool_);
+    weights_ = load_packed_weights(sources, cache, kernels_, pool_);
   }
 
   size_t matrix_bytes(const MatrixSource& source) const override {
@@ -168,7 +168,8 @@ class CpuBackend : public HostBackend {
     const float* gates = attention.gates ? buffer(*attention.gates).data : nullptr;
     pages.attend({batch(), attention, buffer(attention.queries).data, gates, buffer(output).data},
                  logit_rows_only);
-    if (options_.profile != nullptr) scope.count(pages.bytes_read(), pages.float_ops(), false);
+    if (options_.profile == nullptr) return;
+    scope.count(pages.bytes_read(), pages.operations(), options_.kv_type == KvType::int8);
   }
 
  private:

@@ -70,7 +70,7 @@ void ExpertRouting::sort_choices(int rows, int first, int held) {
     const int count = next_slots_[expert];
     next_slots_[expert] = slots_;
     for (int left = count; left > 0;) {
-      const int length = std::min(left, chunk_rows_for(count));
+      const int length = std::min(left, chunk_rows_for(count, kChunkRows));
       std::fill_n(&slot_chunks_[slots_], length, static_cast<int>(chunks_.size()));
       chunks_.push_back({expert, slots_, length});
       slots_ += length;

@@ -80,7 +80,7 @@ void ExpertRunner::distribute_row(const float* values, int row, int worker) cons
     }
     const size_t size = weights.kernels.input_bytes;
     std::byte* target = inputs + (slot - chunk.first_slot) * size;
-    for (int block = 0; block < weights.matrix->blocks(); ++block, target += chunk.rows * size) {
+    for (int block = 0; block < weights.prepared_blocks(); ++block, target += chunk.rows * size) {
       std::memcpy(target, rounded + block * size, size);
     }
   };

@@ -14,6 +14,11 @@ namespace tokenmill::cpu {
 /// and four draw half as much again from memory as one does, with or without software prefetches.
 inline constexpr int kPanelStreams = 4;
 
+/// Rows that pass over the weights together: enough to pay for unpacking and memory traffic, and
+/// few enough that their inputs stay in the cache. Integer inputs are a quarter of the size.
+inline constexpr int kChunkRows = 72;
+inline constexpr int kMaxChunkRows = 128;
+
 struct PanelSet {
   const std::byte* first;
   size_t stride;  ///< Bytes from one of the panels to the next.
@@ -24,8 +29,12 @@ struct PanelSet {
 
 /// The product for one weight type.
 struct ProductKernels {
-  /// What 32 inputs of one row become. Prepared rows are laid out [block][row].
+  /// What 32 inputs of one row become, or for a rotated type a group of them. Prepared rows are
+  /// laid out [block or group][row].
   int input_bytes;
+
+  /// The most rows that should pass over the weights together; up to kMaxChunkRows.
+  int chunk_rows;
 
   /// Converts one row of `count` values. `prepared` points at that row's first block.
   void (*prepare)(const float* values, int count, std::byte* prepared, int rows);
@@ -61,8 +70,8 @@ struct WeightedRows {
 inline constexpr int kChunkTokens = 256;
 
 /// One head's share of a KV block: keys as [dimension][token], then values as
-/// [16 dimensions][token][dimension], so both are panels. With int8, each ends in a scale per
-/// token.
+/// [16 dimensions][token][dimension], so both are panels. With int8 they are planes, of four
+/// dimensions of the keys or four tokens of the values, and each ends in a scale per token.
 struct KvPage {
   int head_dim;
   int padded_dim;
@@ -72,7 +81,7 @@ struct KvPage {
 
 constexpr KvPage kv_page(KvType type, int head_dim) {
   const int padded_dim = round_up(head_dim, kPanelOutputs);
-  const int half = kBlockTokens * (type == KvType::f16 ? 2 * padded_dim : padded_dim + 4);
+  const int half = kBlockTokens * (type == KvType::int8 ? padded_dim + 4 : 2 * padded_dim);
   return {head_dim, padded_dim, half, 2 * half};
 }
 
@@ -89,7 +98,7 @@ struct RotationTask {
   int group;
   float* queries;
   float* key;
-  const float* value;
+  float* value;
   const float* rotations;
   int rotated_pairs;
   NormWeights query_norm;
@@ -130,6 +139,9 @@ constexpr size_t attention_scratch_floats(const KvPage& page, size_t queries) {
 struct AttentionKernels {
   void (*rotate_and_store)(const RotationTask& task);
   void (*attend)(const AttentionTask& task, float* scratch);
+
+  /// Folds the partials of all the chunks that the task's queries see into its output.
+  void (*merge)(const AttentionTask& task, float* scratch);
 };
 
 /// One position's causal convolution and SiLU over the channels of one key head: a query, a key
@@ -180,9 +192,8 @@ struct Kernels {
   AttentionKernels (*attention)(KvType type);
   DeltaKernels delta;
 
-  /// Folds the partials of all the chunks that the task's queries see into its output.
-  void (*merge)(const AttentionTask& task, float* scratch);
-
+  /// rotate_row() of values * factors.
+  void (*rotate)(const float* values, const float* factors, int count, float* output);
   void (*normalise)(const float* values, int count, NormWeights norm, float* output);
   /// output += factor * norm(values).
   void (*add)(const float* values, int count, NormWeights norm, float factor, float* output);

@@ -37,7 +37,7 @@ ChunkProduct LinearRunner::chunk_product(const Operand& operand, int chunk) cons
 void LinearRunner::prepare(const ProductInput& input, std::span<const Product> products) {
   const int width = products[0].matrix->inputs;
   rows_ = input.rows;
-  chunk_rows_ = chunk_rows_for(rows_);
+  chunk_rows_ = chunk_rows_for(rows_, kernels_.product(products[0].matrix->type).chunk_rows);
   const std::span operands = std::span(operands_).first(products.size());
   for (size_t i = 0; i < operands.size(); ++i) {
     const ReadyMatrix weights(*products[i].matrix, kernels_);

@@ -179,17 +179,74 @@ void unpack_scaled_output(const PackedMatrix& matrix, const std::byte* panel, in
   }
 }
 
+int rotated_bits(DType type) {
+  return type == DType::rotated_int8 ? 8 : 4;
+}
+
+size_t sub_scale_at(int block, int output, int lane) {
+  return sub_scales_at(block) + 4 * output + 2 * lane + block % 2;
+}
+
+void pack_rotated_panel(const Tensor& tensor, const PackedMatrix& shape, int first, int count,
+                        const Kernels& kernels, std::byte* panel) {
+  const int bits = rotated_bits(shape.type);
+  std::vector<float> row(shape.inputs);
+  std::vector<float> inverses(shape.inputs);
+  for (int i = 0; i < shape.inputs; ++i) inverses[i] = 1 / shape.input_factors[i];
+  for (int output = 0; output < count; ++output) {
+    dequantize_rows(tensor, first + output, 1, row.data());
+    kernels.rotate(row.data(), inverses.data(), shape.inputs, row.data());
+    float scale = 0;
+    for (int i = 0; i < shape.blocks(); ++i) {
+      if (i % kGroupBlocks == 0) {
+        scale = rotated_scale(shape.type, std::span(row).subspan(i * kRotatedInputs));
+        write_word(panel + rotated_scales_at(shape.type, i), output, std::bit_cast<uint32_t>(scale));
+      }
+      const RotatedBlock block = quantize_rotated(shape.type, &row[i * kRotatedInputs], scale);
+      std::byte* planes = panel + rotated_codes_at(shape.type, i);
+      pack_block(bits, block.codes.data(), planes, output);
+      pack_block(bits, &block.codes[kBlockInputs], planes + bits * kPlaneBytes, output);
+      for (int lane = 0; lane < 2 && bits == 4; ++lane) {
+        panel[sub_scale_at(i, output, lane)] = std::byte{block.sub_scales[lane]};
+      }
+    }
+  }
+}
+
+void unpack_rotated_output(const PackedMatrix& matrix, const std::byte* panel, int output,
+                           float* values) {
+  const int bits = rotated_bits(matrix.type);
+  for (int i = 0; i < matrix.blocks(); ++i) {
+    const auto scale = std::bit_cast<float>(read_word(panel + rotated_scales_at(matrix.type, i), output));
+    RotatedBlock block{};
+    const std::byte* planes = panel + rotated_codes_at(matrix.type, i);
+    unpack_block(bits, planes, output, block.codes.data());
+    unpack_block(bits, planes + bits * kPlaneBytes, output, &block.codes[kBlockInputs]);
+    for (int lane = 0; lane < 2 && bits == 4; ++lane) {
+      block.sub_scales[lane] = static_cast<uint8_t>(panel[sub_scale_at(i, output, lane)]);
+    }
+    dequantize_rotated(matrix.type, block, scale, values + i * kRotatedInputs);
+  }
+  unrotate_row(std::span(values, matrix.inputs), matrix.input_factors);
+}
+
+/// Where a floating-point panel has a weight, counted in weights.
+size_t float_place(DType type, size_t input, size_t output) {
+  return type == DType::bf16 ? (input / 2 * kPanelOutputs + output) * 2 + input % 2
+                             : input * kPanelOutputs + output;
+}
+
 using PanelRows = std::span<const std::span<const std::byte>>;
 
-template <size_t ValueBytes>
+template <DType Type>
 void transpose_values(PanelRows rows, int inputs, std::byte* panel) {
+  constexpr size_t kBytes = Type == DType::f32 ? 4 : 2;
   for (int first = 0; first < inputs; first += kBlockInputs) {
     const int end = std::min(first + kBlockInputs, inputs);
     for (size_t output = 0; output < rows.size(); ++output) {
       const std::byte* row = rows[output].data();
       for (size_t input = first; input < static_cast<size_t>(end); ++input) {
-        std::memcpy(panel + (input * kPanelOutputs + output) * ValueBytes, row + input * ValueBytes,
-                    ValueBytes);
+        std::memcpy(panel + float_place(Type, input, output) * kBytes, row + input * kBytes, kBytes);
       }
     }
   }
@@ -199,10 +256,10 @@ void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int c
                std::byte* panel) {
   std::array<std::span<const std::byte>, kPanelOutputs> rows;
   for (int i = 0; i < count; ++i) rows[i] = tensor.row(first + i);
-  if (shape.type == DType::f32)
-    return transpose_values<4>(PanelRows(rows).first(count), shape.inputs, panel);
-  if (!is_quantized(shape.type))
-    return transpose_values<2>(PanelRows(rows).first(count), shape.inputs, panel);
+  const PanelRows given = PanelRows(rows).first(count);
+  if (shape.type == DType::f32) return transpose_values<DType::f32>(given, shape.inputs, panel);
+  if (shape.type == DType::f16) return transpose_values<DType::f16>(given, shape.inputs, panel);
+  if (shape.type == DType::bf16) return transpose_values<DType::bf16>(given, shape.inputs, panel);
 
   const PanelLayout layout = panel_layout(shape.type);
   std::array<QuantBlock, kPanelOutputs> blocks;
@@ -212,9 +269,10 @@ void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int c
   }
 }
 
-void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, std::byte* panel) {
+void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, const Kernels& kernels, std::byte* panel) {
   const int first = index * kPanelOutputs;
   const int count = std::min(kPanelOutputs, shape.outputs - first);
+  if (is_rotated(shape.type)) return pack_rotated_panel(tensor, shape, first, count, kernels, panel);
   if (!tensor.scaled) return pack_rows(tensor, shape, first, count, panel);
   if (shape.type == tensor.type)
     return pack_scaled_panel(*tensor.scaled, shape, first, count, panel);
@@ -231,13 +289,13 @@ struct PanelToPack {
   std::byte* target;
 };
 
-void pack_slice(std::span<const PanelToPack> panels, ThreadPool& pool) {
+void pack_slice(std::span<const PanelToPack> panels, const Kernels& kernels, ThreadPool& pool) {
   // Long runs, so that threads seldom wait for the same huge page to be cleared.
   const size_t count = panels.size();
   const size_t tasks = std::min<size_t>(count, 2 * pool.size());
   pool.run(static_cast<int>(tasks), [&](int task, int /*worker*/) {
     for (size_t i = count * task / tasks; i < count * (task + 1) / tasks; ++i) {
-      pack_panel(*panels[i].tensor, *panels[i].shape, panels[i].index, panels[i].target);
+      pack_panel(*panels[i].tensor, *panels[i].shape, panels[i].index, kernels, panels[i].target);
     }
   });
   std::set<const MappedFile*> files;
@@ -255,7 +313,7 @@ PackedMatrix packed_shape(const MatrixSource& source) {
           tensor.scaled ? static_cast<int>(tensor.scaled->group_inputs / kBlockInputs) : 1};
 }
 
-std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, Arena& arena,
+std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, const Kernels& kernels, Arena& arena,
                                         ThreadPool& pool) {
   // Reading a slice at a time keeps the files' copies out of the resident set. Small matrices share
   // a slice, since letting go of a large file takes longer than packing an expert.
@@ -268,18 +326,23 @@ std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, A
     PackedMatrix& matrix = matrices[i] = packed_shape(sources[i]);
     std::byte* data = arena.allocate(matrix.bytes());
     matrix.data = data;
+    if (is_rotated(matrix.type)) {
+      auto* factors = reinterpret_cast<float*>(data + matrix.factors_at());
+      std::ranges::copy(sources[i].input_factors(pool), factors);
+      matrix.input_factors = factors;
+    }
     const size_t panel_bytes = matrix.panel_bytes();
     const size_t stored_panel_bytes = kPanelOutputs * storage_bytes(tensor.type, tensor.columns);
     for (int panel = 0; panel < matrix.panels(); ++panel) {
       slice.push_back({&tensor, &matrix, panel, data + panel * panel_bytes});
       slice_bytes += stored_panel_bytes;
       if (slice_bytes < kSliceBytes) continue;
-      pack_slice(slice, pool);
+      pack_slice(slice, kernels, pool);
       slice.clear();
       slice_bytes = 0;
     }
   }
-  pack_slice(slice, pool);
+  pack_slice(slice, kernels, pool);
   return matrices;
 }
 
@@ -287,6 +350,7 @@ void unpack_output(const PackedMatrix& matrix, int output, float* values) {
   const std::byte* panel = matrix.data + output / kPanelOutputs * matrix.panel_bytes();
   const int lane = output % kPanelOutputs;
   if (has_separate_scales(matrix.type)) return unpack_scaled_output(matrix, panel, lane, values);
+  if (is_rotated(matrix.type)) return unpack_rotated_output(matrix, panel, lane, values);
   const PanelLayout layout = matrix.layout();
   const size_t value_bytes = info(matrix.type).block_bytes;
   const int group_inputs = layout.group_blocks * kBlockInputs;
@@ -300,7 +364,7 @@ void unpack_output(const PackedMatrix& matrix, int output, float* values) {
     std::array<std::byte, kBlockInputs * sizeof(float)> stored;
     const int count = std::min(kBlockInputs, matrix.inputs - first);
     for (int i = 0; i < count; ++i) {
-      std::memcpy(&stored[i * value_bytes], panel + (i * kPanelOutputs + lane) * value_bytes,
+      std::memcpy(&stored[i * value_bytes], panel + float_place(matrix.type, i, lane) * value_bytes,
                   value_bytes);
     }
     dequantize(matrix.type, std::span(stored).first(count * value_bytes), values + first);

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cpu/panel_layout.h"
+#include "backend/cpu/kernels.h"
 #include "base/arena.h"
 
 namespace tokenmill::cpu {
@@ -12,7 +12,7 @@ namespace tokenmill::cpu {
 PackedMatrix packed_shape(const MatrixSource& source);
 
 /// Rearranges matrices into panels, and lets go of their files' pages as it passes them.
-std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, Arena& arena,
+std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, const Kernels& kernels, Arena& arena,
                                         ThreadPool& pool);
 
 /// The weights of one output, as an embedding look-up needs them.

@@ -76,8 +76,7 @@ PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, BlockMe
       blocks_(blocks),
       group_(shape.heads / shape.kv_heads),
       task_tokens_(std::max(1, kTaskQueries / group_)),
-      kernels_(kernels),
-      typed_kernels_(kernels.attention(type)),
+      kernels_(kernels.attention(type)),
       pool_(pool) {
   for (int worker = 0; worker < pool.size(); ++worker) {
     scratch_.push_back(
@@ -99,26 +98,29 @@ std::byte* PagedAttention::first_page(int layer, int head) const {
 
 void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer,
                                       const AttentionRows& rows) {
-  constexpr int kTaskRows = 64;
+  // A task reads its rows along their heads, as they lie. Heads are split only to occupy threads.
+  const int runs = ceil_div(batch.rows(), kBlockTokens);
+  const int splits = std::min(shape_.kv_heads, ceil_div(2 * pool_.size(), std::max(runs, 1)));
   const size_t dim = shape_.head_dim;
   const int pairs = layer.rotated_pairs.value_or(shape_.head_dim / 2);
-  const auto store_rows = [&](int head, int first, int end) {
+  pool_.run(runs * splits, [&](int task, int /*worker*/) {
+    const int first = task / splits * kBlockTokens;
+    const int first_head = shape_.kv_heads * (task % splits) / splits;
+    const int end_head = shape_.kv_heads * (task % splits + 1) / splits;
     auto sequence = batch.sequences.begin();
-    for (int row = first; row < end; ++row) {
+    for (int row = first; row < std::min(first + kBlockTokens, batch.rows()); ++row) {
       while (row >= sequence->first_row + sequence->row_count) ++sequence;
       const int position = batch.positions[row];
       const BlockId block = batch.table(*sequence, layer.group)[position / kBlockTokens];
-      const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
-      typed_kernels_.rotate_and_store(
-          {page_, first_page(layer.layer, head) + block * blocks_.block_bytes,
-           position % kBlockTokens, group_, rows.queries + at * group_, rows.keys + at,
-           rows.values + at, rows.rotations + static_cast<size_t>(row) * rows.rotations_stride,
-           pairs, rows.query_norm, rows.key_norm});
+      for (int head = first_head; head < end_head; ++head) {
+        const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
+        kernels_.rotate_and_store(
+            {page_, first_page(layer.layer, head) + block * blocks_.block_bytes,
+             position % kBlockTokens, group_, rows.queries + at * group_, rows.keys + at,
+             rows.values + at, rows.rotations + static_cast<size_t>(row) * rows.rotations_stride,
+             pairs, rows.query_norm, rows.key_norm});
+      }
     }
-  };
-  pool_.run(ceil_div(batch.rows(), kTaskRows) * shape_.kv_heads, [&](int task, int /*worker*/) {
-    const int first = task / shape_.kv_heads * kTaskRows;
-    store_rows(task % shape_.kv_heads, first, std::min(first + kTaskRows, batch.rows()));
   });
 }
 
@@ -257,9 +259,8 @@ void PagedAttention::attend(const Call& call, bool logit_rows_only) {
     left = left.subspan(std::max<size_t>(sharers, 1));
   }
   split_long_tasks();
-  pool_.run(static_cast<int>(tasks_.size()), [this](int task, int worker) {
-    typed_kernels_.attend(tasks_[task], scratch_[worker]);
-  });
+  pool_.run(static_cast<int>(tasks_.size()),
+            [this](int task, int worker) { kernels_.attend(tasks_[task], scratch_[worker]); });
   pool_.run(static_cast<int>(merges_.size()),
             [this](int task, int worker) { kernels_.merge(merges_[task], scratch_[worker]); });
 }
@@ -270,7 +271,7 @@ double PagedAttention::bytes_read() const {
   return positions * page_.bytes / kBlockTokens;
 }
 
-double PagedAttention::float_ops() const {
+double PagedAttention::operations() const {
   double scores = 0;
   for (const AttentionTask& task : tasks_) scores += static_cast<double>(cost_of(task));
   return scores * 4 * page_.head_dim;

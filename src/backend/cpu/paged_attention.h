@@ -13,7 +13,7 @@ namespace tokenmill::cpu {
 struct AttentionRows {
   float* queries;
   float* keys;
-  const float* values;
+  float* values;
   const float* rotations;
   int rotations_stride;
   NormWeights query_norm;
@@ -49,7 +49,7 @@ class PagedAttention {
 
   /// What the last attend() had to read and compute.
   double bytes_read() const;
-  double float_ops() const;
+  double operations() const;
 
  private:
   std::byte* first_page(int layer, int head) const;
@@ -69,8 +69,7 @@ class PagedAttention {
   BlockMemory blocks_;
   int group_;
   int task_tokens_;
-  const Kernels& kernels_;
-  AttentionKernels typed_kernels_;
+  AttentionKernels kernels_;
   ThreadPool& pool_;
   std::vector<float*> scratch_;  ///< For each worker.
   std::span<float> partials_;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/rotated_rows.h"
 #include "base/arithmetic.h"
 #include "formats/quant_block.h"
 
@@ -27,6 +28,11 @@
 //   3, 5 bits  the same as with one bit less, and bit s of one more plane is the top bit of step s
 //   6 bits     three planes have three steps in their low bits, and a fourth in their top two
 //   8 bits     a plane a step
+//
+// A group of a rotated panel is 16 fp32 scales and then the codes of four blocks of 64 inputs. With
+// 4 bits, every two blocks start with a plane of their sub-scales, as [output][lane][block].
+//
+// BF16 alone is [input pair][output][2], as the instructions that multiply it want.
 
 namespace tokenmill::cpu {
 
@@ -73,6 +79,26 @@ constexpr PanelLayout panel_layout(DType type, int scaled_blocks = 1) {
   return layout;
 }
 
+inline constexpr int kGroupBlocks = kRotatedGroup / kRotatedInputs;
+
+constexpr size_t rotated_block_bytes(DType type) {
+  return kPlaneBytes * (type == DType::rotated_int8 ? 16 : 8);
+}
+
+/// Where a rotated panel has the codes of a block, its group's scales, and its sub-scales.
+constexpr size_t rotated_codes_at(DType type, size_t block) {
+  const size_t sub_scales = type == DType::rotated_int4 ? block / 2 + 1 : 0;
+  return kPlaneBytes * (block / kGroupBlocks + 1 + sub_scales) + block * rotated_block_bytes(type);
+}
+
+constexpr size_t rotated_scales_at(DType type, size_t block) {
+  return block / kGroupBlocks * (rotated_codes_at(type, kGroupBlocks) - rotated_codes_at(type, 0));
+}
+
+constexpr size_t sub_scales_at(size_t block) {
+  return rotated_codes_at(DType::rotated_int4, block / 2 * 2) - kPlaneBytes;
+}
+
 /// No integer product takes FP8, and floating-point ones are several times slower. Rounding it to
 /// Q8_0 adds little to the error that it has already.
 constexpr DType held_type(DType type) {
@@ -89,13 +115,17 @@ struct PackedMatrix {
   const std::byte* data = nullptr;
   /// The model's input that each of the panels' inputs stands for; null if they are in order.
   const int32_t* input_order = nullptr;
+  /// What a rotated type's inputs are multiplied by before their rotation. `data` ends in a copy.
+  const float* input_factors = nullptr;
 
   PanelLayout layout() const { return panel_layout(type, scaled_blocks); }
   int panels() const { return ceil_div(outputs, kPanelOutputs); }
-  int blocks() const { return ceil_div(inputs, kBlockInputs); }
-  size_t bytes() const { return panels() * panel_bytes(); }
+  int blocks() const { return ceil_div(inputs, is_rotated(type) ? kRotatedInputs : kBlockInputs); }
+  size_t factors_at() const { return panels() * panel_bytes(); }
+  size_t bytes() const { return factors_at() + (is_rotated(type) ? sizeof(float) * inputs : 0); }
 
   size_t panel_bytes() const {
+    if (is_rotated(type)) return rotated_codes_at(type, blocks() - 1) + rotated_block_bytes(type);
     const PanelLayout parts = layout();
     return static_cast<size_t>(ceil_div(blocks(), parts.group_blocks)) * parts.codes_at +
            static_cast<size_t>(blocks()) * parts.block_bytes;

@@ -45,8 +45,11 @@ const float* RowPreparer::normalised(const ProductInput& input, int row, int wid
 
 void RowPreparer::prepare(const ReadyMatrix& weights, const float* values, std::byte* chunk,
                           int row, int rows, int worker) const {
-  weights.kernels.prepare(in_order_of(*weights.matrix, values, reordered_[worker]),
-                          weights.matrix->inputs, chunk + row * weights.kernels.input_bytes, rows);
+  const PackedMatrix& matrix = *weights.matrix;
+  float* room = reordered_[worker];
+  if (is_rotated(matrix.type)) kernels_.rotate(values, matrix.input_factors, matrix.inputs, room);
+  weights.kernels.prepare(is_rotated(matrix.type) ? room : in_order_of(matrix, values, room),
+                          matrix.inputs, chunk + row * weights.kernels.input_bytes, rows);
 }
 
 PanelOutput ChunkProduct::output_of(int panel) const {

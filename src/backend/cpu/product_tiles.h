@@ -13,13 +13,9 @@
 
 namespace tokenmill::cpu {
 
-/// Rows that pass over the weights together: enough to pay for unpacking and memory traffic, and
-/// few enough that their inputs stay in the second-level cache.
-inline constexpr int kChunkRows = 72;
-
 /// The length of all but the last of the nearly equal chunks that `rows` rows make.
-constexpr int chunk_rows_for(int rows) {
-  return round_up(ceil_div(rows, ceil_div(rows, kChunkRows)), 8);
+constexpr int chunk_rows_for(int rows, int most) {
+  return round_up(ceil_div(rows, ceil_div(rows, most)), 8);
 }
 
 /// Roughly how many times longer a panel takes for this many rows than for one.
@@ -51,13 +47,18 @@ struct ReadyMatrix {
         kernels(all_kernels.product(packed.type)),
         panel_bytes(packed.panel_bytes()) {}
 
+  int prepared_blocks() const {
+    return ceil_div(matrix->inputs, is_rotated(matrix->type) ? kRotatedGroup : kBlockInputs);
+  }
+
   size_t prepared_row_bytes() const {
-    return static_cast<size_t>(matrix->blocks()) * kernels.input_bytes;
+    return static_cast<size_t>(prepared_blocks()) * kernels.input_bytes;
   }
 
   bool prepares_like(const ReadyMatrix& other) const {
     return kernels.prepare == other.kernels.prepare &&
-           matrix->input_order == other.matrix->input_order;
+           matrix->input_order == other.matrix->input_order &&
+           matrix->input_factors == other.matrix->input_factors;
   }
 
   const PackedMatrix* matrix = nullptr;
@@ -107,7 +108,7 @@ struct PanelRun {
   PanelTile tile(int i) const { return {first + i, tiles(), ceil_div(panels - i, tiles())}; }
 };
 
-using TileSums = std::array<float, kPanelStreams * kChunkRows * kPanelOutputs>;
+using TileSums = std::array<float, kPanelStreams * kMaxChunkRows * kPanelOutputs>;
 
 /// One matrix against one chunk of prepared rows.
 struct ChunkProduct {

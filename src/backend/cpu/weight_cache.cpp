@@ -18,7 +18,7 @@ namespace {
 struct CacheHeader {
   std::array<char, 16> magic = {"tokenmill pack\n"};
   /// Raise it when panel_layout.h or the rounding at load changes. Other versions are rebuilt.
-  uint64_t version = 3;
+  uint64_t version = 4;
   uint64_t sources =
       0;  ///< A hash of the model's fingerprint and of every matrix's shape and type.
   uint64_t checksum = 0;  ///< A hash of the hashes of the panels' slices.
@@ -28,7 +28,7 @@ static_assert(sizeof(CacheHeader) == 64);
 
 uint64_t hash_sources(std::span<const MatrixSource> sources, uint64_t fingerprint) {
   std::string facts;
-  for (const auto& [tensor, type] : sources) {
+  for (const auto& [tensor, type, smoothing] : sources) {
     facts +=
         fmt::format("{} {} {} {}\n", tensor.name, info(type).name, tensor.rows, tensor.columns);
   }
@@ -50,11 +50,18 @@ uint64_t checksum(std::span<const PackedMatrix> matrices, ThreadPool& pool) {
   return XXH3_64bits(hashes.data(), hashes.size() * sizeof(uint64_t));
 }
 
-/// Equal orders are kept once, which tells products that they can share their prepared inputs.
-void attach_input_orders(std::span<const MatrixSource> sources, PackedWeights& weights) {
+/// Equal orders, and equal factors, get one address, which tells products that they can share their
+/// prepared inputs.
+void attach_input_forms(std::span<const MatrixSource> sources, PackedWeights& weights) {
+  std::set<std::string_view> factors;
   for (size_t i = 0; i < sources.size(); ++i) {
     const ScaledMatrix* scaled = sources[i].tensor.scaled.get();
     PackedMatrix& matrix = weights.matrices[i];
+    if (is_rotated(matrix.type)) {
+      const std::string_view own(reinterpret_cast<const char*>(matrix.data + matrix.factors_at()),
+                                 sizeof(float) * matrix.inputs);
+      matrix.input_factors = reinterpret_cast<const float*>(factors.insert(own).first->data());
+    }
     if (!has_separate_scales(matrix.type) || scaled->input_order.empty()) continue;
     matrix.input_order = weights.input_orders.insert(scaled->input_order).first->data();
   }
@@ -81,7 +88,7 @@ std::unique_ptr<PackedWeights> map_cache(std::span<const MatrixSource> sources,
     at += round_up(matrix.bytes(), 64);
   }
   if (header.checksum != checksum(weights->matrices, pool)) fail("it is damaged");
-  attach_input_orders(sources, *weights);
+  attach_input_forms(sources, *weights);
   return weights;
 }
 
@@ -103,7 +110,7 @@ void write_cache(const PackedWeights& weights, uint64_t sources, const std::file
 }  // namespace
 
 std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource> sources,
-                                                   const std::optional<WeightCacheFile>& cache,
+                                                   const std::optional<WeightCacheFile>& cache, const Kernels& kernels,
                                                    ThreadPool& pool) {
   std::error_code ignored;
   const bool present = cache && exists(cache->path, ignored);
@@ -115,8 +122,8 @@ std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource>
     }
   }
   auto weights = std::make_unique<PackedWeights>();
-  weights->matrices = pack_matrices(sources, weights->arena, pool);
-  attach_input_orders(sources, *weights);
+  weights->matrices = pack_matrices(sources, kernels, weights->arena, pool);
+  attach_input_forms(sources, *weights);
   if (!cache || !(present || cache->create)) return weights;
   try {
     write_cache(*weights, hash_sources(sources, cache->fingerprint), cache->path, pool);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
-#include "backend/cpu/panel_layout.h"
+#include "backend/cpu/kernels.h"
 #include "base/arena.h"
 #include "base/files.h"
 
@@ -23,7 +23,7 @@ struct PackedWeights {
 /// Maps the cache file if it is sound, and otherwise packs the sources. A file that is stale or
 /// damaged is then written anew; a missing one only if `cache->create` asks for it.
 std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource> sources,
-                                                   const std::optional<WeightCacheFile>& cache,
+                                                   const std::optional<WeightCacheFile>& cache, const Kernels& kernels,
                                                    ThreadPool& pool);
 
 }  // namespace tokenmill::cpu

@@ -7,6 +7,7 @@
 #include "backend/host_backend.h"
 #include "backend/reference/plain_math.h"
 #include "backend/reference/recurrence.h"
+#include "backend/rotated_rows.h"
 #include "base/arithmetic.h"
 #include "formats/quantize.h"
 #include "formats/scaled_matrix.h"
@@ -14,11 +15,21 @@
 namespace tokenmill::reference {
 namespace {
 
-void dequantize_row(const MatrixSource& source, int64_t row, float* values) {
-  const auto& [tensor, type] = source;
-  if (type == tensor.type) {
+void dequantize_row(const MatrixSource& source, std::span<const float> factors, int64_t row, float* values) {
+  const Tensor& tensor = source.tensor;
+  const DType type = source.type;
+  if (type == tensor.type) return dequantize_rows(tensor, row, 1, values);
+  if (is_rotated(type)) {
+    const std::span all(values, tensor.columns);
     dequantize_rows(tensor, row, 1, values);
-    return;
+    for (size_t i = 0; i < all.size(); ++i) all[i] *= 1 / factors[i];
+    rotate_row(all);
+    float scale = 0;
+    for (size_t i = 0; i < all.size(); i += kRotatedInputs) {
+      if (i % kRotatedGroup == 0) scale = rotated_scale(type, all.subspan(i));
+      dequantize_rotated(type, quantize_rotated(type, &all[i], scale), scale, &all[i]);
+    }
+    return unrotate_row(all, factors.data());
   }
   const int block_values = info(type).block_values;
   QuantBlock block;
@@ -32,11 +43,13 @@ class ReferenceBackend : public HostBackend {
  public:
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& /*cache*/) override {
+    ThreadPool pool(1);
     for (const MatrixSource& source : sources) {
+      const std::vector<float> factors = source.input_factors(pool);
       const auto rows = static_cast<int>(source.tensor.rows);
       const auto columns = static_cast<int>(source.tensor.columns);
       const Buffer values = {arena().allocate<float>(static_cast<size_t>(rows) * columns), columns};
-      for (int row = 0; row < rows; ++row) dequantize_row(source, row, values.row(row));
+      for (int row = 0; row < rows; ++row) dequantize_row(source, factors, row, values.row(row));
       matrices_.push_back(values);
       input_.resize(std::max<size_t>(input_.size(), columns));
     }

@@ -47,11 +47,11 @@ class PlanCommand final : public Command {
     flags.group("Model");
     add_quantization_flag(flags, quantization_);
     flags.add_choice("kv-cache-dtype", kv_type_,
-                     {{"auto", KvType::f16},
+                     {{"auto", KvType::automatic},
                       {"f16", KvType::f16},
                       {"int8", KvType::int8},
                       {"fp8", KvType::int8}},
-                     "How keys and values are stored; auto is f16, and fp8 means int8");
+                     "How keys and values are stored; auto is as for serve, and fp8 means int8");
     add_parallel_flags(flags, sizes_);
     flags.group("Workload");
     flags.add_token_count("prompt-tokens", workload_.prompt_tokens, "Of each request").range(1);
@@ -92,7 +92,10 @@ class PlanCommand final : public Command {
     target_ = describe_target();
     const std::filesystem::path path = resolve_model(model_, revision_, ModelParts::config);
     config_ = read_model_config(path);
-    cost_ = model_cost(path, config_, quantization_, kv_type_);
+    const Device device = preset_ != nullptr ? Device::cuda : Device::cpu;
+    const Quantization rounding = rounding_for(quantization_, config_);
+    cost_ = model_cost(path, config_, rounding_for(rounding, config_, device),
+                       kv_type_for(kv_type_, config_, rounding, device));
     if (workload_.prompt_tokens > config_.max_positions - workload_.output_tokens) {
       log_warning("these requests are longer than the model's {} positions", config_.max_positions);
     }
@@ -261,7 +264,7 @@ class PlanCommand final : public Command {
   std::string model_;
   std::string revision_ = "main";
   Quantization quantization_ = Quantization::none;
-  KvType kv_type_ = KvType::f16;
+  KvType kv_type_ = KvType::automatic;
   Workload workload_;
   std::optional<int64_t> concurrency_;
   ParallelSizes sizes_;

@@ -26,6 +26,9 @@ struct TensorSpec {
   Kind kind;
   int layer;  ///< -1 outside the layers.
   bool is_expert;
+  // What makes a matrix's inputs, where that hints at their sizes.
+  std::optional<VectorId> input_norm = std::nullopt;
+  std::vector<MatrixId> input_matrices = {};  ///< The inputs are the products of their outputs.
 
   bool is_quantizable() const {
     return kind != Kind::vector && kind != Kind::unquantized && kind != Kind::positions;

@@ -39,6 +39,9 @@ MlpWeights::MlpWeights(const Scope& scope, const Axis& inner) {
     gate = scope.linear("gate_proj", inner, config.hidden_size, config.mlp_bias);
   up = scope.linear("up_proj", inner, config.hidden_size, config.mlp_bias, kind);
   down = scope.linear("down_proj", config.hidden_size, inner, config.mlp_bias, kind);
+  std::vector<MatrixId>& before = scope.inventory.matrices.back().input_matrices;
+  before.push_back(up.weight);
+  if (gate) before.push_back(gate->weight);
 }
 
 std::unique_ptr<Layer> make_mlp(const Scope& scope) {

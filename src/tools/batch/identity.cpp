@@ -55,7 +55,10 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   Json identity;
   identity["model"] = digest_of_files(model_files(model, runtime.loading.random_weights)).hex();
   identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
-  identity["--kv-cache-dtype"] = static_cast<int>(runtime.loading.backend.kv_type);
+  // Two entries, since a journal need not have the second.
+  const KvType kv_type = runtime.loading.backend.kv_type;
+  identity["--kv-cache-dtype"] = kv_type == KvType::int8 ? 1 : 0;
+  identity["--kv-cache-dtype (f16 or auto)"] = kv_type == KvType::f16;
   identity["--tensor-parallel-size"] = runtime.loading.parallel.tensor;
   identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);
   identity["--chat-template"] = Digest::of(runtime.chat_template.value_or("")).hex();

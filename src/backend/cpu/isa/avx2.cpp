@@ -6,11 +6,14 @@ namespace {
 // Widening costs as much as multiplying here, so sums stay in 16 bits for as long as they fit.
 constexpr bool kNarrowSums = true;
 
-template <int Step>
+constexpr int kIntegerRows = 4;
+constexpr int kRotatedRows = 4;
+
+template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
-  using Shorts [[gnu::vector_size(kVectorBytes)]] = uint16_t;
-  const __m256i products =
-      _mm256_maddubs_epi16(as<__m256i>(codes), as<__m256i>(step_inputs<Step>(inputs)));
+  const auto from_zero = as<__m256i>(operand<Step, UnsignedInputs>(codes, inputs));
+  const auto with_sign = as<__m256i>(operand<Step, !UnsignedInputs>(codes, inputs));
+  const __m256i products = _mm256_maddubs_epi16(from_zero, with_sign);
   return as<Ints>(as<Shorts>(sums) + as<Shorts>(products));
 }
 

@@ -3,10 +3,14 @@
 namespace tokenmill::cpu {
 namespace {
 
-template <int Step>
+constexpr int kIntegerRows = 4;
+constexpr int kRotatedRows = 6;
+
+template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
-  return as<Ints>(_mm256_dpbusd_avx_epi32(as<__m256i>(sums), as<__m256i>(codes),
-                                          as<__m256i>(step_inputs<Step>(inputs))));
+  const auto from_zero = as<__m256i>(operand<Step, UnsignedInputs>(codes, inputs));
+  const auto with_sign = as<__m256i>(operand<Step, !UnsignedInputs>(codes, inputs));
+  return as<Ints>(_mm256_dpbusd_avx_epi32(as<__m256i>(sums), from_zero, with_sign));
 }
 
 }  // namespace

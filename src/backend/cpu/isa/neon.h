@@ -9,6 +9,7 @@ namespace tokenmill::cpu {
 namespace {
 
 constexpr int kIntegerRows = 4;
+constexpr int kRotatedRows = 4;
 constexpr int kIntegerPanels = 1;
 constexpr int kFloatRows = 6;
 constexpr int kRegisters = 32;
@@ -31,10 +32,6 @@ TOKENMILL_INLINE Floats max(Floats a, Floats b) {
 
 TOKENMILL_INLINE Floats min(Floats a, Floats b) {
   return vminnmq_f32(a, b);
-}
-
-TOKENMILL_INLINE Words load_uint16(const void* source) {
-  return vmovl_u16(load<uint16x4_t>(source));
 }
 
 TOKENMILL_INLINE Ints load_int8(const int8_t* source) {
@@ -60,7 +57,7 @@ TOKENMILL_INLINE Words look_up(const uint8_t* table, Words codes) {
   return as<Words>(vqtbl1q_u8(load<uint8x16_t>(table), as<uint8x16_t>(codes)));
 }
 
-template <int Step>
+template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
   // One load serves four steps, which pick their inputs by lane.
   return vdotq_laneq_s32(sums, as<int8x16_t>(codes), load<int8x16_t>(inputs + Step / 4 * 16),

@@ -14,11 +14,11 @@ TOKENMILL_INLINE Ints high_halves(Ints a, Ints b) {
 }
 
 /// One instruction multiplies two rows by two outputs over two steps: twice the work of a dot.
-template <int Rows, int First, int Steps, typename Weights, typename Inputs>
-TOKENMILL_INLINE void add_steps_by_row_pairs(const Weights& weights, const Inputs* inputs,
-                                             Ints (&sums)[Rows][kParts]) {
+template <int First, int Steps, int Rows, int Parts, typename Weights, typename Inputs>
+TOKENMILL_INLINE void add_steps_by_row_pairs(const Weights& weights, const Inputs& inputs,
+                                             Ints (&sums)[Rows][Parts]) {
   TOKENMILL_UNROLL
-  for (int part = 0; part < kParts; ++part) {
+  for (int part = 0; part < Parts; ++part) {
     // Entry 2i holds rows 2i and 2i + 1 of the first two outputs, and entry 2i + 1 of the last two.
     Ints squares[Rows] = {};
     TOKENMILL_UNROLL

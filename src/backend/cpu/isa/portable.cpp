@@ -8,8 +8,9 @@
 namespace tokenmill::cpu {
 namespace {
 
-// Rows and panels per register tile.
+// Rows and panels per register tile. A rotated product keeps no float sums beside its integer ones.
 constexpr int kIntegerRows = 2;
+constexpr int kRotatedRows = 2;
 constexpr int kIntegerPanels = 1;
 constexpr int kFloatRows = 2;
 
@@ -53,16 +54,12 @@ TOKENMILL_INLINE Floats min(Floats a, Floats b) {
   return a < b ? a : b;
 }
 
-TOKENMILL_INLINE Words load_uint16(const void* source) {
-  return load_converted<Words, uint16_t>(source, [](uint32_t value) { return value; });
-}
-
 TOKENMILL_INLINE Ints load_int8(const int8_t* source) {
   return load_converted<Ints, int8_t>(source, [](int32_t value) { return value; });
 }
 
 TOKENMILL_INLINE Floats load_halves(const void* source) {
-  const Words bits = load_uint16(source);
+  const Words bits = load_converted<Words, uint16_t>(source, [](uint32_t value) { return value; });
   const Words moved = (bits & 0x8000U) << 16 | (bits & 0x7fffU) << 13;
   return (bits & 0x7c00U) == 0x7c00U ? as<Floats>(moved | 0x7f800000U)
                                      : as<Floats>(moved) * 0x1p112F;
@@ -88,13 +85,16 @@ TOKENMILL_INLINE void store_block_codes(int8_t* target, const Ints* codes) {
   return as<Words>(bytes);
 }
 
-/// Adds to each lane its four codes times the four inputs of step `Step` of a block.
-template <int Step>
+/// Adds to each lane its four codes times the four inputs of step `Step` of a block. With
+/// UnsignedInputs the codes are signed; and where they always are, the inputs stay below 128.
+template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
-  using Shorts [[gnu::vector_size(kVectorBytes)]] = int16_t;
-  const auto four = as<Shorts>(splat(load<int32_t>(inputs + 4 * Step)));
-  const auto even = as<Ints>(as<Shorts>(codes & 0x00ff00ffU) * (four << 8 >> 8));
-  const auto odd = as<Ints>(as<Shorts>(codes >> 8 & 0x00ff00ffU) * (four >> 8));
+  using SignedShorts [[gnu::vector_size(kVectorBytes)]] = int16_t;
+  const auto four = as<Words>(splat(load<int32_t>(inputs + 4 * Step)));
+  const Words from_zero = UnsignedInputs ? four : codes;
+  const auto with_sign = as<SignedShorts>(UnsignedInputs ? codes : four);
+  const auto even = as<Ints>(as<SignedShorts>(from_zero & 0x00ff00ffU) * (with_sign << 8 >> 8));
+  const auto odd = as<Ints>(as<SignedShorts>(from_zero >> 8 & 0x00ff00ffU) * (with_sign >> 8));
   return sums + (even << 16 >> 16) + (even >> 16) + (odd << 16 >> 16) + (odd >> 16);
 }
 

@@ -23,10 +23,11 @@ TOKENMILL_INLINE Vector pinned(Vector value) {
   return value;
 }
 
-/// A load that repeats four inputs in every lane, and needs no shuffle.
-template <int Step>
-TOKENMILL_INLINE Ints step_inputs(const int8_t* inputs) {
-  return splat(load<int32_t>(inputs + 4 * Step));
+/// One of the two operands of a dot product. Four inputs come from a load that repeats them in
+/// every lane, and needs no shuffle.
+template <int Step, bool TakesInputs>
+TOKENMILL_INLINE Ints operand(Words codes, const int8_t* inputs) {
+  return TakesInputs ? splat(load<int32_t>(inputs + 4 * Step)) : as<Ints>(codes);
 }
 
 }  // namespace

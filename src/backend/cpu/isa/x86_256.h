@@ -6,7 +6,6 @@
 namespace tokenmill::cpu {
 namespace {
 
-constexpr int kIntegerRows = 4;
 constexpr int kIntegerPanels = 1;
 constexpr int kFloatRows = 6;
 constexpr int kRegisters = 16;
@@ -29,10 +28,6 @@ TOKENMILL_INLINE __m128i load_128(const void* source) {
 
 TOKENMILL_INLINE __m128i load_64(const void* source) {
   return _mm_loadl_epi64(static_cast<const __m128i*>(source));
-}
-
-TOKENMILL_INLINE Words load_uint16(const void* source) {
-  return as<Words>(_mm256_cvtepu16_epi32(load_128(source)));
 }
 
 TOKENMILL_INLINE Ints load_int8(const int8_t* source) {

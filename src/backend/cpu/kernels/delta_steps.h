@@ -13,49 +13,100 @@ inline void set_length(float* values, int count, float length) {
   scale_row(values, count, length / __builtin_sqrtf(sum_of_squares(values, count) + kEpsilon), 0);
 }
 
+/// Vectors that go through an activation together.
+constexpr int kActivatedVectors = 4;
+
+/// Calls `body(first value, values left)` for each run of kActivatedVectors vectors. In whole runs
+/// the count is a constant, so their loads and stores test nothing.
+template <typename Body>
+TOKENMILL_INLINE void for_each_vector_run(int count, const Body& body) {
+  constexpr int kRun = kActivatedVectors * kLanes;
+  int first = 0;
+  for (; first + kRun <= count; first += kRun) body(first, kRun);
+  if (first < count) body(first, count - first);
+}
+
 inline void convolve(const ConvolutionTask& task) {
-  for (int i = 0; i < task.channels; i += kLanes) {
-    const int left = task.channels - i;
-    Floats sum = {};
-    for (int tap = 0, at = i; tap < task.width; ++tap, at += task.stride) {
-      sum = fma(load_first(task.inputs + at, left), load_first(task.taps + at, left), sum);
+  for_each_vector_run(task.channels, [&](int first, int left) TOKENMILL_INLINE_LAMBDA {
+    Floats sums[kActivatedVectors] = {};
+    for (int tap = 0, at = first; tap < task.width; ++tap, at += task.stride) {
+      TOKENMILL_UNROLL
+      for (int i = 0; i < kActivatedVectors * kLanes; i += kLanes) {
+        sums[i / kLanes] = fma(load_first(task.inputs + at + i, left - i),
+                               load_first(task.taps + at + i, left - i), sums[i / kLanes]);
+      }
     }
-    store_first(task.output + i, silu(sum), left);
-  }
+    silu_each(sums);
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kActivatedVectors * kLanes; i += kLanes) {
+      store_first(task.output + first + i, sums[i / kLanes], left - i);
+    }
+  });
   set_length(task.output, task.key_dim, 1 / __builtin_sqrtf(static_cast<float>(task.key_dim)));
   set_length(task.output + task.key_dim, task.key_dim, 1);
+}
+
+/// A sum over key dimensions is kept as this many, which take them in turns, so that no
+/// multiply-add waits for the one before it.
+constexpr int kDeltaChains = kParts == 1 ? 2 : 1;
+
+struct ChainedSums {
+  Floats each[kDeltaChains][kParts] = {};
+
+  TOKENMILL_INLINE Floats total(int part) const {
+    return kDeltaChains == 1 ? each[0][part] : each[0][part] + each[kDeltaChains - 1][part];
+  }
+};
+
+/// Calls `body(line, chain)` for each line of a panel, and `before_run(line)` for every eight.
+template <typename BeforeRun, typename Body>
+TOKENMILL_INLINE void for_each_line(ptrdiff_t lines, const BeforeRun& before_run,
+                                    const Body& body) {
+  ptrdiff_t line = 0;
+  for (; line + 8 <= lines; line += 8) {
+    before_run(line);
+    TOKENMILL_UNROLL
+    for (int i = 0; i < 8; ++i) body(line + i, i % kDeltaChains);
+  }
+  for (; line < lines; ++line) body(line, 0);
 }
 
 /// The pass that writes one step's state also multiplies it by that step's query and by the next
 /// step's key. The first key has a pass of its own, which sums in the same order.
 inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int count) {
   constexpr int kLineBytes = kPanelOutputs * sizeof(float);
-  constexpr int kLinesAtOnce = 8;
   const ptrdiff_t key_dim = panel.key_dim;
   const float* source = panel.source;
   float* const target = panel.target;
   const auto* upcoming = reinterpret_cast<const std::byte*>(panel.upcoming);
-  Floats recalled[kParts] = {};
-  for (ptrdiff_t i = 0; i < key_dim; ++i) {
-    const Floats key = splat(steps[0].key[i]);
-    TOKENMILL_UNROLL
-    for (int part = 0; part < kParts; ++part)
-      recalled[part] = fma(load(source + i * kPanelOutputs + part * kLanes), key, recalled[part]);
-  }
+  ChainedSums recalled;
+  for_each_line(
+      key_dim, [](ptrdiff_t) {},
+      [&](ptrdiff_t i, int chain) TOKENMILL_INLINE_LAMBDA {
+        const Floats key = splat(steps[0].key[i]);
+        TOKENMILL_UNROLL
+        for (int part = 0; part < kParts; ++part) {
+          Floats& sum = recalled.each[chain][part];
+          sum = fma(load(source + i * kPanelOutputs + part * kLanes), key, sum);
+        }
+      });
   for (int index = 0; index < count; ++index, source = target) {
     const DeltaStep step = steps[index];
     const float* next_key = steps[least(index + 1, count - 1)].key;
     const Floats decay = splat(step.decay);
     Floats change[kParts];
-    Floats output[kParts] = {};
     TOKENMILL_UNROLL
     for (int part = 0; part < kParts; ++part) {
       const int at = part * kLanes;
       const Floats value = load_first(step.value + panel.first_column + at, panel.columns - at);
-      change[part] = fma(recalled[part], -decay, value) * step.strength;
-      recalled[part] = Floats{};
+      change[part] = fma(recalled.total(part), -decay, value) * step.strength;
     }
-    const auto update_line = [&](ptrdiff_t i) TOKENMILL_INLINE_LAMBDA {
+    recalled = {};
+    ChainedSums output;
+    const auto fetch_run = [&](ptrdiff_t line) TOKENMILL_INLINE_LAMBDA {
+      if (index == 0) prefetch<8 * kLineBytes>(upcoming + line * kLineBytes);
+    };
+    for_each_line(key_dim, fetch_run, [&](ptrdiff_t i, int chain) TOKENMILL_INLINE_LAMBDA {
       const Floats key = splat(step.key[i]);
       const Floats query = splat(step.query[i]);
       const Floats next = splat(next_key[i]);
@@ -64,21 +115,14 @@ inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int c
         const ptrdiff_t at = i * kPanelOutputs + part * kLanes;
         const Floats state = fma(change[part], key, load(source + at) * decay);
         store(target + at, state);
-        output[part] = fma(state, query, output[part]);
-        recalled[part] = fma(state, next, recalled[part]);
+        output.each[chain][part] = fma(state, query, output.each[chain][part]);
+        recalled.each[chain][part] = fma(state, next, recalled.each[chain][part]);
       }
-    };
-    ptrdiff_t line = 0;
-    for (; line + kLinesAtOnce <= key_dim; line += kLinesAtOnce) {
-      if (index == 0) prefetch<kLinesAtOnce * kLineBytes>(upcoming + line * kLineBytes);
-      TOKENMILL_UNROLL
-      for (int i = 0; i < kLinesAtOnce; ++i) update_line(line + i);
-    }
-    for (; line < key_dim; ++line) update_line(line);
+    });
     TOKENMILL_UNROLL
     for (int part = 0; part < kParts; ++part) {
       const int at = part * kLanes;
-      store_first(step.output + panel.first_column + at, output[part], panel.columns - at);
+      store_first(step.output + panel.first_column + at, output.total(part), panel.columns - at);
     }
   }
 }
@@ -86,10 +130,19 @@ inline void advance_panel(const DeltaPanel& panel, const DeltaStep* steps, int c
 inline void gate_normalised(const float* values, const float* gates, int count, NormWeights norm,
                             float* output) {
   normalise(values, count, norm, output);
-  for (int i = 0; i < count; i += kLanes) {
-    const int left = count - i;
-    store_first(output + i, load_first(output + i, left) * silu(load_first(gates + i, left)), left);
-  }
+  for_each_vector_run(count, [&](int first, int left) TOKENMILL_INLINE_LAMBDA {
+    Floats factors[kActivatedVectors];
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kActivatedVectors * kLanes; i += kLanes) {
+      factors[i / kLanes] = load_first(gates + first + i, left - i);
+    }
+    silu_each(factors);
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kActivatedVectors * kLanes; i += kLanes) {
+      float* place = output + first + i;
+      store_first(place, load_first(place, left - i) * factors[i / kLanes], left - i);
+    }
+  });
 }
 
 }  // namespace

@@ -8,16 +8,16 @@ namespace {
 enum class Half : uint16_t {};
 enum class BFloat : uint16_t {};
 
+/// A part of the weights of one input, which is the first of a pair or the second.
 template <typename Stored>
-TOKENMILL_INLINE Floats load_as_floats(const Stored* values) {
-  if constexpr (std::is_same_v<Stored, Half>) {
-    return load_halves(values);
-  } else if constexpr (std::is_same_v<Stored, BFloat>) {
-    return as<Floats>(load_uint16(values) << 16);
-  } else if constexpr (std::is_same_v<Stored, int8_t>) {
-    return to_floats(load_int8(values));
+TOKENMILL_INLINE Floats load_weights(const Stored* pair, int second, int part) {
+  if constexpr (std::is_same_v<Stored, BFloat>) {
+    const auto both = load<Words>(pair + 2 * part * kLanes);
+    // Two shifts, since a mask would take a register.
+    return as<Floats>((second != 0 ? pinned(both >> 16) : both) << 16);
   } else {
-    return load(values);
+    const Stored* values = pair + second * kPanelOutputs + part * kLanes;
+    return std::is_same_v<Stored, Half> ? load_halves(values) : load(values);
   }
 }
 
@@ -81,8 +81,10 @@ class FloatTile {
         TOKENMILL_UNROLL
         for (const std::byte* next : upcoming) prefetch<kPairBytes>(next + pair * (kPairBytes / 2));
       }
-      add_input(inputs, weights, pair);
-      add_input(inputs, weights, pair + 1);
+      add_input(inputs, weights, pair, 0);
+      // Kept for the second input, a pair of BF16 weights would take registers from the sums.
+      if constexpr (std::is_same_v<Stored, BFloat>) forget_memory();
+      add_input(inputs, weights, pair, 1);
     }
   }
 
@@ -94,7 +96,7 @@ class FloatTile {
     TOKENMILL_UNROLL
     for (int i = 0; i < kPanels; ++i)
       weights[i] = reinterpret_cast<const Stored*>(weights_of(panel(i)));
-    add_input(inputs, weights, input);
+    add_input(inputs, weights, input & ~1, input & 1);
   }
 
  private:
@@ -115,10 +117,10 @@ class FloatTile {
 
   template <typename Stored>
   TOKENMILL_INLINE void add_input(Strided<const float> inputs, const Stored* const* panels,
-                                  ptrdiff_t input) {
+                                  ptrdiff_t pair, int second) {
+    const ptrdiff_t input = pair + second;
     const auto weights = [&](int vector) TOKENMILL_INLINE_LAMBDA {
-      return load_as_floats(panels[vector / kParts] + input * kPanelOutputs +
-                            vector % kParts * kLanes);
+      return load_weights(panels[vector / kParts] + pair * kPanelOutputs, second, vector % kParts);
     };
     // The shorter side of the tile stays in registers while the longer one goes by.
     constexpr bool kHoldsRows = Rows < kVectors;
@@ -143,12 +145,6 @@ class FloatTile {
   Floats sums_[Rows][kVectors] = {};
 };
 
-/// The size of the next tile. The last two share their rows, since a thin one waits on latency.
-TOKENMILL_INLINE int next_float_tile(int rows_left) {
-  if (rows_left > kFloatRows && rows_left < 2 * kFloatRows) return (rows_left + 1) / 2;
-  return least(rows_left, kFloatRows);
-}
-
 inline void prepare_floats(const float* values, int count, std::byte* prepared, int rows) {
   auto* blocks = reinterpret_cast<float*>(prepared);
   for (int first = 0; first < count; first += kBlockInputs, blocks += rows * kBlockInputs) {
@@ -169,7 +165,7 @@ void multiply_floats(PanelSet panels, const std::byte* prepared, int rows, float
       return panels.first + panel * panels.stride + block * kBlockBytes;
     };
     for (int row = 0, count = 0; row < rows; row += count) {
-      count = next_float_tile(rows - row);
+      count = next_tile<kFloatRows>(rows - row);
       const auto sums_of = [&](int panel) TOKENMILL_INLINE_LAMBDA {
         return all_sums.from(panel * rows + row);
       };
@@ -188,7 +184,7 @@ void multiply_floats(PanelSet panels, const std::byte* prepared, int rows, float
 }
 
 template <typename Stored>
-constexpr ProductKernels kFloatProduct = {kBlockInputs * sizeof(float), prepare_floats,
+constexpr ProductKernels kFloatProduct = {kBlockInputs * sizeof(float), kChunkRows, prepare_floats,
                                           multiply_floats<Stored>};
 
 }  // namespace

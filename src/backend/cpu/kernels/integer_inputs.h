@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cpu/kernels/vector_math.h"
+#include "backend/cpu/kernels/integer_tile.h"
 
 // Rounds activations to eight bits, a block of one row at a time, for the integer products.
 
@@ -66,23 +66,6 @@ struct InputBlock<Format> {
   float sums[1];
 };
 
-constexpr int kBlockVectors = kBlockInputs / kLanes;
-
-/// Keeps the inverse of an empty block's scale finite.
-constexpr float kLeastScale = 1e-30F;
-
-/// With 16-bit sums, inputs 0 and 1 of every step go to one lane, and inputs 2 and 3 to the other.
-template <typename Vector>
-TOKENMILL_INLINE Vector sum_per_narrow_lane(Vector value) {
-  value += swapped<1>(value);
-  return value + swapped<kLanes / 2>(value);
-}
-
-TOKENMILL_INLINE int32_t as_narrow_lanes(Ints value) {
-  return static_cast<int32_t>((static_cast<uint32_t>(value[0]) & 0xffffU) |
-                              static_cast<uint32_t>(value[2]) << 16);
-}
-
 template <InputFormat Format>
 TOKENMILL_INLINE void round_evenly(const Floats* values, Ints* codes, InputBlock<Format>& block) {
   Floats greatest = splat(kLeastScale);
@@ -125,9 +108,7 @@ TOKENMILL_INLINE void round_bounded(const Floats* values, Ints* codes, InputBloc
       pairs = max(max(magnitude(values[i]), magnitude(values[i] + swapped<1>(values[i]))), pairs);
       sums += magnitude(values[i]);
     }
-    pairs = max(pairs, swapped<1>(pairs));
-    pairs = max(pairs, swapped<kLanes / 2>(pairs));
-    steps[span] = max(pairs * (1.0F / 127), sum_per_narrow_lane(sums) * (1 / kSumBound));
+    steps[span] = max(max_per_narrow_lane(pairs) * (1.0F / 127), sum_per_narrow_lane(sums) * (1 / kSumBound));
     coarsest = max(steps[span], coarsest);
   }
   const Floats scale = max(coarsest, swapped<2>(coarsest)) * (1 / kLargestFactor);

@@ -5,42 +5,6 @@
 namespace tokenmill::cpu {
 namespace {
 
-/// Adds the products of steps [First, First + Steps) to `sums`.
-template <int Rows, int First, int Steps, typename Weights, typename Inputs>
-TOKENMILL_INLINE void add_steps(const Weights& weights, const Inputs* inputs,
-                                Ints (&sums)[Rows][kTileParts]) {
-#ifdef TOKENMILL_HAS_ROW_PAIRS
-  if constexpr (Rows % 2 == 0)
-    return add_steps_by_row_pairs<Rows, First, Steps>(weights, inputs, sums);
-#endif
-  unroll<Steps>([&](auto offset) TOKENMILL_INLINE_LAMBDA {
-    constexpr int kStep = First + offset;
-    Words codes[kTileParts];
-    TOKENMILL_UNROLL
-    for (int part = 0; part < kTileParts; ++part) {
-      codes[part] = weights.codes(kStep, part);
-      if constexpr (kIntegerPanels == 1) codes[part] = pinned(codes[part]);
-    }
-    TOKENMILL_UNROLL
-    for (int row = 0; row < Rows; ++row) {
-      TOKENMILL_UNROLL
-      for (int part = 0; part < kTileParts; ++part) {
-        sums[row][part] = pinned(dot<kStep>(sums[row][part], codes[part], inputs[row].codes));
-      }
-    }
-  });
-}
-
-/// A tile's place in sums[panel][row][output].
-struct SumsView {
-  Floats* first;
-  int panel_rows;
-
-  TOKENMILL_INLINE Floats& at(int row, int part) const {
-    return first[(ptrdiff_t{part / kParts} * panel_rows + row) * kParts + part % kParts];
-  }
-};
-
 template <typename Weights, typename Input>
 TOKENMILL_INLINE Ints widen_span(Ints narrow, const Weights& weights, const Input& input, int span,
                                  int part) {
@@ -53,145 +17,139 @@ TOKENMILL_INLINE Ints widen_span(Ints narrow, const Weights& weights, const Inpu
   }
 }
 
-/// Adds one row's integer totals, times both scales, to its sums.
+/// Adds integer totals, times both scales, to a sum.
 template <bool EndsBlock, typename Weights, typename Input>
-TOKENMILL_INLINE void add_scaled(const Ints* totals, const Weights& weights, const Input& input,
-                                 int span, SumsView sums, int row) {
-  // A copy, since the compiler would load the original again after each store.
-  const Input copy = input;
-  TOKENMILL_UNROLL
-  for (int part = 0; part < kTileParts; ++part) {
-    Floats sum = sums.at(row, part);
-    if constexpr (kRaisedSums) {
-      const Floats total = fma(as<Floats>(totals[part]), splat(copy.scale), splat(copy.lowering));
-      sum = fma(total, weights.scales(span, part), sum);
-    } else {
-      sum = fma(to_floats(totals[part]), weights.scales(span, part) * copy.scale, sum);
-    }
-    if constexpr (EndsBlock && Weights::kHasOffset) {
-      TOKENMILL_UNROLL
-      for (int run = 0; run < Weights::kFormat.sums; ++run)
-        sum = fma(weights.offsets(run, part), splat(copy.sums[run]), sum);
-    }
-    sums.at(row, part) = sum;
+TOKENMILL_INLINE Floats add_scaled(Floats sum, Ints total, const Weights& weights,
+                                   const Input& input, int span, int part) {
+  if constexpr (kRaisedSums) {
+    const Floats scaled = fma(as<Floats>(total), splat(input.scale), splat(input.lowering));
+    sum = fma(scaled, weights.scales(span, part), sum);
+  } else {
+    sum = fma(to_floats(total), weights.scales(span, part) * input.scale, sum);
   }
+  if constexpr (EndsBlock && Weights::kHasOffset) {
+    TOKENMILL_UNROLL
+    for (int run = 0; run < Weights::kFormat.sums; ++run)
+      sum = fma(weights.offsets(run, part), splat(input.sums[run]), sum);
+  }
+  return pinned(sum);
 }
 
 /// Adds one block's share to the sums of Rows rows. Integer sums are exact and the float steps are
 /// the same for every row, so the result does not depend on Rows or on which view the weights are.
 template <int Rows, typename Weights>
 TOKENMILL_INLINE void add_block(const Weights& weights, const InputBlock<Weights::kFormat>* inputs,
-                                SumsView sums) {
+                                Floats (&sums)[Rows][kTileParts]) {
   constexpr InputFormat kFormat = Weights::kFormat;
   constexpr int kSteps = kBlockSteps / kFormat.spans;
   Ints totals[Rows][kTileParts];
   unroll<kFormat.spans>([&](auto span) TOKENMILL_INLINE_LAMBDA {
     constexpr bool kLast = span + 1 == kFormat.spans;
     Ints partial[Rows][kTileParts];
-    TOKENMILL_UNROLL
-    for (int i = 0; i < Rows * kTileParts; ++i) {
-      partial[i / kTileParts][i % kTileParts] =
-          kFormat.centre != 0 || kRaisedSums ? splat(inputs[i / kTileParts].seeds[span]) : Ints{};
-    }
-    add_steps<Rows, span * kSteps, kSteps>(weights, inputs, partial);
-    TOKENMILL_UNROLL
-    for (int row = 0; row < Rows; ++row) {
+    for_each_sum(partial, [&](Ints& sum, int row, int /*part*/) TOKENMILL_INLINE_LAMBDA {
+      sum = kFormat.centre != 0 || kRaisedSums ? splat(inputs[row].seeds[span]) : Ints{};
+    });
+    add_steps<span * kSteps, kSteps>(weights, inputs, partial);
+    for_each_sum(sums, [&](Floats& sum, int row, int part) TOKENMILL_INLINE_LAMBDA {
       if constexpr (kNarrowSums) {
-        TOKENMILL_UNROLL
-        for (int part = 0; part < kTileParts; ++part) {
-          const Ints wide = widen_span(partial[row][part], weights, inputs[row], span, part);
-          totals[row][part] = span == 0 ? wide : totals[row][part] + wide;
-        }
-        if constexpr (kLast) add_scaled<true>(totals[row], weights, inputs[row], 0, sums, row);
+        const Ints wide = widen_span(partial[row][part], weights, inputs[row], span, part);
+        totals[row][part] = span == 0 ? wide : totals[row][part] + wide;
+        if constexpr (kLast) sum = add_scaled<true>(sum, totals[row][part], weights, inputs[row], 0, part);
       } else {
-        add_scaled<kLast>(partial[row], weights, inputs[row], span, sums, row);
+        sum = add_scaled<kLast>(sum, partial[row][part], weights, inputs[row], span, part);
       }
-    }
+    });
   });
+}
+
+/// Adds the shares of neighbouring blocks, calling `before_each()` first.
+template <int Rows, typename Weights, typename BeforeEach>
+TOKENMILL_INLINE void add_blocks(const Weights* weights, int blocks,
+                                 const InputBlock<Weights::kFormat>* inputs, SumsView place,
+                                 const BeforeEach& before_each) {
+  Floats sums[Rows][kTileParts];
+  for_each_sum(sums, [&](Floats& sum, int row, int part)
+                         TOKENMILL_INLINE_LAMBDA { sum = place.at(row, part); });
+#pragma GCC unroll 1
+  for (int block = 0; block < blocks; ++block, inputs += place.panel_rows) {
+    before_each();
+    add_block(weights[block], inputs, sums);
+  }
+  for_each_sum(sums, [&](Floats sum, int row, int part)
+                         TOKENMILL_INLINE_LAMBDA { place.at(row, part) = sum; });
 }
 
 template <DType Type>
 using InputsFor = InputBlock<input_format(Type)>;
 
-/// Makes the compiler load values where they are used. Hoisted out of a loop, they would only be
-/// copied to the stack.
-TOKENMILL_INLINE void forget_memory() {
-  asm volatile("" : : : "memory");
-}
-
-/// Whether an unpacked block fits in the registers. If not, it is read back from the stack, which
-/// pays only when it serves more than one tile of rows.
-constexpr bool kBlockInRegisters = kBlockSteps * kTileParts <= kRegisters / 2;
-
 template <DType Type, int Rows>
 [[gnu::noinline]] void multiply_few_rows(PanelSet panels, const InputsFor<Type>* inputs,
                                          Floats* sums) {
-  for_each_block<Type>(
+  for_each_block<Type, true>(
       panels, [&](const auto& block, int panel, int number) TOKENMILL_INLINE_LAMBDA {
         forget_memory();
-        add_block<Rows>(block, inputs + number * Rows, {sums + panel * Rows * kParts, Rows});
+        add_blocks<Rows>(&block, 1, inputs + number * Rows, {sums + panel * Rows * kParts, Rows},
+                         [] {});
       });
 }
 
-template <typename Weights>
-TOKENMILL_INLINE void add_block_to_last_rows(const Weights& weights,
-                                             const InputBlock<Weights::kFormat>* inputs, int rows,
-                                             SumsView sums) {
-  with_constant<kIntegerRows - 1>(
-      rows, [&](auto rest) TOKENMILL_INLINE_LAMBDA { add_block<rest>(weights, inputs, sums); });
-}
+/// With registers for a tile's float sums beside its integer ones, they stay there for a slab. With
+/// fewer they would not, and a block at a time hides its unpacking behind the last one's products.
+constexpr int kSlabBlocks = kIntegerPanels == kPanelStreams ? kSlabInputs / kBlockInputs : 1;
 
 /// One copy serves all the types that unpack to the same form.
 template <typename Weights>
-[[gnu::noinline]] void add_stored_block_to_last_rows(const Weights& weights,
-                                                     const InputBlock<Weights::kFormat>* inputs,
-                                                     int rows, SumsView sums) {
-  add_block_to_last_rows(weights, inputs, rows, sums);
+[[gnu::noinline]] void add_slab_to_last_rows(const Weights* slab, int blocks,
+                                             const InputBlock<Weights::kFormat>* inputs, int rows,
+                                             SumsView sums) {
+  with_constant<kIntegerRows - 1>(rows, [&](auto rest) TOKENMILL_INLINE_LAMBDA {
+    add_blocks<rest>(slab, kSlabBlocks == 1 ? 1 : blocks, inputs, sums, [] {});
+  });
 }
 
 template <DType Type>
-void multiply_many_rows(PanelSet panels, const InputsFor<Type>* all_inputs, int rows,
-                        Floats* all_sums) {
+void multiply_many_rows(PanelSet panels, const InputsFor<Type>* all_inputs, SumsView all_sums) {
   using Packed = PackedBlock<Type>;
-  for_each_block<Type>(
+  constexpr PanelLayout kLayout = Packed::kLayout;
+  const int group_blocks = has_separate_scales(Type) ? panels.scaled_blocks : kLayout.group_blocks;
+  const int rows = all_sums.panel_rows;
+  SlabPrefetcher next(
+      panels, kSlabBlocks * kLayout.block_bytes + kSlabBlocks * kLayout.codes_at / group_blocks,
+      rows / kIntegerRows * kSlabBlocks);
+  UnpackedBlock<Packed::kFormat, Packed::kHasOffset, Packed::kHasFactors> slab[kSlabBlocks];
+  for_each_block<Type, kSlabBlocks == 1>(
       panels, [&](const Packed& block, int panel, int number) TOKENMILL_INLINE_LAMBDA {
-        UnpackedBlock<Packed::kFormat, Packed::kHasOffset, Packed::kHasFactors> weights;
-        weights.unpack(block);
-        const InputsFor<Type>* inputs = all_inputs + number * rows;
-        SumsView sums = {all_sums + panel * rows * kParts, rows};
+        const int blocks = static_cast<unsigned>(number) % kSlabBlocks + 1;
+        if (blocks == 1) next.begin_slab(block.groups[0] + block.index * kLayout.block_bytes);
+        slab[blocks - 1].unpack(block);
+        if (blocks < kSlabBlocks && number + 1 < panels.blocks) return;
+        const InputsFor<Type>* inputs = all_inputs + (number + 1 - blocks) * rows;
+        SumsView sums = all_sums.from(panel, 0);
         int left = rows;
         for (; left >= kIntegerRows; left -= kIntegerRows) {
           forget_memory();
-          add_block<kIntegerRows>(weights, inputs, sums);
+          add_blocks<kIntegerRows>(slab, blocks, inputs, sums, [&]() TOKENMILL_INLINE_LAMBDA {
+            if constexpr (kSlabBlocks > 1) next.fetch_some();
+          });
           inputs += kIntegerRows;
-          sums.first += kIntegerRows * kParts;
+          sums = sums.from(0, kIntegerRows);
         }
-        if constexpr (kBlockInRegisters) {
-          add_block_to_last_rows(weights, inputs, left, sums);
-        } else if (left > 0) {
-          add_stored_block_to_last_rows(weights, inputs, left, sums);
-        }
+        if (left > 0) add_slab_to_last_rows(slab, blocks, inputs, left, sums);
       });
 }
 
 template <DType Type>
 void multiply_integers(PanelSet panels, const std::byte* prepared, int rows, float* output) {
   const auto* inputs = reinterpret_cast<const InputsFor<Type>*>(prepared);
-  auto* sums = reinterpret_cast<Floats*>(output);
-  std::memset(output, 0,
-              sizeof(float) * round_up(panels.count, kIntegerPanels) * rows * kPanelOutputs);
-  if constexpr (!kBlockInRegisters) {
-    if (rows <= kIntegerRows) {
-      return with_constant<kIntegerRows>(
-          rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums); });
-    }
-  }
-  multiply_many_rows<Type>(panels, inputs, rows, sums);
+  const SumsView sums = SumsView::cleared(output, panels, rows);
+  if (rows > kFewRows) return multiply_many_rows<Type>(panels, inputs, sums);
+  with_constant<kFewRows>(rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums.first); });
 }
 
 template <DType Type>
-constexpr ProductKernels kIntegerProduct = {
-    sizeof(InputsFor<Type>), prepare_integers<input_format(Type)>, multiply_integers<Type>};
+constexpr ProductKernels kIntegerProduct = {sizeof(InputsFor<Type>), kMaxChunkRows,
+                                            prepare_integers<input_format(Type)>,
+                                            multiply_integers<Type>};
 
 }  // namespace
 }  // namespace tokenmill::cpu

@@ -9,9 +9,6 @@
 namespace tokenmill::cpu {
 namespace {
 
-/// Vectors across a tile of the integer product.
-constexpr int kTileParts = kIntegerPanels * kParts;
-
 /// What each 4-bit code unpacks to.
 struct LevelCodes {
   uint8_t codes[16];
@@ -155,14 +152,13 @@ TOKENMILL_INLINE void widen_factors(const std::byte* planes, Words (&rows)[Vecto
 
 /// Calls `body(block, first panel, block number)` for the first block of all panels, then for the
 /// second. A tile that runs past the last panel repeats it.
-template <DType Type, typename Body>
+template <DType Type, bool Prefetch, typename Body>
 TOKENMILL_INLINE void for_each_block(PanelSet panels, const Body& body) {
   using Block = PackedBlock<Type>;
   constexpr PanelLayout kLayout = Block::kLayout;
   constexpr bool kPackedFactors = kLayout.factor_bits % 8 != 0;
   constexpr int kFactorVectors = kPackedFactors ? kLayout.factor_rows / 4 * kParts : 1;
   constexpr int kShare = kLayout.group_bytes / kLayout.group_blocks;
-  constexpr int kPrefetchBytes = 1024;
   constexpr bool kSeparate = has_separate_scales(Type);
   const int group_blocks = kSeparate ? panels.scaled_blocks : kLayout.group_blocks;
   Words widened[kPanelStreams][kFactorVectors];
@@ -175,9 +171,9 @@ TOKENMILL_INLINE void for_each_block(PanelSet panels, const Body& body) {
       for (int member = 0; member < kIntegerPanels; ++member) {
         const int panel = member == 0 ? first : least(first + member, panels.count - 1);
         const std::byte* group = panels.first + panel * panels.stride;
-        // Unpacking, or a tile as wide as two panels, keeps the processor from looking far enough
+        // Unpacking, or a tile of several panels, keeps the processor from looking far enough
         // ahead by itself. Otherwise prefetches only get in the way of the hardware's.
-        if constexpr (Block::kScheme.bits < 8 || kIntegerPanels > 1)
+        if constexpr (Prefetch && (Block::kScheme.bits < 8 || kIntegerPanels > 1))
           prefetch<kShare>(group + index * (kSeparate ? kLayout.block_bytes : kShare) +
                            kPrefetchBytes);
         const std::byte* factors = group + kLayout.factors_at;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include "backend/cpu/kernels/float_product.h"
+#include "backend/cpu/kernels/hadamard.h"
+#include "backend/cpu/kernels/integer_tile.h"
 #include "backend/cpu/kernels/row_ops.h"
 #include "formats/half.h"
 
@@ -8,7 +10,13 @@ namespace tokenmill::cpu {
 namespace {
 
 /// An int8 page's keys, and its values, end in a scale for each token.
-constexpr int kTokenScaleBytes = kBlockTokens * sizeof(float);
+template <typename Byte>
+TOKENMILL_INLINE Byte* token_scales(const KvPage& page, Byte* half) {
+  return half + page.values_at - kBlockTokens * sizeof(float);
+}
+
+/// Added to int8 keys, so that dot() reads them as it does weights.
+constexpr int kKeyCentre = kSignedCodes ? 0 : 128;
 
 inline void rotate_head(float* head, int dim, NormWeights norm, const float* rotations, int half) {
   if (norm.weight != nullptr) normalise(head, dim, norm, head);
@@ -23,81 +31,89 @@ inline void rotate_head(float* head, int dim, NormWeights norm, const float* rot
   }
 }
 
-template <int Distance = kLanes / 2>
-TOKENMILL_INLINE Floats hadamard_lanes(Floats value) {
-  value = swapped<Distance>(value) + ((lane_numbers() & Distance) != 0 ? -value : value);
-  if constexpr (Distance > 1) return hadamard_lanes<Distance / 2>(value);
-  return value;
+/// What is stored is always finite: a neighbouring row that does not see it multiplies it by zero.
+TOKENMILL_INLINE Floats finite_part(const float* head, int first, int dim) {
+  return clamp(load_first(head + first, dim - first), kMaxHalf);
 }
 
-/// Keys have a few large dimensions that would use up an 8-bit range. This orthogonal transform,
-/// applied to queries too, spreads them over the head and leaves every score as it was.
-inline void spread_outliers(float* head, int dim) {
-  const int size = dim & -dim;
-  if (size < kPanelOutputs) return;
-  const float factor = 1 / __builtin_sqrtf(static_cast<float>(size));
-  for (int i = 0; i < dim; i += kLanes) store(head + i, hadamard_lanes(load(head + i) * factor));
-  for (int distance = kLanes; distance < size; distance *= 2) {
-    for (int i = 0; i < dim; i += kLanes) {
-      if ((i & distance) != 0) continue;
-      const Floats a = load(head + i);
-      const Floats b = load(head + i + distance);
-      store(head + i, a + b);
-      store(head + i + distance, a - b);
-    }
-  }
-}
-
-/// Converts a key or value and hands it to `put(first dimension, kLanes stored values)`. What is
-/// stored is always finite: a neighbouring row that does not see it multiplies it by zero.
-template <typename Stored, typename Put>
-TOKENMILL_INLINE void convert_head(const float* head, const RotationTask& task, std::byte* end,
-                                   const Put& put) {
+inline void store_halves_of(const RotationTask& task) {
   const int dim = task.page.head_dim;
-  const auto finite = [&](int i) { return clamp(load_first(head + i, dim - i), kMaxHalf); };
-  Floats inverse = {};
-  if constexpr (std::is_same_v<Stored, int8_t>) {
-    Floats greatest = splat(1e-9F);
-    for (int i = 0; i < dim; i += kLanes) greatest = max(magnitude(finite(i)), greatest);
-    greatest = lane_max(greatest);
-    inverse = 127.0F / greatest;
-    store(end - kTokenScaleBytes + task.slot * sizeof(float), greatest[0] / 127);
+  Half* keys = reinterpret_cast<Half*>(task.page_data) + task.slot;
+  Half* values =
+      reinterpret_cast<Half*>(task.page_data + task.page.values_at) + task.slot * kPanelOutputs;
+  for (int first = 0; first < dim; first += kLanes) {
+    Half key[kLanes];
+    store_halves(key, finite_part(task.key, first, dim));
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kLanes; ++i) keys[(first + i) * kBlockTokens] = key[i];
+    const int within = first % kPanelOutputs;
+    store_halves(values + (first - within) * kBlockTokens + within,
+                 finite_part(task.value, first, dim));
   }
-  for (int i = 0; i < dim; i += kLanes) {
-    Stored stored[kLanes];
-    if constexpr (std::is_same_v<Stored, int8_t>) {
-      const Ints codes = nearest(finite(i) * inverse);
-      for (int lane = 0; lane < kLanes; ++lane) stored[lane] = static_cast<int8_t>(codes[lane]);
-    } else {
-      store_halves(stored, finite(i));
+}
+
+/// Stores the scale of a key or value in its half of the page, and returns its inverse. A key keeps
+/// to kMaxLaneNorm where sums have 16 bits.
+inline Floats store_token_scale(const RotationTask& task, const float* head, std::byte* half) {
+  const int dim = task.page.head_dim;
+  Floats greatest = splat(1e-9F);
+  Floats greatest_square = {};
+  for (int first = 0; first < dim; first += kPanelOutputs) {
+    Floats squares = {};
+    TOKENMILL_UNROLL
+    for (int i = first; i < first + kPanelOutputs; i += kLanes) {
+      const Floats part = finite_part(head, i, dim);
+      greatest = max(magnitude(part), greatest);
+      squares = fma(part, part, squares);
     }
-    put(i, stored);
+    greatest_square = max(sum_per_narrow_lane(squares), greatest_square);
+  }
+  if (kNarrowSums && head == task.key) {
+    greatest = max(square_root(greatest_square) * (127.0F / (kMaxLaneNorm - 2)), greatest);
+  }
+  greatest = lane_max(greatest);
+  store(token_scales(task.page, half) + task.slot * sizeof(float), greatest[0] / 127);
+  return 127.0F / greatest;
+}
+
+inline void store_bytes_of(const RotationTask& task) {
+  const int dim = task.page.head_dim;
+  std::byte* keys = task.page_data;
+  std::byte* values = keys + task.page.values_at;
+  const Floats key_inverse = store_token_scale(task, task.key, keys);
+  const Floats value_inverse = store_token_scale(task, task.value, values);
+  keys += task.slot * 4;
+  values += task.slot / 4 * kPlaneBytes + task.slot % 4;
+  for (int first = 0; first < dim; first += kLanes) {
+    std::byte key[kLanes];
+    store_bytes(key, nearest(finite_part(task.key, first, dim) * key_inverse) + kKeyCentre);
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kLanes; i += 4) std::memcpy(keys + (first + i) * kBlockTokens, key + i, 4);
+    const Ints value = nearest(finite_part(task.value, first, dim) * value_inverse);
+    const int within = first % kPanelOutputs;
+    std::byte* target = values + (first - within) * kBlockTokens + within * 4;
+    TOKENMILL_UNROLL
+    for (int i = 0; i < kLanes; ++i) target[4 * i] = static_cast<std::byte>(value[i]);
   }
 }
 
 template <typename Stored>
 void rotate_and_store(const RotationTask& task) {
+  constexpr bool kIsInt8 = std::is_same_v<Stored, int8_t>;
   const int dim = task.page.head_dim;
   for (int head = 0; head <= task.group; ++head) {
     const bool is_key = head == task.group;
     float* values = is_key ? task.key : task.queries + head * dim;
     rotate_head(values, dim, is_key ? task.key_norm : task.query_norm, task.rotations,
                 task.rotated_pairs);
-    if constexpr (std::is_same_v<Stored, int8_t>) spread_outliers(values, dim);
+    if constexpr (kIsInt8) spread_outliers(values, dim);
   }
-  std::byte* values_start = task.page_data + task.page.values_at;
-  Stored* keys = reinterpret_cast<Stored*>(task.page_data) + task.slot;
-  Stored* values = reinterpret_cast<Stored*>(values_start) + task.slot * kPanelOutputs;
-  convert_head<Stored>(task.key, task, values_start, [&](int first, const Stored* stored) {
-    TOKENMILL_UNROLL
-    for (int i = 0; i < kLanes; ++i) keys[(first + i) * kBlockTokens] = stored[i];
-  });
-  convert_head<Stored>(task.value, task, task.page_data + task.page.bytes,
-                       [&](int first, const Stored* stored) {
-                         const int within = first % kPanelOutputs;
-                         std::memcpy(values + (first - within) * kBlockTokens + within, stored,
-                                     kLanes * sizeof(Stored));
-                       });
+  if constexpr (kIsInt8) {
+    spread_outliers(task.value, dim);
+    store_bytes_of(task);
+  } else {
+    store_halves_of(task);
+  }
 }
 
 }  // namespace

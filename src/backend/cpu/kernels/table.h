@@ -1,9 +1,11 @@
 #pragma once
 
 #include "backend/cpu/kernels/delta_steps.h"
-#include "backend/cpu/kernels/flash_attention.h"
+#include "backend/cpu/kernels/float_attention.h"
+#include "backend/cpu/kernels/integer_attention.h"
 #include "backend/cpu/kernels/integer_product.h"
 #include "backend/cpu/kernels/probes.h"
+#include "backend/cpu/kernels/rotated_product.h"
 
 namespace tokenmill::cpu {
 namespace {
@@ -50,6 +52,10 @@ inline ProductKernels product_kernels(DType type) {
       return kIntegerProduct<DType::int8>;
     case DType::int8_asymmetric:
       return kIntegerProduct<DType::int8_asymmetric>;
+    case DType::rotated_int8:
+      return rotated_product<DType::rotated_int8>();
+    case DType::rotated_int4:
+      return rotated_product<DType::rotated_int4>();
     case DType::fp8:  // Packing makes Q8_0 of it.
       break;
   }
@@ -57,8 +63,8 @@ inline ProductKernels product_kernels(DType type) {
 }
 
 inline AttentionKernels attention_kernels(KvType type) {
-  if (type == KvType::int8) return {rotate_and_store<int8_t>, attend<int8_t>};
-  return {rotate_and_store<Half>, attend<Half>};
+  if (type == KvType::int8) return {rotate_and_store<int8_t>, attend<IntegerAttention>, merge_chunks<int8_t>};
+  return {rotate_and_store<Half>, attend<FloatAttention>, merge_chunks<Half>};
 }
 
 constexpr Kernels kernel_table(const char* name) {
@@ -66,7 +72,7 @@ constexpr Kernels kernel_table(const char* name) {
           product_kernels,
           attention_kernels,
           {convolve, advance_panel, gate_normalised},
-          merge_chunks,
+          rotate_inputs,
           normalise,
           add_row,
           scale_row,

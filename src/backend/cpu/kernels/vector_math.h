@@ -14,6 +14,13 @@ TOKENMILL_INLINE Floats magnitude(Floats value) {
   return as<Floats>(as<Words>(value) & 0x7fffffffU);
 }
 
+/// A loop that the compiler makes one instruction of.
+TOKENMILL_INLINE Floats square_root(Floats value) {
+  Floats root;
+  for (int lane = 0; lane < kLanes; ++lane) root[lane] = __builtin_sqrtf(value[lane]);
+  return root;
+}
+
 /// NaN becomes -bound.
 TOKENMILL_INLINE Floats clamp(Floats value, float bound) {
   return min(max(value, splat(-bound)), splat(bound));
@@ -21,6 +28,12 @@ TOKENMILL_INLINE Floats clamp(Floats value, float bound) {
 
 TOKENMILL_INLINE Ints nearest(Floats value) {
   return as<Ints>(as<Words>(value + kRounder) - as<uint32_t>(kRounder));
+}
+
+/// Each lane's lowest byte.
+TOKENMILL_INLINE void store_bytes(void* target, Ints values) {
+  using Bytes [[gnu::vector_size(kLanes)]] = int8_t;
+  store(target, __builtin_convertvector(values, Bytes));
 }
 
 /// Every lane becomes the sum of all.
@@ -41,18 +54,37 @@ TOKENMILL_INLINE Floats lane_max(Floats value) {
 /// Exponents stop here, far short of the subnormals that slow some processors down.
 constexpr float kMaxExponent = 64;
 
-/// 2^x to within 3e-7, for |x| <= kMaxExponent.
-TOKENMILL_INLINE Floats exp2(Floats x) {
-  const Floats shifted = x + kRounder;
-  const Floats fraction = x - (shifted - kRounder);
+/// 2^x to within 3e-7, for |x| <= kMaxExponent. Several vectors go through each step together,
+/// since the steps of one are a long chain.
+template <int Count>
+TOKENMILL_INLINE void exp2_each(Floats (&x)[Count]) {
+  Floats shifted[Count];
+  Floats power[Count];
+  TOKENMILL_UNROLL
+  for (int i = 0; i < Count; ++i) {
+    shifted[i] = x[i] + kRounder;
+    x[i] -= shifted[i] - kRounder;
+    power[i] = splat(0.00132647274F);
+  }
   // A fifth-degree fit of least relative error on [-0.5, 0.5], exact at 0.
-  Floats power = splat(0.00132647274F);
-  power = fma(power, fraction, splat(0.00967151297F));
-  power = fma(power, fraction, splat(0.0555073375F));
-  power = fma(power, fraction, splat(0.240222421F));
-  power = fma(power, fraction, splat(0.693146978F));
-  power = fma(power, fraction, splat(1.0F));
-  return as<Floats>(as<Words>(power) + (as<Words>(shifted) << 23));
+  constexpr float kTerms[] = {0.00967151297F, 0.0555073375F, 0.240222421F, 0.693146978F, 1};
+  TOKENMILL_UNROLL
+  for (const float term : kTerms) {
+    TOKENMILL_UNROLL
+    for (int i = 0; i < Count; ++i) {
+      power[i] = fma(power[i], x[i], splat(term));
+      if constexpr (Count > 1) power[i] = pinned(power[i]);
+    }
+  }
+  TOKENMILL_UNROLL
+  for (int i = 0; i < Count; ++i)
+    x[i] = as<Floats>(as<Words>(power[i]) + (as<Words>(shifted[i]) << 23));
+}
+
+TOKENMILL_INLINE Floats exp2(Floats x) {
+  Floats one[] = {x};
+  exp2_each(one);
+  return one[0];
 }
 
 TOKENMILL_INLINE Floats exp2_of_negative(Floats x) {
@@ -66,6 +98,17 @@ TOKENMILL_INLINE Floats inverse_sigmoid(Floats x) {
 
 TOKENMILL_INLINE Floats silu(Floats x) {
   return x / inverse_sigmoid(x);
+}
+
+template <int Count>
+TOKENMILL_INLINE void silu_each(Floats (&x)[Count]) {
+  Floats powers[Count];
+  TOKENMILL_UNROLL
+  for (int i = 0; i < Count; ++i)
+    powers[i] = clamp(x[i] * -std::numbers::log2e_v<float>, kMaxExponent);
+  exp2_each(powers);
+  TOKENMILL_UNROLL
+  for (int i = 0; i < Count; ++i) x[i] /= 1.0F + powers[i];
 }
 
 /// (1 + tanh(y)) / 2 is the sigmoid of 2y.

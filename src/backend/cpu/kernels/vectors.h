@@ -26,6 +26,7 @@ constexpr int kParts = kPanelOutputs / kLanes;
 
 using Floats [[gnu::vector_size(kVectorBytes)]] = float;
 using Ints [[gnu::vector_size(kVectorBytes)]] = int32_t;
+using Shorts [[gnu::vector_size(kVectorBytes)]] = uint16_t;
 using Words [[gnu::vector_size(kVectorBytes)]] = uint32_t;
 
 template <typename To, typename From>
@@ -120,6 +121,19 @@ TOKENMILL_INLINE constexpr int least(int a, int b) {
 
 TOKENMILL_INLINE constexpr int at_least_zero(int value) {
   return value > 0 ? value : 0;
+}
+
+/// Makes the compiler load values where they are used. Hoisted out of a loop, they would only be
+/// copied to the stack.
+TOKENMILL_INLINE void forget_memory() {
+  asm volatile("" : : : "memory");
+}
+
+/// The size of the next tile. The last two share their rows, since a thin one waits on latency.
+template <int MostRows>
+TOKENMILL_INLINE int next_tile(int rows_left) {
+  if (rows_left > MostRows && rows_left < 2 * MostRows) return (rows_left + 1) / 2;
+  return least(rows_left, MostRows);
 }
 
 template <int Bytes>
