@@ -7,6 +7,8 @@
 #define SIMDE_ENABLE_NATIVE_ALIASES
 #include <simde/x86/avx512.h>
 
+#include "backend/emulated_tiles.h"
+
 // The VEX form computes what the EVEX form does.
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 
@@ -34,8 +36,6 @@ static inline Half emulated_half(Wide value, int index) {
 #define _mm512_cvtps_ph(value, rounding) \
   EMULATED_BY_HALVES(__m256i, __m256, EMULATED_TO_HALF, value)
 #define _mm512_cvtph_ps(value) EMULATED_BY_HALVES(simde__m512, __m128i, _mm256_cvtph_ps, value)
-#define _mm512_cvtepu16_epi32(value) \
-  EMULATED_BY_HALVES(simde__m512i, __m128i, _mm256_cvtepu16_epi32, value)
 
 using EmulatedBytes [[gnu::vector_size(16)]] = int8_t;
 using EmulatedInts [[gnu::vector_size(64)]] = int32_t;

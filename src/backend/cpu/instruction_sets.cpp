@@ -3,13 +3,37 @@
 #include <cstdlib>
 #include <string>
 
+#include "backend/cpu/extensions.h"
 #include "base/error.h"
 
 #if defined(__aarch64__)
 #include <sys/auxv.h>
+#elif defined(__x86_64__)
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 namespace tokenmill::cpu {
+
+#if defined(__x86_64__) && !defined(TOKENMILL_WITHOUT_AVX512_VNNI)
+namespace {
+
+/// Linux kills a process that touches the tile registers without having asked for them.
+bool may_use_tiles() {
+  constexpr int kRequestPermission = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  constexpr int kTileData = 18;               // XFEATURE_XTILEDATA
+  return __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16") &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+template <const Extension& Added>
+void add_extension(std::vector<const Kernels*>& supported) {
+  static const std::optional<Kernels> kChecked = checked_extension(kAvx512VnniKernels, Added);
+  if (kChecked) supported.push_back(&*kChecked);
+}
+
+}  // namespace
+#endif
 
 std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> supported = {&kPortableKernels};
@@ -25,7 +49,9 @@ std::vector<const Kernels*> supported_kernels() {
 #ifndef TOKENMILL_WITHOUT_AVX512_VNNI
   if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512vnni")) {
+    if (__builtin_cpu_supports("avx512bf16")) add_extension<kAvx512Bf16Kernels>(supported);
     supported.push_back(&kAvx512VnniKernels);
+    if (may_use_tiles()) add_extension<kAmxKernels>(supported);
   }
 #endif
 #elif defined(__aarch64__)

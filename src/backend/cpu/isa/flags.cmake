@@ -1,6 +1,6 @@
 # Only these files are compiled for a particular processor; the rest of the program runs on any.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(TOKENMILL_INSTRUCTION_SETS portable avx2 avx_vnni avx512_vnni)
+  set(TOKENMILL_INSTRUCTION_SETS portable avx2 avx_vnni avx512_vnni avx512_bf16 amx)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(TOKENMILL_INSTRUCTION_SETS portable neon_dotprod neon_i8mm)
 else()
@@ -17,6 +17,9 @@ if(TOKENMILL_SANITIZE AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
       add_compile_definitions(TOKENMILL_WITHOUT_${name})
     endif()
   endforeach()
+  if(NOT avx512_vnni IN_LIST TOKENMILL_INSTRUCTION_SETS)
+    list(REMOVE_ITEM TOKENMILL_INSTRUCTION_SETS avx512_bf16 amx)
+  endif()
 endif()
 
 set(TOKENMILL_FLAGS_avx2 -mavx2 -mfma -mf16c)
@@ -24,6 +27,8 @@ set(TOKENMILL_FLAGS_avx_vnni ${TOKENMILL_FLAGS_avx2} -mavxvnni)
 # GCC 12 warns about its own AVX-512 headers.
 set(TOKENMILL_FLAGS_avx512_vnni ${TOKENMILL_FLAGS_avx2} -mavx512f -mavx512bw -mavx512vl
     -mavx512vnni -Wno-uninitialized)
+set(TOKENMILL_FLAGS_avx512_bf16 ${TOKENMILL_FLAGS_avx512_vnni} -mavx512bf16)
+set(TOKENMILL_FLAGS_amx ${TOKENMILL_FLAGS_avx512_vnni} -mamx-tile -mamx-int8 -mamx-bf16)
 set(TOKENMILL_FLAGS_neon_dotprod -march=armv8.2-a+dotprod)
 set(TOKENMILL_FLAGS_neon_i8mm -march=armv8.2-a+dotprod+i8mm)
 
