@@ -216,8 +216,8 @@ class Backend {
   /// Advances every sequence's state as Batch::State says.
   virtual void delta_rule(const DeltaRule& layer, BufferId output) = 0;
 
-  /// Normalises and rotates queries and keys, and stores keys and values in the cache. It may change
-  /// all three in place.
+  /// Normalises and rotates queries and keys, and stores keys and values in the cache. It may
+  /// change all three in place.
   virtual void rotate_and_store(const Attention& attention) = 0;
 
   /// Causal attention over the cache. With `logit_rows_only`, other rows may be left undefined.

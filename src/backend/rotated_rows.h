@@ -62,7 +62,8 @@ struct RotatedBlock {
   std::array<uint8_t, 2> sub_scales;  ///< For each lane.
 };
 
-/// These three take and give rotated values. The scale is of the group that starts the rest of a row.
+/// These three take and give rotated values. The scale is of the group that starts the rest of a
+/// row.
 float rotated_scale(DType type, std::span<const float> rest);
 RotatedBlock quantize_rotated(DType type, const float* values, float scale);
 void dequantize_rotated(DType type, const RotatedBlock& block, float scale, float* values);

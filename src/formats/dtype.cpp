@@ -7,19 +7,29 @@ namespace tokenmill {
 namespace {
 
 constexpr std::array<DTypeInfo, 23> kDTypes = {{
-    {DType::f32, "F32", 1, 4},           {DType::f16, "F16", 1, 2},
-    {DType::bf16, "BF16", 1, 2},         {DType::q4_0, "Q4_0", 32, 18},
-    {DType::q4_1, "Q4_1", 32, 20},       {DType::q5_0, "Q5_0", 32, 22},
-    {DType::q5_1, "Q5_1", 32, 24},       {DType::q8_0, "Q8_0", 32, 34},
-    {DType::q2_k, "Q2_K", 256, 84},      {DType::q3_k, "Q3_K", 256, 110},
-    {DType::q4_k, "Q4_K", 256, 144},     {DType::q5_k, "Q5_K", 256, 176},
-    {DType::q6_k, "Q6_K", 256, 210},     {DType::iq4_nl, "IQ4_NL", 32, 18},
-    {DType::iq4_xs, "IQ4_XS", 256, 136}, {DType::mxfp4, "MXFP4", 32, 17},
-    {DType::int4, "INT4", 32, 16},       {DType::int4_asymmetric, "INT4_ASYM", 32, 16},
-    {DType::int8, "INT8", 32, 32},       {DType::int8_asymmetric, "INT8_ASYM", 32, 32},
+    {DType::f32, "F32", 1, 4},
+    {DType::f16, "F16", 1, 2},
+    {DType::bf16, "BF16", 1, 2},
+    {DType::q4_0, "Q4_0", 32, 18},
+    {DType::q4_1, "Q4_1", 32, 20},
+    {DType::q5_0, "Q5_0", 32, 22},
+    {DType::q5_1, "Q5_1", 32, 24},
+    {DType::q8_0, "Q8_0", 32, 34},
+    {DType::q2_k, "Q2_K", 256, 84},
+    {DType::q3_k, "Q3_K", 256, 110},
+    {DType::q4_k, "Q4_K", 256, 144},
+    {DType::q5_k, "Q5_K", 256, 176},
+    {DType::q6_k, "Q6_K", 256, 210},
+    {DType::iq4_nl, "IQ4_NL", 32, 18},
+    {DType::iq4_xs, "IQ4_XS", 256, 136},
+    {DType::mxfp4, "MXFP4", 32, 17},
+    {DType::int4, "INT4", 32, 16},
+    {DType::int4_asymmetric, "INT4_ASYM", 32, 16},
+    {DType::int8, "INT8", 32, 32},
+    {DType::int8_asymmetric, "INT8_ASYM", 32, 32},
     {DType::fp8, "FP8", 32, 32},
-{DType::rotated_int8, "ROTATED_INT8", 64, 64},
-{DType::rotated_int4, "ROTATED_INT4", 64, 34},
+    {DType::rotated_int8, "ROTATED_INT8", 64, 64},
+    {DType::rotated_int4, "ROTATED_INT4", 64, 34},
 }};
 
 }  // namespace
@@ -30,8 +40,7 @@ const DTypeInfo& info(DType type) {
 
 std::optional<DType> dtype_from_gguf(uint32_t number) {
   for (const DTypeInfo& entry : kDTypes) {
-    if (static_cast<uint32_t>(entry.type) == number && entry.type < DType::int4)
-      return entry.type;
+    if (static_cast<uint32_t>(entry.type) == number && entry.type < DType::int4) return entry.type;
   }
   return std::nullopt;
 }

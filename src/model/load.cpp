@@ -36,7 +36,8 @@ std::string_view expected_method(Quantization asked) {
 }
 
 bool rounds(Quantization asked) {
-  return asked == Quantization::fp8 || (asked != Quantization::none && expected_method(asked).empty());
+  return asked == Quantization::fp8 ||
+         (asked != Quantization::none && expected_method(asked).empty());
 }
 
 /// Empty unless there is a cache to read or to write, since a fingerprint may take a while.
@@ -82,11 +83,14 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config, Device 
 KvType kv_type_for(KvType asked, const ModelConfig& config, Quantization quantization,
                    Device device) {
   if (asked != KvType::automatic) return asked;
-  const DType stored = config.quantization ? config.quantization->schemes[0].type : config.weight_type;
+  const DType stored =
+      config.quantization ? config.quantization->schemes[0].type : config.weight_type;
   const int bits = quant_scheme(stored).bits;
   // Eight-bit weights lose so little that 8-bit attention would add much to it. A bias can make a
-  // few dimensions of the keys hundreds of times larger than the rest, which eight bits cannot hold.
-  const bool is_narrow = is_quantized(stored) ? bits != 0 && bits < 8 : quantization == Quantization::int4;
+  // few dimensions of the keys hundreds of times larger than the rest, which eight bits cannot
+  // hold.
+  const bool is_narrow =
+      is_quantized(stored) ? bits != 0 && bits < 8 : quantization == Quantization::int4;
   return device == Device::cpu && is_narrow && !config.qkv_bias ? KvType::int8 : KvType::f16;
 }
 
@@ -143,7 +147,8 @@ std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
       find_weight_cache(checkpoint, path, options, place.rank, pool);
   if (cache && channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
   BackendOptions backend_options = options.backend;
-  backend_options.kv_type = kv_type_for(options.backend.kv_type, config, options.quantization, options.backend.device);
+  backend_options.kv_type =
+      kv_type_for(options.backend.kv_type, config, options.quantization, options.backend.device);
   backend_options.gpu.index += place.host_rank;
   std::unique_ptr<Backend> backend = make_backend(backend_options, pool);
   const Quantization rounding = rounding_for(options.quantization, config, options.backend.device);

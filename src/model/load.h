@@ -18,7 +18,17 @@ class Decoder;
 
 /// Either a rounding to apply while loading, or what the checkpoint is expected to be already.
 /// int8 and int4 give the rotated types; the last two are what they mean on a GPU.
-enum class Quantization : uint8_t { none, int8, int4, fp8, awq, gptq, compressed_tensors, q8_0, q4_0 };
+enum class Quantization : uint8_t {
+  none,
+  int8,
+  int4,
+  fp8,
+  awq,
+  gptq,
+  compressed_tensors,
+  q8_0,
+  q4_0
+};
 
 /// What `asked` means for this model's floating-point weights: none, int8 or int4, or on a GPU fp8,
 /// q8_0 or q4_0.

@@ -23,7 +23,8 @@ class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DTyp
   const Subject* subject_ = std::get<0>(GetParam());
   DType type_ = std::get<1>(GetParam());
   int width_ = is_quantized(type_) ? 512 : 75;
-  double float_tolerance_ = std::max({kSummationError, subject_->rounding, type_ == DType::bf16 ? subject_->bf16_error : 0});
+  double float_tolerance_ = std::max(
+      {kSummationError, subject_->rounding, type_ == DType::bf16 ? subject_->bf16_error : 0});
   double tolerance_ = is_quantized(type_) ? kActivationError : float_tolerance_;
   bool has_wide_codes_ = quant_scheme(type_).bits == 8 || quant_scheme(type_).levels == Levels::iq4;
   TestMatrix matrix_{type_, kOutputs, width_, 1};

@@ -50,7 +50,8 @@ class WeightCacheTest : public testing::Test {
   TestMatrix second_{DType::bf16, 40, 64, 2};
   std::array<MatrixSource, 3> sources_ = {
       first_.source(), second_.source(),
-      MatrixSource{second_.source().tensor, DType::rotated_int4, [](ThreadPool&) { return std::vector(64, 0.5F); }}};
+      MatrixSource{second_.source().tensor, DType::rotated_int4,
+                   [](ThreadPool&) { return std::vector(64, 0.5F); }}};
   WeightCacheFile cache_{folder_ / "cache/model.packed", 1, false};
 };
 

@@ -21,7 +21,8 @@ std::vector<float> sample_product(const Kernels& kernels, DType type) {
   std::vector<uint16_t> halves;
   halves.reserve(values.size());
   for (const float value : values) halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
-  const MatrixSource source{{"", DType::bf16, kSampleOutputs, kSampleInputs, std::as_bytes(std::span(halves))}, type};
+  const MatrixSource source{
+      {"", DType::bf16, kSampleOutputs, kSampleInputs, std::as_bytes(std::span(halves))}, type};
 
   Arena arena;
   ThreadPool pool(1);
@@ -52,7 +53,9 @@ std::optional<Kernels> checked_extension(const Kernels& base, const Extension& e
       error += std::pow(actual[i] - expected[i], 2);
       size += std::pow(expected[i], 2);
     }
-    if (std::sqrt(error / size) < kSummationError + (type == DType::bf16 ? extension.bf16_error : 0)) continue;
+    if (std::sqrt(error / size) <
+        kSummationError + (type == DType::bf16 ? extension.bf16_error : 0))
+      continue;
     log_warning("not using the {} kernels: their {} product failed its check", extension.name,
                 info(type).name);
     return std::nullopt;

@@ -200,7 +200,8 @@ void pack_rotated_panel(const Tensor& tensor, const PackedMatrix& shape, int fir
     for (int i = 0; i < shape.blocks(); ++i) {
       if (i % kGroupBlocks == 0) {
         scale = rotated_scale(shape.type, std::span(row).subspan(i * kRotatedInputs));
-        write_word(panel + rotated_scales_at(shape.type, i), output, std::bit_cast<uint32_t>(scale));
+        write_word(panel + rotated_scales_at(shape.type, i), output,
+                   std::bit_cast<uint32_t>(scale));
       }
       const RotatedBlock block = quantize_rotated(shape.type, &row[i * kRotatedInputs], scale);
       std::byte* planes = panel + rotated_codes_at(shape.type, i);
@@ -217,7 +218,8 @@ void unpack_rotated_output(const PackedMatrix& matrix, const std::byte* panel, i
                            float* values) {
   const int bits = rotated_bits(matrix.type);
   for (int i = 0; i < matrix.blocks(); ++i) {
-    const auto scale = std::bit_cast<float>(read_word(panel + rotated_scales_at(matrix.type, i), output));
+    const auto scale =
+        std::bit_cast<float>(read_word(panel + rotated_scales_at(matrix.type, i), output));
     RotatedBlock block{};
     const std::byte* planes = panel + rotated_codes_at(matrix.type, i);
     unpack_block(bits, planes, output, block.codes.data());
@@ -246,7 +248,8 @@ void transpose_values(PanelRows rows, int inputs, std::byte* panel) {
     for (size_t output = 0; output < rows.size(); ++output) {
       const std::byte* row = rows[output].data();
       for (size_t input = first; input < static_cast<size_t>(end); ++input) {
-        std::memcpy(panel + float_place(Type, input, output) * kBytes, row + input * kBytes, kBytes);
+        std::memcpy(panel + float_place(Type, input, output) * kBytes, row + input * kBytes,
+                    kBytes);
       }
     }
   }
@@ -269,10 +272,12 @@ void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int c
   }
 }
 
-void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, const Kernels& kernels, std::byte* panel) {
+void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, const Kernels& kernels,
+                std::byte* panel) {
   const int first = index * kPanelOutputs;
   const int count = std::min(kPanelOutputs, shape.outputs - first);
-  if (is_rotated(shape.type)) return pack_rotated_panel(tensor, shape, first, count, kernels, panel);
+  if (is_rotated(shape.type))
+    return pack_rotated_panel(tensor, shape, first, count, kernels, panel);
   if (!tensor.scaled) return pack_rows(tensor, shape, first, count, panel);
   if (shape.type == tensor.type)
     return pack_scaled_panel(*tensor.scaled, shape, first, count, panel);
@@ -313,8 +318,8 @@ PackedMatrix packed_shape(const MatrixSource& source) {
           tensor.scaled ? static_cast<int>(tensor.scaled->group_inputs / kBlockInputs) : 1};
 }
 
-std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources, const Kernels& kernels, Arena& arena,
-                                        ThreadPool& pool) {
+std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources,
+                                        const Kernels& kernels, Arena& arena, ThreadPool& pool) {
   // Reading a slice at a time keeps the files' copies out of the resident set. Small matrices share
   // a slice, since letting go of a large file takes longer than packing an expert.
   constexpr size_t kSliceBytes = size_t{32} << 20;

@@ -110,8 +110,8 @@ void write_cache(const PackedWeights& weights, uint64_t sources, const std::file
 }  // namespace
 
 std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource> sources,
-                                                   const std::optional<WeightCacheFile>& cache, const Kernels& kernels,
-                                                   ThreadPool& pool) {
+                                                   const std::optional<WeightCacheFile>& cache,
+                                                   const Kernels& kernels, ThreadPool& pool) {
   std::error_code ignored;
   const bool present = cache && exists(cache->path, ignored);
   if (present) {

@@ -23,7 +23,7 @@ struct PackedWeights {
 /// Maps the cache file if it is sound, and otherwise packs the sources. A file that is stale or
 /// damaged is then written anew; a missing one only if `cache->create` asks for it.
 std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource> sources,
-                                                   const std::optional<WeightCacheFile>& cache, const Kernels& kernels,
-                                                   ThreadPool& pool);
+                                                   const std::optional<WeightCacheFile>& cache,
+                                                   const Kernels& kernels, ThreadPool& pool);
 
 }  // namespace tokenmill::cpu

@@ -15,7 +15,8 @@
 namespace tokenmill::reference {
 namespace {
 
-void dequantize_row(const MatrixSource& source, std::span<const float> factors, int64_t row, float* values) {
+void dequantize_row(const MatrixSource& source, std::span<const float> factors, int64_t row,
+                    float* values) {
   const Tensor& tensor = source.tensor;
   const DType type = source.type;
   if (type == tensor.type) return dequantize_rows(tensor, row, 1, values);

@@ -215,7 +215,8 @@ Evaluation evaluate_model(const RuntimeOptions& runtime, const EvaluationOptions
   const int step = std::min(runtime.engine.max_num_batched_tokens, length);
   const auto model = load_for_windows(ours, runtime.loading, length, step, pool);
   const ModelOptions as_stored{.backend = {.kv_type = KvType::f16}};
-  const auto reference = theirs ? load_for_windows(*theirs, as_stored, length, step, pool) : nullptr;
+  const auto reference =
+      theirs ? load_for_windows(*theirs, as_stored, length, step, pool) : nullptr;
   WindowScorer scorer(*model, reference.get(), length, step, pool);
   ProgressMeter progress;
   for (; !window.empty(); window = windows.next()) {

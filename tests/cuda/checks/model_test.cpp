@@ -16,8 +16,10 @@ std::vector<ModelConfig> tiny_models() {
 double error_of(const ModelConfig& config, const ModelOptions& options,
                 const std::vector<int>& steps = kSteps) {
   const bool is_fp8 = options.quantization == Quantization::fp8;
-  const ModelOptions reference{.backend = {.device = Device::reference},
-                               .quantization = is_fp8 ? Quantization::none : rounding_for(options.quantization, config, Device::cuda)};
+  const ModelOptions reference{
+      .backend = {.device = Device::reference},
+      .quantization =
+          is_fp8 ? Quantization::none : rounding_for(options.quantization, config, Device::cuda)};
   const double error = relative_error(SoloRun(config, options).logits(steps),
                                       SoloRun(config, reference).logits(steps));
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();

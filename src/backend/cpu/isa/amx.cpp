@@ -16,7 +16,8 @@ constexpr int kTileRows = 16;
 /// Configures this thread's tiles for as long as it lives.
 class Tiles {
  public:
-  TOKENMILL_INLINE explicit Tiles(int all_rows) : all_rows_(all_rows), rows_(least(all_rows, kTileRows)) {
+  TOKENMILL_INLINE explicit Tiles(int all_rows)
+      : all_rows_(all_rows), rows_(least(all_rows, kTileRows)) {
     struct alignas(64) {
       uint8_t palette = 1;
       uint8_t reserved[15] = {};
@@ -81,7 +82,8 @@ TOKENMILL_INLINE void add_byte_tiles(const PlanesOf& planes_of, ptrdiff_t stride
 /// The same integers and float steps as AVX-512's, which therefore takes the smallest batches.
 template <DType Type>
 void multiply_rotated_tiles(PanelSet panels, const std::byte* prepared, int rows, float* output) {
-  if (rows <= kFewRows) return kAvx512VnniKernels.product(Type).multiply(panels, prepared, rows, output);
+  if (rows <= kFewRows)
+    return kAvx512VnniKernels.product(Type).multiply(panels, prepared, rows, output);
   constexpr bool kInPlace = Type == DType::rotated_int8;
   const auto* inputs = reinterpret_cast<const RotatedInputs*>(prepared);
   const SumsView sums = SumsView::cleared(output, panels, rows);
@@ -93,7 +95,8 @@ void multiply_rotated_tiles(PanelSet panels, const std::byte* prepared, int rows
     next.begin_slab(panels.first + rotated_scales_at(Type, start));
     for (int block = 0; !kInPlace && block < blocks; ++block) {
       const PackedRotatedBlock<Type> packed(panels, 0, start + block);
-      for_each_sum(slab[block], [&](Words& codes, int step, int panel) TOKENMILL_INLINE_LAMBDA { codes = packed.codes(step, panel); });
+      for_each_sum(slab[block], [&](Words& codes, int step, int panel)
+                                    TOKENMILL_INLINE_LAMBDA { codes = packed.codes(step, panel); });
     }
     const auto multiply = [&](int row) TOKENMILL_INLINE_LAMBDA {
       for (int block = 0; block < blocks; ++block) {
@@ -107,11 +110,12 @@ void multiply_rotated_tiles(PanelSet panels, const std::byte* prepared, int rows
         }
       }
     };
-    tiles.for_each_row<Ints>(multiply, [&](int row, RotatedTotals<1>& totals) TOKENMILL_INLINE_LAMBDA {
-      TOKENMILL_UNROLL
-      for (Ints& total : totals[0]) total += inputs[row].seed;
-      add_scaled_totals<Type>(totals, panels, 0, start, inputs + row, sums.from(0, row));
-    });
+    tiles.for_each_row<Ints>(
+        multiply, [&](int row, RotatedTotals<1>& totals) TOKENMILL_INLINE_LAMBDA {
+          TOKENMILL_UNROLL
+          for (Ints& total : totals[0]) total += inputs[row].seed;
+          add_scaled_totals<Type>(totals, panels, 0, start, inputs + row, sums.from(0, row));
+        });
   }
 }
 
@@ -122,7 +126,9 @@ void multiply_bfloat_tiles(PanelSet panels, const std::byte* prepared, int rows,
   const SumsView sums = {reinterpret_cast<Floats*>(output), rows};
   const auto multiply = [&](int row) TOKENMILL_INLINE_LAMBDA {
     for (int block = 0; block < panels.blocks; ++block) {
-      const auto planes_of = [&](int panel) { return tile_panel(panels, 0, panel) + block * kBFloatBlockBytes; };
+      const auto planes_of = [&](int panel) {
+        return tile_panel(panels, 0, panel) + block * kBFloatBlockBytes;
+      };
       const auto& terms = inputs[ptrdiff_t{block} * rows + row].terms;
       _tile_loadd(6, planes_of(0), kPlaneBytes);
       _tile_loadd(7, planes_of(1), kPlaneBytes);
@@ -140,9 +146,10 @@ void multiply_bfloat_tiles(PanelSet panels, const std::byte* prepared, int rows,
       }
     }
   };
-  Tiles(rows).for_each_row<Floats>(multiply, [&](int row, Floats(&own)[1][kPanelStreams]) TOKENMILL_INLINE_LAMBDA {
-    for (int panel = 0; panel < kPanelStreams; ++panel) sums.at(row, panel) = own[0][panel];
-  });
+  Tiles(rows).for_each_row<Floats>(
+      multiply, [&](int row, Floats(&own)[1][kPanelStreams]) TOKENMILL_INLINE_LAMBDA {
+        for (int panel = 0; panel < kPanelStreams; ++panel) sums.at(row, panel) = own[0][panel];
+      });
 }
 
 ProductKernels amx_product(DType type) {

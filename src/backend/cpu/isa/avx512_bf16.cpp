@@ -27,7 +27,8 @@ TOKENMILL_INLINE void multiply_bfloat_tile(const PanelSet& panels, const BFloatI
       });
     }
   }
-  for_each_sum(sums, [&](Floats sum, int row, int panel) TOKENMILL_INLINE_LAMBDA { place.at(row, panel) = sum; });
+  for_each_sum(sums, [&](Floats sum, int row, int panel)
+                         TOKENMILL_INLINE_LAMBDA { place.at(row, panel) = sum; });
 }
 
 void multiply_bfloats(PanelSet panels, const std::byte* prepared, int rows, float* output) {
@@ -46,4 +47,5 @@ ProductKernels bfloat_product(DType type) {
 }  // namespace
 }  // namespace tokenmill::cpu
 
-constinit const tokenmill::cpu::Extension tokenmill::cpu::kAvx512Bf16Kernels = {"avx512-bf16", bfloat_product, 0x1p-8};
+constinit const tokenmill::cpu::Extension tokenmill::cpu::kAvx512Bf16Kernels = {
+    "avx512-bf16", bfloat_product, 0x1p-8};

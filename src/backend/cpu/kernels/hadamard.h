@@ -39,8 +39,8 @@ template <int Count>
 TOKENMILL_INLINE void hadamard_stage(float* values, int count, int stride) {
   for (float* group = values; group < values + count; group += Count * stride) {
     for (float* first = group; first < group + stride; first += kLanes) {
-      hadamard_vectors<Count>(first, stride,
-                              [&](ptrdiff_t at) TOKENMILL_INLINE_LAMBDA { return load(first + at); });
+      hadamard_vectors<Count>(
+          first, stride, [&](ptrdiff_t at) TOKENMILL_INLINE_LAMBDA { return load(first + at); });
     }
   }
 }
@@ -58,7 +58,8 @@ inline void rotate_part(float* values, int size, int first_sign) {
     const auto* signs =
         reinterpret_cast<const int8_t*>(&kRotationSigns) + (first_sign + first) % kSignPeriod;
     const auto read = [&](ptrdiff_t at) TOKENMILL_INLINE_LAMBDA {
-      return hadamard_lanes(load(values + first + at) * (to_floats(load_int8(signs + at)) * factor));
+      return hadamard_lanes(load(values + first + at) *
+                            (to_floats(load_int8(signs + at)) * factor));
     };
     hadamard_vectors<kRotatedInputs / kLanes>(values + first, kLanes, read);
   }

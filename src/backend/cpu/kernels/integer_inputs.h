@@ -108,7 +108,8 @@ TOKENMILL_INLINE void round_bounded(const Floats* values, Ints* codes, InputBloc
       pairs = max(max(magnitude(values[i]), magnitude(values[i] + swapped<1>(values[i]))), pairs);
       sums += magnitude(values[i]);
     }
-    steps[span] = max(max_per_narrow_lane(pairs) * (1.0F / 127), sum_per_narrow_lane(sums) * (1 / kSumBound));
+    steps[span] =
+        max(max_per_narrow_lane(pairs) * (1.0F / 127), sum_per_narrow_lane(sums) * (1 / kSumBound));
     coarsest = max(steps[span], coarsest);
   }
   const Floats scale = max(coarsest, swapped<2>(coarsest)) * (1 / kLargestFactor);

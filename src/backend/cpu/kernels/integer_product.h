@@ -54,7 +54,8 @@ TOKENMILL_INLINE void add_block(const Weights& weights, const InputBlock<Weights
       if constexpr (kNarrowSums) {
         const Ints wide = widen_span(partial[row][part], weights, inputs[row], span, part);
         totals[row][part] = span == 0 ? wide : totals[row][part] + wide;
-        if constexpr (kLast) sum = add_scaled<true>(sum, totals[row][part], weights, inputs[row], 0, part);
+        if constexpr (kLast)
+          sum = add_scaled<true>(sum, totals[row][part], weights, inputs[row], 0, part);
       } else {
         sum = add_scaled<kLast>(sum, partial[row][part], weights, inputs[row], span, part);
       }
@@ -85,12 +86,12 @@ using InputsFor = InputBlock<input_format(Type)>;
 template <DType Type, int Rows>
 [[gnu::noinline]] void multiply_few_rows(PanelSet panels, const InputsFor<Type>* inputs,
                                          Floats* sums) {
-  for_each_block<Type, true>(
-      panels, [&](const auto& block, int panel, int number) TOKENMILL_INLINE_LAMBDA {
-        forget_memory();
-        add_blocks<Rows>(&block, 1, inputs + number * Rows, {sums + panel * Rows * kParts, Rows},
-                         [] {});
-      });
+  for_each_block<Type, true>(panels,
+                             [&](const auto& block, int panel, int number) TOKENMILL_INLINE_LAMBDA {
+                               forget_memory();
+                               add_blocks<Rows>(&block, 1, inputs + number * Rows,
+                                                {sums + panel * Rows * kParts, Rows}, [] {});
+                             });
 }
 
 /// With registers for a tile's float sums beside its integer ones, they stay there for a slab. With
@@ -143,7 +144,8 @@ void multiply_integers(PanelSet panels, const std::byte* prepared, int rows, flo
   const auto* inputs = reinterpret_cast<const InputsFor<Type>*>(prepared);
   const SumsView sums = SumsView::cleared(output, panels, rows);
   if (rows > kFewRows) return multiply_many_rows<Type>(panels, inputs, sums);
-  with_constant<kFewRows>(rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums.first); });
+  with_constant<kFewRows>(
+      rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums.first); });
 }
 
 template <DType Type>

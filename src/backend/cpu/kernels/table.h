@@ -63,7 +63,8 @@ inline ProductKernels product_kernels(DType type) {
 }
 
 inline AttentionKernels attention_kernels(KvType type) {
-  if (type == KvType::int8) return {rotate_and_store<int8_t>, attend<IntegerAttention>, merge_chunks<int8_t>};
+  if (type == KvType::int8)
+    return {rotate_and_store<int8_t>, attend<IntegerAttention>, merge_chunks<int8_t>};
   return {rotate_and_store<Half>, attend<FloatAttention>, merge_chunks<Half>};
 }
 
