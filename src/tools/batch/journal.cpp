@@ -23,7 +23,7 @@ constexpr std::chrono::seconds kSyncInterval(5);
   fail("{} is not a batch journal; move it away, or choose another output", path.string());
 }
 
-const std::filesystem::path& regular_or_absent(const std::filesystem::path& path) {
+std::filesystem::path regular_or_absent(const std::filesystem::path& path) {
   if (exists(path) && !is_regular_file(path)) fail_as_no_journal(path);
   return path;
 }

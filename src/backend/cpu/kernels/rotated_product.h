@@ -123,7 +123,8 @@ template <DType Type>
   for (int start = 0; start < panels.blocks; start += kGroupBlocks, inputs += rows) {
     const int blocks = least(kGroupBlocks, panels.blocks - start);
     next.begin_slab(panels.first + rotated_scales_at(Type, start));
-    const auto tile = [&](auto tile_rows, int row, auto unpacks) TOKENMILL_INLINE_LAMBDA {
+    const auto tile = [&](auto tile_rows, int row,
+                          [[maybe_unused]] auto unpacks) TOKENMILL_INLINE_LAMBDA {
 #pragma GCC unroll 1
       for (int first = 0; first < panels.count; first += kIntegerPanels) {
         forget_memory();
@@ -134,7 +135,7 @@ template <DType Type>
           next.fetch_some();
           if constexpr (kInPlace) {
             add_rotated_block(Packed(panels, first, start + block), inputs + row, block, totals);
-          } else if constexpr (decltype(unpacks)::value) {
+          } else if constexpr (unpacks) {
             const UnpackingBlock<Packed, Unpacked> weights{{panels, first, start + block},
                                                            slab[first / kIntegerPanels][block]};
             weights.kept.unpack_scales(weights);
