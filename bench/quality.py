@@ -34,7 +34,7 @@ def main() -> None:
             run(arguments.llama_cpp / "llama-quantize", arguments.model, quantized, kind)
             theirs = peer_divergence(reference, arguments.llama_cpp, quantized)
             dump = (arguments.dump_logits.resolve(), quantized)
-            ours = logits_divergence(reference, *dump)
+            ours = logits_divergence(reference, *dump, "kv-f16")
             narrow = logits_divergence(reference, *dump, "kv-int8")
             print(
                 f"| {kind} | {theirs:.5f} | {ours:.5f} | {ours / theirs:.2f} | {narrow:.5f} |",

@@ -1,6 +1,6 @@
 // Teacher forcing, for comparisons with other implementations:
 //
-//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [dummy]
+//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy]
 //
 // Each line of standard input is a sequence of token ids. Standard output gets fp32 logits for
 // every position. The longest sequence sets the context, and so chooses LongRoPE's factors.
@@ -20,14 +20,14 @@ namespace tokenmill {
 namespace {
 
 ModelOptions options_from(std::span<char*> words) {
-  ModelOptions options{.backend = {.kv_type = KvType::f16}};
+  ModelOptions options;
   for (const std::string_view word : words) {
     if (word == "reference") {
       options.backend.device = Device::reference;
     } else if (word == "dummy") {
       options.random_weights = true;
-    } else if (word == "kv-int8") {
-      options.backend.kv_type = KvType::int8;
+    } else if (word == "kv-int8" || word == "kv-f16") {
+      options.backend.kv_type = word == "kv-int8" ? KvType::int8 : KvType::f16;
     } else if (word == "int8" || word == "int4") {
       options.quantization = word == "int8" ? Quantization::int8 : Quantization::int4;
     } else {
@@ -52,7 +52,8 @@ void dump_sequence(Model& model, SoloBatch& solo, std::span<const TokenId> token
 
 int main(int count, char** arguments) try {
   using namespace tokenmill;
-  if (count < 2) fail("usage: dump_logits MODEL [reference] [int8] [int4] [kv-int8] [dummy]");
+  if (count < 2)
+    fail("usage: dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy]");
   ThreadPool pool(default_thread_count());
   const auto model =
       load_model(arguments[1], options_from({arguments + 2, arguments + count}), pool);
