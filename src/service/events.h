@@ -19,6 +19,7 @@ struct TokenUsage {
   int64_t prompt = 0;
   int64_t cached = 0;
   int64_t output = 0;
+  int64_t reasoning = 0;  ///< Of the output.
 };
 
 /// Comes once, first: the model that answers, and the request as it was read.

@@ -26,6 +26,7 @@ struct GenerationOptions {
 
   SamplingOverrides overrides;
   bool model_defaults = true;
+  std::shared_ptr<const Json> chat_template_kwargs;  ///< An object of defaults, or null.
   bool special_tokens_in_messages = false;
   bool keys_share_prefixes = false;  ///< A hit tells a key what another has sent.
 };

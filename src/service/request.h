@@ -56,7 +56,24 @@ inline constexpr auto kSamplingRanges = std::to_array<SamplingRange>({
      &SamplingParams::repetition_penalty, 0, 100},
 });
 
-using PromptInput = std::variant<std::string, std::vector<TokenId>>;
+/// A gap to fill, for a model with fill-in-the-middle tokens.
+struct InfillInput {
+  struct File {
+    std::string name;
+    std::string text;
+
+    bool operator==(const File&) const = default;
+  };
+
+  std::string prefix;
+  std::string suffix;
+  std::string middle;       ///< The start of the answer.
+  std::vector<File> files;  ///< Context from elsewhere in the repository.
+
+  bool operator==(const InfillInput&) const = default;
+};
+
+using PromptInput = std::variant<std::string, std::vector<TokenId>, InfillInput>;
 
 struct ChatInput {
   struct Message {
@@ -70,7 +87,8 @@ struct ChatInput {
   std::shared_ptr<const Json> variables;
   bool continues_final_message = false;
   std::optional<bool> thinking;
-  std::string_view thinking_field;             ///< Names `thinking` in errors.
+  std::string_view thinking_field;  ///< Names `thinking` in errors.
+  std::optional<std::string> reasoning_effort;
   std::optional<std::vector<TokenId>> tokens;  ///< From Service::tokenize(), to spare a render.
 };
 

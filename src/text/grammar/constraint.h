@@ -16,6 +16,8 @@ struct Constraint {
 
   Kind kind;
   std::string text;
+  /// Refuse a schema that cannot be enforced whole. Otherwise Grammar::unenforced() names the rest.
+  bool strict = true;
 };
 
 namespace grammar {

@@ -28,6 +28,9 @@ class Grammar {
  public:
   Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens);
 
+  /// The keywords that schemas without `strict` use and this does not enforce, each once.
+  const std::vector<std::string>& unenforced() const { return unenforced_; }
+
   const grammar::Network& network() const { return *network_; }
   const grammar::TokenIndex& tokens() const { return *tokens_; }
   int vocab_size() const;
@@ -39,6 +42,7 @@ class Grammar {
  private:
   std::shared_ptr<const grammar::Network> network_;
   std::shared_ptr<const grammar::TokenIndex> tokens_;
+  std::vector<std::string> unenforced_;
 };
 
 /// How long a caller can wait for a grammar to compile.

@@ -30,6 +30,7 @@ struct ReplyPlan {
   bool parallel_calls = true;
   ReplySyntax syntax;
   Reasoning reasoning = Reasoning::none;
+  std::optional<int> reasoning_budget;  ///< Tokens, after which the reasoning is closed.
   GrammarOwner owner;
 
   const Tool* find_tool(std::string_view name) const {
