@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -45,7 +46,10 @@ struct MatrixSource {
 struct WeightCacheFile {
   std::filesystem::path path;
   uint64_t fingerprint;  ///< Changes when the model's files do.
-  bool create;           ///< Write the file even if there is none yet.
+  bool create;           ///< Write the file even if there is none yet, and fail if that fails.
+  /// For a model that is too large for memory: whether each matrix is an expert's, to be read only
+  /// when it is chosen. The file is then written if there is none.
+  std::vector<bool> paged = {};
 };
 
 /// What a cache's blocks hold: either kBlockTokens positions of one group of attention layers, or a
@@ -158,6 +162,10 @@ class Backend {
   /// Null unless the back end runs on a device with memory of its own.
   virtual Accelerator* accelerator() { return nullptr; }
 
+  /// Names what decides the bits of its results besides the build: the kernels and the KV type.
+  /// Empty if its blocks cannot be kept for another process.
+  virtual std::string arithmetic() const { return {}; }
+
   /// Fails, naming the op, if the model needs one that this back end lacks.
   virtual void require_ops(const AttentionShape& /*shape*/, const ExpertShape& /*experts*/,
                            bool /*layer_norm_over_heads*/) const {}
@@ -165,6 +173,8 @@ class Backend {
   /// Loads all of a model's matrices; the one at index i becomes MatrixId{i}.
   virtual void load_matrices(std::span<const MatrixSource> sources,
                              const std::optional<WeightCacheFile>& cache) = 0;
+  /// Whether those that `cache` calls paged were left on disk.
+  virtual bool pages_experts() const { return false; }
   virtual VectorId load_vector(std::span<const float> values) = 0;
   virtual size_t matrix_bytes(const MatrixSource& source) const = 0;
   virtual size_t kv_block_bytes(const AttentionShape& shape) const = 0;
@@ -182,6 +192,10 @@ class Backend {
 
   /// Gives these blocks' memory back to the system, if it is the host's. Their contents are lost.
   virtual void release_blocks(KvCacheId /*cache*/, std::span<const BlockRange> /*ranges*/) {}
+
+  /// All of a cache's blocks, back to back, if they are in the host's memory. A block's bytes are
+  /// all there is to it, and mean the same in any other place.
+  virtual std::span<std::byte> block_memory(KvCacheId /*cache*/) { return {}; }
 
   /// Names the batch that the following ops work on. It must outlive them.
   virtual void begin_step(const Batch& batch) = 0;

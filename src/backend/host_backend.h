@@ -13,6 +13,9 @@ class HostBackend : public Backend {
   VectorId load_vector(std::span<const float> values) override;
   BufferId allocate_buffer(int rows, int width) override;
   void release_blocks(KvCacheId cache, std::span<const BlockRange> ranges) override;
+  std::span<std::byte> block_memory(KvCacheId cache) override {
+    return kv_memories_[static_cast<int>(cache)].bytes;
+  }
   void begin_step(const Batch& batch) override { batch_ = &batch; }
   void compute_rotations(VectorId frequencies, float magnitude, BufferId output) override;
   void keep_logit_rows(BufferId id) override;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -35,6 +36,11 @@ struct MemoryTimes {
   std::chrono::milliseconds patience = std::chrono::seconds(30);
 };
 
+struct DiskCacheOptions {
+  std::filesystem::path folder;     ///< Empty for no prefix cache on disk.
+  size_t bytes = size_t{16} << 30;  ///< For all that is in the folder, whoever wrote it.
+};
+
 struct EngineOptions {
   std::optional<int> max_model_len;      ///< Default: the model's, or what memory allows if less.
   std::optional<size_t> kv_cache_bytes;  ///< Default: sized from the available memory.
@@ -42,6 +48,7 @@ struct EngineOptions {
   int max_num_seqs = 256;
   int max_num_batched_tokens = 512;
   bool prefix_caching = true;
+  DiskCacheOptions disk_cache;
   /// While other requests are decoding, prefill is cut so that a step takes about this long.
   /// Zero turns it off.
   int inter_token_budget_ms = 500;

@@ -24,10 +24,14 @@ class Transformer final : public Decoder {
   const DecoderWeights& weights() const override { return weights_; }
   Accelerator* accelerator() const override { return backend_->accelerator(); }
   size_t weight_bytes() const override { return weights_.bytes; }
+  size_t paged_weight_bytes() const override { return weights_.paged_bytes; }
   size_t kv_block_bytes() const override { return backend_->kv_block_bytes(plan_.shape); }
 
   size_t free_bytes() const override {
-    return accelerator() != nullptr ? accelerator()->available_bytes() : available_memory_bytes();
+    if (accelerator() != nullptr) return accelerator()->available_bytes();
+    // The system counts a mapped file's pages as free, but every step needs these.
+    const size_t needed = weights_.paged_bytes > 0 ? weights_.bytes - weights_.paged_bytes : 0;
+    return std::max(available_memory_bytes(), needed) - needed;
   }
 
   std::optional<MemoryLevel> host_memory() const override {
@@ -36,6 +40,16 @@ class Transformer final : public Decoder {
 
   void release_blocks(std::span<const BlockRange> ranges) override {
     backend_->release_blocks(cache_, ranges);
+  }
+
+  std::string identity() const override {
+    const std::string arithmetic = backend_->arithmetic();
+    if (weights_.identity.empty() || arithmetic.empty()) return {};
+    return weights_.identity + ", " + arithmetic + (has_long_rope_ ? ", long RoPE" : "");
+  }
+
+  std::vector<std::span<std::byte>> block_memory() const override {
+    return {backend_->block_memory(cache_)};
   }
 
   CacheLayout cache_layout() const override {
@@ -62,10 +76,10 @@ class Transformer final : public Decoder {
     }
     cache_ = backend_->allocate_kv_cache(plan_.shape, limits.kv_blocks, limits.context);
     for (CachePlace& place : plan_.places) place.cache = cache_;
-    const bool is_long =
+    has_long_rope_ =
         !config_.long_rope_frequencies.empty() && limits.context > config_.short_rope_positions;
-    frequencies_ =
-        backend_->load_vector(is_long ? config_.long_rope_frequencies : config_.rope_frequencies);
+    frequencies_ = backend_->load_vector(has_long_rope_ ? config_.long_rope_frequencies
+                                                        : config_.rope_frequencies);
     local_frequencies_ = backend_->load_vector(config_.local_rope_frequencies);
     if (group_) group_->reserve(limits.rows, batch_with_room(limits, cache_layout()));
   }
@@ -166,6 +180,7 @@ class Transformer final : public Decoder {
   std::unique_ptr<TensorGroup> group_;  ///< Null if the layers are whole.
   CachePlan plan_;
   KvCacheId cache_{};
+  bool has_long_rope_ = false;
   VectorId frequencies_{};
   VectorId local_frequencies_{};
   BufferId residual_ = network_.residual;

@@ -75,11 +75,11 @@ void write_memo(const std::filesystem::path& memo, uint64_t stamp, uint64_t fing
 }  // namespace
 
 uint64_t fingerprint_files(std::span<const std::filesystem::path> files,
-                           const std::filesystem::path& memo, ThreadPool& pool) {
-  const std::optional<uint64_t> stamp = stamp_of_files(files);
-  if (const auto noted = stamp ? read_memo(memo, *stamp) : std::nullopt) return *noted;
+                           const std::optional<std::filesystem::path>& memo, ThreadPool& pool) {
+  const std::optional<uint64_t> stamp = memo ? stamp_of_files(files) : std::nullopt;
+  if (const auto noted = stamp ? read_memo(*memo, *stamp) : std::nullopt) return *noted;
   const uint64_t fingerprint = hash_contents(files, pool);
-  if (stamp) write_memo(memo, *stamp, fingerprint);
+  if (stamp) write_memo(*memo, *stamp, fingerprint);
   return fingerprint;
 }
 

@@ -40,18 +40,33 @@ bool rounds(Quantization asked) {
          (asked != Quantization::none && expected_method(asked).empty());
 }
 
-/// Empty unless there is a cache to read or to write, since a fingerprint may take a while.
-std::optional<WeightCacheFile> find_weight_cache(const Checkpoint& checkpoint,
-                                                 const std::filesystem::path& model,
-                                                 const ModelOptions& options, int rank,
-                                                 ThreadPool& pool) {
-  const std::optional<std::filesystem::path> path = weight_cache_path(model, options, rank);
-  if (!path || options.backend.device != Device::cpu) return std::nullopt;
-  std::error_code ignored;
-  if (!options.create_weight_cache && !exists(*path, ignored)) return std::nullopt;
-  const auto memo = std::filesystem::path(*path).replace_extension(".fingerprint");
-  return WeightCacheFile{*path, fingerprint_files(checkpoint.files(), memo, pool),
-                         options.create_weight_cache};
+/// The fingerprint of a checkpoint's files, which may take a while and so is made on demand.
+class Fingerprint {
+ public:
+  Fingerprint(std::vector<std::filesystem::path> files, std::optional<std::filesystem::path> cache,
+              ThreadPool& pool)
+      : files_(std::move(files)), memo_(std::move(cache)), pool_(pool) {
+    if (memo_) memo_->replace_extension(".fingerprint");
+  }
+
+  uint64_t get() {
+    if (!value_) value_ = fingerprint_files(files_, memo_, pool_);
+    return *value_;
+  }
+
+ private:
+  std::vector<std::filesystem::path> files_;
+  std::optional<std::filesystem::path> memo_;
+  ThreadPool& pool_;
+  std::optional<uint64_t> value_;
+};
+
+/// Random weights follow from the configuration alone.
+std::vector<std::filesystem::path> source_files(const Checkpoint& checkpoint,
+                                                const std::filesystem::path& model,
+                                                const ModelOptions& options) {
+  if (!options.random_weights) return checkpoint.files();
+  return {is_directory(model) ? model / "config.json" : model};
 }
 
 }  // namespace
@@ -143,9 +158,19 @@ std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
   const Placement place = channel != nullptr ? channel->placement() : Placement{};
   const Shard shard =
       ShardPlan(checkpoint, rounds(options.quantization), options.parallel).shard(place.rank);
-  std::optional<WeightCacheFile> cache =
-      find_weight_cache(checkpoint, path, options, place.rank, pool);
-  if (cache && channel != nullptr) cache->fingerprint ^= hash_text(describe(shard));
+  const auto cache_path = weight_cache_path(path, options, place.rank);
+  Fingerprint fingerprint(source_files(checkpoint, path, options), cache_path, pool);
+  const auto find_cache = [&](bool is_needed) -> std::optional<WeightCacheFile> {
+    if (!cache_path || options.backend.device != Device::cpu) return std::nullopt;
+    std::error_code ignored;
+    if (!is_needed && !options.create_weight_cache && !exists(*cache_path, ignored)) {
+      return std::nullopt;
+    }
+    const uint64_t part = channel != nullptr ? hash_text(describe(shard)) : 0;
+    return WeightCacheFile{*cache_path, fingerprint.get() ^ part, options.create_weight_cache};
+  };
+  // Now, since other files may take these names while the weights load.
+  if (options.identify) fingerprint.get();
   BackendOptions backend_options = options.backend;
   backend_options.kv_type =
       kv_type_for(options.backend.kv_type, config, options.quantization, options.backend.device);
@@ -153,7 +178,12 @@ std::unique_ptr<Decoder> load_decoder(const Checkpoint& checkpoint,
   std::unique_ptr<Backend> backend = make_backend(backend_options, pool);
   const Quantization rounding = rounding_for(options.quantization, config, options.backend.device);
   DecoderWeights weights =
-      load_decoder_weights(checkpoint, rounding, cache, *backend, {shard, place.host_size});
+      load_decoder_weights(checkpoint, rounding, find_cache, *backend, {shard, place.host_size});
+  if (options.identify) {
+    weights.identity =
+        fmt::format("{} weights {:016x}, rounding {}", options.random_weights ? "random" : "stored",
+                    fingerprint.get(), static_cast<int>(rounding));
+  }
   std::unique_ptr<TensorGroup> group;
   if (options.parallel.tensor > 1) {
     group = std::make_unique<TensorGroup>(*channel, options.parallel, *backend, config.hidden_size);

@@ -45,6 +45,7 @@ struct ModelOptions {
   Quantization quantization = Quantization::none;  ///< Applies to floating-point weights.
   bool random_weights = false;                     ///< Only the configuration is read.
   bool create_weight_cache = false;  ///< Write the file that weight_cache_path() names.
+  bool identify = false;             ///< Work out Model::identity(), which may read all the files.
   ParallelSizes parallel;
   /// The other ranks, which outlive the model. Without one they are threads of this process.
   Cluster* cluster = nullptr;
@@ -55,7 +56,8 @@ std::optional<std::filesystem::path> weight_cache_path(const std::filesystem::pa
                                                        const ModelOptions& options, int rank = 0);
 
 /// Loads a model folder or GGUF file. `pool` must outlive the model. Weights that cannot fit in
-/// the available memory are refused before they are read.
+/// the available memory are refused before they are read, unless it is enough to leave the
+/// experts on disk.
 std::unique_ptr<Model> load_model(const std::filesystem::path& path, const ModelOptions& options,
                                   ThreadPool& pool);
 

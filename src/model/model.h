@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "base/batch.h"
 #include "base/block_range.h"
@@ -33,6 +35,8 @@ class Model {
 
   virtual const ModelConfig& config() const = 0;
   virtual size_t weight_bytes() const = 0;
+  /// The part of them that stays on disk until it is used.
+  virtual size_t paged_weight_bytes() const { return 0; }
 
   virtual CacheLayout cache_layout() const { return {}; }
 
@@ -55,6 +59,17 @@ class Model {
 
   /// Gives these blocks' memory back until they are next written. Allocates nothing.
   virtual void release_blocks(std::span<const BlockRange> /*ranges*/) {}
+
+  /// After reserve(): names everything but the build that decides what forward() writes to a block.
+  /// Empty unless ModelOptions::identify asked for it and the blocks can be kept.
+  virtual std::string identity() const { return {}; }
+
+  /// After reserve(), for a model with an identity: each rank's part of the blocks, back to back.
+  /// After synchronize(), any thread may use the bytes of a block that no step writes.
+  virtual std::vector<std::span<std::byte>> block_memory() const { return {}; }
+
+  /// Waits until every rank has finished the steps so far. Allocates nothing.
+  virtual void synchronize() {}
 
   /// Runs the layers and writes the batch's keys and values. Allocates nothing.
   virtual void forward(const Batch& batch) = 0;

@@ -12,15 +12,27 @@
 namespace tokenmill {
 namespace {
 
-void check_room_for_weights(size_t bytes, Backend& backend, int ranks_on_host) {
-  const Accelerator* device = backend.accelerator();
-  const size_t available =
-      device != nullptr ? device->available_bytes() : available_memory_bytes() / ranks_on_host;
-  if (bytes <= available) return;
+/// Decides where the weights live, and fails if those that every step reads do not fit in memory.
+std::optional<WeightCacheFile> place_weights(const DecoderWeights& weights, size_t expert_bytes,
+                                             const FindWeightCache& find_cache, size_t available) {
+  // An eighth is left for the KV cache and the steps.
+  const bool wants_paging = expert_bytes > 0 && weights.bytes > available / 8 * 7;
+  std::optional<WeightCacheFile> cache = find_cache ? find_cache(wants_paging) : std::nullopt;
+  // Only to be written, which takes a few matrices at a time.
+  if (cache && cache->create) return cache;
+  size_t bytes = weights.bytes;
+  if (cache && wants_paging) {
+    cache->create = bytes > available;
+    for (const TensorSpec& spec : weights.network.inventory.matrices) {
+      cache->paged.push_back(spec.is_expert);
+    }
+    bytes -= expert_bytes;
+  }
+  if (bytes <= available) return cache;
   fail(
-      "the weights need {} MiB of memory and {} MiB is available; free some, or use "
+      "the weights{} need {} MiB of memory and {} MiB is available; free some, or use "
       "--quantization int8 or int4, or a smaller model",
-      bytes >> 20, available >> 20);
+      bytes < weights.bytes ? " outside the experts" : "", bytes >> 20, available >> 20);
 }
 
 }  // namespace
@@ -42,7 +54,7 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
 }
 
 DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
-                                    const std::optional<WeightCacheFile>& cache, Backend& backend,
+                                    const FindWeightCache& find_cache, Backend& backend,
                                     const RankShare& share) {
   const ModelConfig& config = checkpoint.config();
   backend.require_ops(plan_cache(config, whole_shard(config)).shape, config.experts,
@@ -55,6 +67,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
   std::vector<std::vector<float>> vectors;
   const Smoothing smoothing{inventory, sources, vectors, rounding == Quantization::int8};
   int left_as_stored = 0;
+  size_t expert_bytes = 0;
   for (const TensorSpec& spec : inventory.matrices) {
     Tensor tensor = cut(checkpoint.tensor(spec.name, spec.rows.size, spec.columns.size), spec.rows,
                         spec.columns);
@@ -70,6 +83,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
     const size_t bytes = backend.matrix_bytes(sources.back());
     weights.bytes += bytes;
     if (spec.layer >= 0) weights.layer_bytes += bytes;
+    if (spec.is_expert) expert_bytes += bytes;
   }
   for (const TensorSpec& spec : inventory.vectors) {
     const std::vector<float> all =
@@ -78,7 +92,11 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
     for (const int64_t index : spec.columns.indices()) values.push_back(all[index]);
     backend.load_vector(values);
   }
-  check_room_for_weights(weights.bytes, backend, share.ranks_on_host);
+  const Accelerator* device = backend.accelerator();
+  const std::optional<WeightCacheFile> cache =
+      place_weights(weights, expert_bytes, find_cache,
+                    device != nullptr ? device->available_bytes()
+                                      : available_memory_bytes() / share.ranks_on_host);
   if (rounding != Quantization::none && left_as_stored > 0) {
     log_warning(
         "--quantization leaves {} of {} matrices as they are: they are quantized "
@@ -86,6 +104,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
         left_as_stored, sources.size());
   }
   backend.load_matrices(sources, cache);
+  if (backend.pages_experts()) weights.paged_bytes = expert_bytes;
   for (const std::vector<Expert>& held : inventory.expert_sets) {
     backend.group_experts({config.experts, shard.experts.first, held});
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <string>
 
 #include "model/load.h"
 #include "model/network.h"
@@ -12,7 +14,12 @@ struct DecoderWeights {
   Network network;
   size_t bytes = 0;
   size_t layer_bytes = 0;  ///< The part of `bytes` that is in the layers.
+  size_t paged_bytes = 0;  ///< The part that stays on disk until it is used.
+  std::string identity;    ///< Of their files and types, if ModelOptions::identify asks for it.
 };
+
+/// Gives the file for packed weights, if there is one or if one `is_needed` and can be had.
+using FindWeightCache = std::function<std::optional<WeightCacheFile>(bool is_needed)>;
 
 /// What a rank has of the model and of the host.
 struct RankShare {
@@ -24,8 +31,9 @@ struct RankShare {
 DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding);
 
 /// Finds and checks every tensor, and then loads them into a back end that holds nothing yet.
+/// Experts that memory has no room for stay in the weight cache.
 DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
-                                    const std::optional<WeightCacheFile>& cache, Backend& backend,
+                                    const FindWeightCache& find_cache, Backend& backend,
                                     const RankShare& share = {});
 
 }  // namespace tokenmill

@@ -98,6 +98,14 @@ void add_scheduling_flags(Flags& flags, EngineOptions& options) {
       .range(1, 1 << 20);
   flags.add("enable-prefix-caching", options.prefix_caching, "Reuse the KV of repeated prefixes");
   flags
+      .add("prefix-cache-dir", options.disk_cache.folder,
+           "Keep prefixes in this folder too, for restarts and replicas; it holds what users wrote")
+      .value("FOLDER");
+  flags
+      .add_size("prefix-cache-disk-bytes", options.disk_cache.bytes,
+                "Most that --prefix-cache-dir may hold")
+      .default_text = "16GiB";
+  flags
       .add("inter-token-budget-ms", options.inter_token_budget_ms,
            "While others decode, cut prefill so that a step takes about this long; 0 turns it off")
       .range(0);

@@ -16,6 +16,7 @@ void LocalSettings::declare(Flags& flags) {
             "Read special tokens typed in chat messages as tokens, not as text");
   flags.group(outer);
   add_sampling_flags(flags, generation.overrides);
+  add_template_kwargs_flag(flags, generation);
 }
 
 }  // namespace tokenmill

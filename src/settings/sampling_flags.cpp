@@ -45,4 +45,20 @@ void add_sampling_flags(Flags& flags, SamplingOverrides& overrides) {
   flags.group(outer);
 }
 
+void add_template_kwargs_flag(Flags& flags, GenerationOptions& options) {
+  const auto set = [&options](const std::string& text) {
+    Json kwargs = parse_json(text, "the value");
+    if (!kwargs.is_object()) {
+      fail<UsageError>(R"(expected a JSON object, such as {{"enable_thinking": false}})");
+    }
+    options.chat_template_kwargs = std::make_shared<const Json>(std::move(kwargs));
+  };
+  const std::string outer = flags.group("Model");
+  flags
+      .add_custom("default-chat-template-kwargs",
+                  "Variables for the chat template; a request's chat_template_kwargs win", set)
+      .value("JSON");
+  flags.group(outer);
+}
+
 }  // namespace tokenmill

@@ -75,7 +75,7 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "task=auto|generate runner=auto|generate convert=auto|none enable-prompt-embeds"},
     {Verdict::refused, "it would change the replies, and is not supported",
      "logprobs-mode=raw_logprobs return-tokens-as-token-ids response-role=assistant "
-     "chat-template-content-format=auto|string default-chat-template-kwargs={} "
+     "chat-template-content-format=auto|string "
      "override-generation-config={} enable-force-include-usage kv-transfer-config="},
     {Verdict::refused, "set HF_TOKEN instead", "hf-token="},
 };

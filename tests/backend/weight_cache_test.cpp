@@ -33,9 +33,12 @@ class WeightCacheTest : public testing::Test {
   }
 
   void expect_rebuilt() {
-    EXPECT_FALSE(load());
+    const std::string before = contents();
     EXPECT_TRUE(load());
+    EXPECT_NE(contents(), before);
   }
+
+  std::string contents() const { return read_file(cache_.path, 1 << 20); }
 
   void replace_file(const std::string& contents) const {
     AtomicFile file(cache_.path);
@@ -72,7 +75,7 @@ TEST_F(WeightCacheTest, IsRebuiltWhenTheModelOrItsTypesChange) {
 
 TEST_F(WeightCacheTest, IsRebuiltWhenDamagedOrOfAnotherVersion) {
   create();
-  const std::string sound = read_file(cache_.path, 1 << 20);
+  const std::string sound = contents();
   for (const size_t at :
        {size_t{0}, size_t{16}, size_t{24}, size_t{32}, size_t{100}, sound.size() - 1}) {
     std::string damaged = sound;
@@ -84,6 +87,22 @@ TEST_F(WeightCacheTest, IsRebuiltWhenDamagedOrOfAnotherVersion) {
     replace_file(sound.substr(0, size));
     expect_rebuilt();
   }
+}
+
+TEST_F(WeightCacheTest, APagedMatrixIsReadAndCheckedOnlyWhenItIsUsed) {
+  cache_.paged = {true, true, false};
+  EXPECT_TRUE(load());
+  std::string damaged = contents();
+  damaged[100] ^= 2;
+  replace_file(damaged);
+
+  const auto weights = cpu::load_packed_weights(sources_, cache_, kernels_, pool_);
+  EXPECT_EQ(contents(), damaged);
+  cpu::ExpertPager::read_ahead(weights->matrices[1]);
+  weights->pager->check(weights->matrices[1]);
+  EXPECT_ERROR(weights->pager->check(weights->matrices[0]), "is damaged");
+  EXPECT_FALSE(exists(cache_.path));
+  EXPECT_TRUE(load());
 }
 
 TEST_F(WeightCacheTest, AFolderThatCannotBeWrittenIsNamed) {

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "settings/engine_flags.h"
 #include "settings/help.h"
@@ -23,6 +24,7 @@ using testing::Not;
 struct Settings {
   RuntimeOptions runtime;
   SamplingOverrides sampling;
+  GenerationOptions generation;
   int port = 8000;
   std::string prompt;
   std::vector<std::string> keys;
@@ -48,6 +50,7 @@ class SettingsTest : public testing::Test {
     Flags flags;
     add_engine_flags(flags, settings.runtime);
     add_sampling_flags(flags, settings.sampling);
+    add_template_kwargs_flag(flags, settings.generation);
     flags.add("port", settings.port, "Port").range(0, 65535);
     flags.add("prompt,p", settings.prompt, "Prompt");
     flags.add("api-key", settings.keys, "Keys").secret().variable("VLLM_API_KEY");
@@ -77,6 +80,16 @@ class SettingsTest : public testing::Test {
   TempDir folder_;
   std::vector<const char*> variables_;
 };
+
+TEST_F(SettingsTest, TemplateVariablesAreJsonOrAMap) {
+  const Json expected = {{"enable_thinking", false}, {"effort", "low"}};
+  const Settings typed = parse({"--default-chat-template-kwargs", expected.dump()});
+  EXPECT_EQ(*typed.generation.chat_template_kwargs, expected);
+  const Settings filed =
+      parse_file("default_chat_template_kwargs:\n  enable_thinking: false\n  effort: low\n");
+  EXPECT_EQ(*filed.generation.chat_template_kwargs, expected);
+  EXPECT_ERROR(parse({"--default-chat-template-kwargs", "[]"}), "expected a JSON object");
+}
 
 TEST(SettingValues, UnitsAreThoseOfVllm) {
   EXPECT_EQ(parse_byte_size("4G"), 4ULL << 30);

@@ -24,10 +24,16 @@ class CpuBackend : public HostBackend {
         products_(kernels, preparer_, pool),
         experts_(kernels, preparer_, pool) {}
 
+  std::string arithmetic() const override {
+    return std::string(kernels_.name) + (options_.kv_type == KvType::int8 ? " int8" : " f16");
+  }
+
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& cache) override {
     weights_ = load_packed_weights(sources, cache, kernels_, pool_);
   }
+
+  bool pages_experts() const override { return weights_->pager.has_value(); }
 
   size_t matrix_bytes(const MatrixSource& source) const override {
     return packed_shape(source).bytes();
@@ -131,6 +137,10 @@ class CpuBackend : public HostBackend {
     const Product scores = {&matrix(router.weight), values_of(router.bias), experts_.scores()};
     products_.run(rows, std::span(&scores, 1));
     experts_.run(experts, rows, buffer(input.buffer).width, buffer(output).data);
+    if (weights_->pager) {
+      experts_.for_each_pass(
+          [&](const PackedMatrix& weights, int /*rows*/) { weights_->pager->check(weights); });
+    }
     if (options_.profile == nullptr) return;
     count(scope, *scores.matrix, input.rows);
     experts_.for_each_pass(

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include <array>
+#include <atomic>
 #include <cstring>
 
 #include "backend/cpu/pack.h"
@@ -14,15 +15,15 @@
 namespace tokenmill::cpu {
 namespace {
 
-/// The file is this header and then each matrix's panels, in order, from multiples of 64 bytes.
+/// The file is this header, each matrix's panels, in order, from multiples of 64 bytes, a checksum
+/// for each matrix, and one of those checksums.
 struct CacheHeader {
   std::array<char, 16> magic = {"tokenmill pack\n"};
   /// Raise it when panel_layout.h or the rounding at load changes. Other versions are rebuilt.
-  uint64_t version = 4;
-  uint64_t sources =
-      0;  ///< A hash of the model's fingerprint and of every matrix's shape and type.
-  uint64_t checksum = 0;  ///< A hash of the hashes of the panels' slices.
-  std::array<uint64_t, 3> unused{};
+  uint64_t version = 5;
+  /// A hash of the model's fingerprint and of every matrix's shape and type.
+  uint64_t sources = 0;
+  std::array<uint64_t, 4> unused{};
 };
 static_assert(sizeof(CacheHeader) == 64);
 
@@ -35,19 +36,8 @@ uint64_t hash_sources(std::span<const MatrixSource> sources, uint64_t fingerprin
   return XXH3_64bits_withSeed(facts.data(), facts.size(), fingerprint);
 }
 
-uint64_t checksum(std::span<const PackedMatrix> matrices, ThreadPool& pool) {
-  constexpr size_t kSliceBytes = size_t{8} << 20;
-  std::vector<std::span<const std::byte>> slices;
-  for (const PackedMatrix& matrix : matrices) {
-    for (size_t at = 0; at < matrix.bytes(); at += kSliceBytes) {
-      slices.emplace_back(matrix.data + at, std::min(kSliceBytes, matrix.bytes() - at));
-    }
-  }
-  std::vector<uint64_t> hashes(slices.size());
-  pool.run(static_cast<int>(slices.size()), [&](int i, int /*worker*/) {
-    hashes[i] = XXH3_64bits(slices[i].data(), slices[i].size());
-  });
-  return XXH3_64bits(hashes.data(), hashes.size() * sizeof(uint64_t));
+uint64_t hash_checksums(std::span<const uint64_t> checksums) {
+  return XXH3_64bits(checksums.data(), checksums.size_bytes());
 }
 
 /// Equal orders, and equal factors, get one address, which tells products that they can share their
@@ -67,43 +57,108 @@ void attach_input_forms(std::span<const MatrixSource> sources, PackedWeights& we
   }
 }
 
-/// Fails with what is wrong with the file.
-std::unique_ptr<PackedWeights> map_cache(std::span<const MatrixSource> sources,
-                                         const WeightCacheFile& cache, ThreadPool& pool) {
-  auto weights = std::make_unique<PackedWeights>();
-  const std::span<const std::byte> bytes = weights->file.emplace(cache.path).bytes();
+void advise_mapping(const MappedFile& file, int advice) {
+  madvise(const_cast<std::byte*>(file.bytes().data()), file.bytes().size(), advice);
+}
+
+/// Points the matrices into the file and returns their checksums, or fails with what is wrong.
+std::vector<uint64_t> find_matrices(std::span<const MatrixSource> sources, uint64_t fingerprint,
+                                    PackedWeights& weights) {
+  const std::span<const std::byte> bytes = weights.file->bytes();
   const CacheHeader expected;
   CacheHeader header;
   if (bytes.size() < sizeof(header)) fail("it is cut short");
-  madvise(const_cast<std::byte*>(bytes.data()), bytes.size(), MADV_HUGEPAGE);
   std::memcpy(&header, bytes.data(), sizeof(header));
   if (header.magic != expected.magic) fail("it is damaged");
   if (header.version != expected.version) fail("it has format version {}", header.version);
-  if (header.sources != hash_sources(sources, cache.fingerprint)) fail("the model has changed");
+  if (header.unused != expected.unused) fail("it is damaged");
+  if (header.sources != hash_sources(sources, fingerprint)) fail("the model has changed");
   size_t at = sizeof(header);
   for (const MatrixSource& source : sources) {
-    PackedMatrix& matrix = weights->matrices.emplace_back(packed_shape(source));
+    PackedMatrix& matrix = weights.matrices.emplace_back(packed_shape(source));
     if (at + matrix.bytes() > bytes.size()) fail("it is cut short");
     matrix.data = &bytes[at];
     at += round_up(matrix.bytes(), 64);
   }
-  if (header.checksum != checksum(weights->matrices, pool)) fail("it is damaged");
+  std::vector<uint64_t> checksums(sources.size() + 1);
+  if (at + std::span(checksums).size_bytes() > bytes.size()) fail("it is cut short");
+  std::memcpy(checksums.data(), &bytes[at], std::span(checksums).size_bytes());
+  const uint64_t last = checksums.back();
+  checksums.pop_back();
+  if (last != hash_checksums(checksums)) fail("it is damaged");
+  return checksums;
+}
+
+/// Fails with what is wrong with the file. One that was just written is not read.
+std::unique_ptr<PackedWeights> map_cache(std::span<const MatrixSource> sources,
+                                         const WeightCacheFile& cache, bool is_new,
+                                         ThreadPool& pool) {
+  auto weights = std::make_unique<PackedWeights>();
+  const MappedFile& file = weights->file.emplace(cache.path);
+  const bool pages = !cache.paged.empty();
+  // A huge page would bring its neighbours in with every expert.
+  if (!pages) advise_mapping(file, MADV_HUGEPAGE);
+  std::vector<uint64_t> checksums = find_matrices(sources, cache.fingerprint, *weights);
+  std::atomic<bool> is_damaged = false;
+  pool.run(is_new ? 0 : static_cast<int>(sources.size()), [&](int i, int /*worker*/) {
+    if (pages && cache.paged[i]) return;
+    if (matrix_checksum(weights->matrices[i]) != checksums[i]) is_damaged = true;
+  });
+  if (is_damaged) fail("it is damaged");
+  if (pages) advise_mapping(file, MADV_RANDOM);
   attach_input_forms(sources, *weights);
+  if (!pages) return weights;
+  advise_mapping(file, MADV_NORMAL);
+  weights->pager.emplace(weights->matrices, std::move(checksums), cache.path);
   return weights;
 }
 
-void write_cache(const PackedWeights& weights, uint64_t sources, const std::filesystem::path& path,
-                 ThreadPool& pool) {
+void check_room_on_disk(std::span<const MatrixSource> sources, const std::filesystem::path& path) {
+  size_t bytes = 0;
+  for (const MatrixSource& source : sources) bytes += packed_shape(source).bytes();
+  std::error_code unknown;  // The room is then without limit.
+  const uintmax_t room = space(path.parent_path(), unknown).available;
+  if (bytes <= room) return;
+  fail("{} needs {} MiB of disk and {} MiB is free; XDG_CACHE_HOME chooses another folder",
+       path.string(), bytes >> 20, room >> 20);
+}
+
+/// How many of the first matrices to hold in memory at once.
+size_t next_batch(std::span<const MatrixSource> sources) {
+  constexpr size_t kBatchBytes = size_t{32} << 20;
+  size_t count = 0;
+  for (size_t bytes = 0; count < sources.size(); ++count) {
+    bytes += packed_shape(sources[count]).bytes();
+    if (bytes > kBatchBytes) break;
+  }
+  return std::max<size_t>(count, 1);
+}
+
+void write_cache(std::span<const MatrixSource> sources, const WeightCacheFile& cache,
+                 const Kernels& kernels, ThreadPool& pool) {
   std::error_code ignored;  // Creating the file reports it better.
-  create_directories(path.parent_path(), ignored);
-  AtomicFile file(path);
-  const CacheHeader header{.sources = sources, .checksum = checksum(weights.matrices, pool)};
+  create_directories(cache.path.parent_path(), ignored);
+  AtomicFile file(cache.path);
+  check_room_on_disk(sources, cache.path);
+  if (!cache.paged.empty()) log_info("packing the weights into {}, once", cache.path.string());
+  const CacheHeader header{.sources = hash_sources(sources, cache.fingerprint)};
   file.write(std::as_bytes(std::span(&header, 1)));
   constexpr std::array<std::byte, 64> kPadding{};
-  for (const PackedMatrix& matrix : weights.matrices) {
-    file.write(std::span(matrix.data, matrix.bytes()));
-    file.write(std::span(kPadding).first(round_up(matrix.bytes(), 64) - matrix.bytes()));
+  std::vector<uint64_t> checksums(sources.size());
+  for (size_t first = 0; first < sources.size();) {
+    Arena arena;
+    const std::vector<PackedMatrix> batch = pack_matrices(
+        sources.subspan(first, next_batch(sources.subspan(first))), kernels, arena, pool);
+    pool.run(static_cast<int>(batch.size()),
+             [&](int i, int /*worker*/) { checksums[first + i] = matrix_checksum(batch[i]); });
+    for (const PackedMatrix& matrix : batch) {
+      file.write(std::span(matrix.data, matrix.bytes()));
+      file.write(std::span(kPadding).first(round_up(matrix.bytes(), 64) - matrix.bytes()));
+    }
+    first += batch.size();
   }
+  checksums.push_back(hash_checksums(checksums));
+  file.write(std::as_bytes(std::span(checksums)));
   file.commit();
 }
 
@@ -116,21 +171,23 @@ std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource>
   const bool present = cache && exists(cache->path, ignored);
   if (present) {
     try {
-      return map_cache(sources, *cache, pool);
+      return map_cache(sources, *cache, false, pool);
     } catch (const Error& error) {
       log_warning("rebuilding the weight cache {}: {}", cache->path.string(), error.what());
+    }
+  }
+  if (present || (cache && (cache->create || !cache->paged.empty()))) {
+    try {
+      write_cache(sources, *cache, kernels, pool);
+      return map_cache(sources, *cache, true, pool);
+    } catch (const Error& error) {
+      if (cache->create) throw;
+      log_warning("going on without the weight cache: {}", error.what());
     }
   }
   auto weights = std::make_unique<PackedWeights>();
   weights->matrices = pack_matrices(sources, kernels, weights->arena, pool);
   attach_input_forms(sources, *weights);
-  if (!cache || !(present || cache->create)) return weights;
-  try {
-    write_cache(*weights, hash_sources(sources, cache->fingerprint), cache->path, pool);
-  } catch (const Error& error) {
-    if (cache->create) throw;
-    log_warning("going on without the weight cache: {}", error.what());
-  }
   return weights;
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/expert_pager.h"
 #include "backend/cpu/kernels.h"
 #include "base/arena.h"
 #include "base/files.h"
@@ -18,10 +19,11 @@ struct PackedWeights {
   std::set<std::vector<int32_t>> input_orders;
   Arena arena;
   std::optional<MappedFile> file;
+  std::optional<ExpertPager> pager;  ///< If some of the matrices are paged.
 };
 
 /// Maps the cache file if it is sound, and otherwise packs the sources. A file that is stale or
-/// damaged is then written anew; a missing one only if `cache->create` asks for it.
+/// damaged is written anew, a few matrices at a time; a missing one only if `cache` asks for it.
 std::unique_ptr<PackedWeights> load_packed_weights(std::span<const MatrixSource> sources,
                                                    const std::optional<WeightCacheFile>& cache,
                                                    const Kernels& kernels, ThreadPool& pool);

@@ -23,12 +23,13 @@ class RunCommand final : public Command {
     flags.add("history", settings_.keep_history, "Keep what is typed in a chat for later chats");
     settings_.declare_sampling(flags);
     add_engine_flags(flags, options_).required();
+    add_template_kwargs_flag(flags, generation_);
   }
 
   void run() override {
     join_ranks(options_);
     prompt_ = with_piped_input(prompt_);
-    ServiceOptions options = ServiceOptions::local({.runtime = options_});
+    ServiceOptions options = ServiceOptions::local({.runtime = options_}, generation_);
     options.log_versions = false;
     Service service(std::move(options));
     service.load();
@@ -44,6 +45,7 @@ class RunCommand final : public Command {
   }
 
   RuntimeOptions options_;
+  GenerationOptions generation_;
   ChatSettings settings_;
   std::optional<std::string> prompt_;
 };

@@ -17,6 +17,7 @@ class ServeCommand final : public Command {
  public:
   void declare(Flags& flags) override {
     add_engine_flags(flags, first_.runtime).required();
+    add_template_kwargs_flag(flags, options_.service.generation);
     declare_server(flags);
     declare_access(flags);
     declare_limits(flags);
