@@ -54,7 +54,11 @@ class Grammars : public testing::Test {
                                  "\":1,\"",
                                  "1},\"a\"",
                                  "\\u00",
-                                 "e9\""}};
+                                 "e9\"",
+                                 "[1,1",
+                                 "1]",
+                                 "1}",
+                                 "},"}};
   GrammarCache cache{tokenizer, tokenizer.size() + 40};
 };
 
@@ -67,6 +71,16 @@ TEST_F(Grammars, RegularExpressionsMatchWholeTexts) {
   expect_language({Kind::regex, "a{,2}{x}|a^b|c$d"}, {"aa{x}", "{x}"}, {"ab", "cd"});
   expect_language({Kind::choice, R"(["yes", "yes!", "", "a.b"])"}, {"yes", "yes!", "", "a.b"},
                   {"ye", "axb"});
+}
+
+TEST_F(Grammars, RegularExpressionsMayIgnoreCaseAndFindWords) {
+  expect_language({Kind::regex, "(?i)é[a-c][^k](?-i:x)y"}, {"ÉBzxY", "éa1xy"},
+                  {"éaKxy", "éa\u212Axy", "éazXy"});
+  expect_language({Kind::regex, "(a(?i)b)c(?s:.)."}, {"aBc\n."}, {"Abc..", "abC..", "abc.\n"});
+  expect_language({Kind::regex, R"(.*\bcat\b.*|x\B.)"}, {"cat", "a cat!", "xy"},
+                  {"cats", "a_cat", "x-"});
+  expect_language({Kind::json_schema, R"({"pattern": "\\bcat\\b"})"},
+                  {R"("a cat")", R"("cats cat.")"}, {R"("cats")"});
 }
 
 TEST_F(Grammars, EveryCharacterIsInARangeOrOutsideIt) {
@@ -123,7 +137,7 @@ TEST_F(Grammars, WhatCannotBeEnforcedIsRefusedWithItsCause) {
   const auto compile = [&](Kind kind, const std::string& text) { cache.get({kind, text}); };
   EXPECT_ERROR(compile(Kind::regex, R"((a)\1)"), "has \\1, which is not supported, at byte 5");
   EXPECT_ERROR(compile(Kind::regex, "a(?=b)"), "look-around");
-  EXPECT_ERROR(compile(Kind::regex, "(?i)a"), "flag");
+  EXPECT_ERROR(compile(Kind::regex, "(?x)a"), "flag");
   EXPECT_ERROR(compile(Kind::regex, "[b-a]"), "bad range");
   EXPECT_ERROR(compile(Kind::regex, "[a"), "ends too soon");
   EXPECT_ERROR(compile(Kind::regex, "a**"), "repeats nothing");
@@ -148,6 +162,11 @@ TEST_F(Grammars, AMaskHasExactlyTheTokensThatMayFollow) {
           "additionalProperties": {"anyOf": [{"enum": [1, ""]}, {"$ref": "#"}]}})"},
       {Kind::json_schema, R"({"type": "object", "propertyNames": {"maxLength": 1},
                               "additionalProperties": {"const": 1}})"},
+      {Kind::json_schema,
+       R"({"uniqueItems": true, "minItems": 4, "items": {"enum": ["a", "ab", "é", 1, 12]}})"},
+      {Kind::json_schema,
+       R"({"uniqueItems": true, "minItems": 2, "items": {"anyOf": [{"const": 1}, {"$ref": "#"},
+          {"type": "object", "propertyNames": {"pattern": "^[ab]$"}, "additionalProperties": {"const": 1}}]}})"},
       {Kind::regex, "[^b]{3,20}b[a-z]*"},
       {Kind::ebnf, R"-(root ::= root root | "(" root ")" | "ab" | [é日])-"}};
   std::mt19937 random(1);

@@ -6,3 +6,7 @@ target_link_libraries(dump_weights PRIVATE tokenmill_model)
 
 add_executable(time_models time_models.cpp)
 target_link_libraries(time_models PRIVATE tokenmill_model)
+
+add_executable(walk_schemas walk_schemas.cpp)
+target_include_directories(walk_schemas PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(walk_schemas PRIVATE tokenmill_text)

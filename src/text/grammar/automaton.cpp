@@ -130,11 +130,13 @@ int Automaton::only_byte(State state) {
   return only;
 }
 
-bool Automaton::opens_map(State state) {
+bool Automaton::opens_distinct(State state, char bracket) {
   return std::ranges::any_of(states_[state], [&](const Item& item) {
     const auto edges = network_.edges(item.node);
     budget_.spend(1 + edges.size() / 16);
-    return std::ranges::any_of(edges, &Network::Edge::opens_map);
+    return std::ranges::any_of(edges, [&](const Network::Edge& edge) {
+      return edge.opens_distinct && edge.first == static_cast<uint8_t>(bracket);
+    });
   });
 }
 

@@ -48,8 +48,8 @@ class Automaton {
   /// The one byte that may follow, or -1 if there is a choice or none.
   int only_byte(State state);
 
-  /// Whether a brace would open a map there.
-  bool opens_map(State state);
+  /// Whether `bracket` would open a map or a set there.
+  bool opens_distinct(State state, char bracket);
 
   /// Replaces states of another automaton of the same network with their equals in this one.
   void adopt(const Automaton& other, std::span<State* const> states);

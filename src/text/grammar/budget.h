@@ -34,6 +34,7 @@ class Budget {
   void refill(size_t steps) { left_ = std::min(most_, left_ + static_cast<int64_t>(steps)); }
 
   bool exhausted() const { return left_ < 0; }
+  size_t spent() const { return most_ - std::max<int64_t>(left_, 0); }
 
   void begin_slice(size_t steps) { slice_ = static_cast<int64_t>(steps); }
   void end_slice() { slice_ = kEndless; }

@@ -102,6 +102,12 @@ Node Builder::open_map(Node from) {
   return to;
 }
 
+Node Builder::open_set(Node from) {
+  const Node to = node();
+  add_edge({from, to, Network::kBytes, '[', '[', true});
+  return to;
+}
+
 Node Builder::call(Node from, Rule callee) {
   const Node to = node();
   add_edge({from, to, callee.start});
@@ -242,23 +248,65 @@ Node Builder::character(Node from, const CharSet& set, Spelling spelling) {
   return to;
 }
 
-Node Builder::text(Node from, const Dfa& texts, Spelling spelling) {
-  const Node to = node();
-  const Node first = to + 1;
-  for (size_t i = 0; i < texts.states.size(); ++i) node();
-  link(from, first);
-  Node at = first;
+Node Builder::text(Node from, const Dfa& texts, Spelling spelling, Count length) {
+  constexpr int64_t kManyNodes = 4096;
+  const bool limited = length.most != Count::kUnlimited;
+  const int64_t top = limited ? length.most : length.least;
+  // Where each state comes once for every length, a call is smaller than the ranges that it reads.
+  const bool by_calls = top * std::ssize(texts.states) > kManyNodes;
+  struct Move {
+    int target;
+    CharSet characters;
+    std::optional<Rule> rule;
+  };
+  std::vector<std::vector<Move>> moves;
   for (const Dfa::State& state : texts.states) {
     std::map<int, std::vector<CharRange>> by_target;
-    budget_.spend(state.edges.size());
+    budget_.spend(1 + state.edges.size());
     for (const Dfa::Edge& edge : state.edges) by_target[edge.target].push_back(edge.range);
+    moves.emplace_back();
     for (auto& [target, ranges] : by_target) {
-      add_characters(at, first + target, CharSet(std::move(ranges)), spelling);
+      Move& move = moves.back().emplace_back(Move{target, CharSet(std::move(ranges))});
+      if (!is_bare_ascii(move.characters, spelling) ||
+          (by_calls && move.characters.ranges().size() > 1)) {
+        move.rule = character_rule(move.characters, spelling);
+      }
     }
-    if (state.accepts) link(at, to);
-    ++at;
+  }
+
+  const Node to = node();
+  std::map<std::pair<int64_t, int>, Node> nodes;  // By length so far, up to the top, and state.
+  std::vector<decltype(nodes)::const_iterator> pending;
+  const auto node_at = [&](int64_t count, int state) {
+    const auto [entry, is_new] = nodes.try_emplace({count, state});
+    if (is_new) pending.emplace_back(entry);
+    return is_new ? entry->second = node() : entry->second;
+  };
+  link(from, node_at(0, 0));
+  while (!pending.empty()) {
+    const auto [count, state] = pending.back()->first;
+    const Node at = pending.back()->second;
+    pending.pop_back();
+    if (texts.states[state].accepts && count >= length.least) link(at, to);
+    if (limited && count == top) continue;
+    for (const Move& move : moves[state]) {
+      const Node next = node_at(std::min(count + 1, top), move.target);
+      if (move.rule) {
+        add_edge({at, next, move.rule->start});
+      } else {
+        add_characters(at, next, move.characters, spelling);
+      }
+    }
   }
   return to;
+}
+
+std::vector<bool> Builder::live_nodes(Mark mark) {
+  const auto edges = std::span(edges_).subspan(mark.edges);
+  budget_.spend(edges.size() / 2 + ends_.size() / 1024);
+  std::vector<bool> found = ends_;
+  std::fill(found.begin(), found.begin() + mark.nodes, true);
+  return nodes_that_end(edges, std::move(found), true);
 }
 
 Network Builder::finish(Rule root) {

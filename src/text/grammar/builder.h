@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "text/grammar/dfa.h"
+#include "text/grammar/leniency.h"
 #include "text/grammar/network.h"
 #include "text/grammar/scanner.h"
 
@@ -20,9 +21,16 @@ enum class Spelling : uint8_t {
 /// it, and gives the node where they end.
 class Builder {
  public:
+  /// How much had been built at some time.
+  struct Mark {
+    Node nodes;
+    size_t edges;
+  };
+
   explicit Builder(size_t steps) : budget_(steps) {}
 
   Budget& budget() { return budget_; }
+  Leniency& leniency() { return leniency_; }
 
   Node node();
   Rule rule();
@@ -41,13 +49,20 @@ class Builder {
   Node call(Node from, Rule callee);
   Node repeat(Node from, Rule callee, Count count);
   Node character(Node from, const CharSet& set, Spelling spelling);
-  Node text(Node from, const Dfa& texts, Spelling spelling);
+  /// Those of `texts` that have such a number of characters.
+  Node text(Node from, const Dfa& texts, Spelling spelling, Count length = {});
 
   /// The brace of a JSON object in which matchers must keep names from coming twice.
   Node open_map(Node from);
+  /// The same for the elements of a JSON array.
+  Node open_set(Node from);
 
   /// Matches one character of the set.
   Rule character_rule(const CharSet& set, Spelling spelling);
+
+  Mark mark() const { return {static_cast<Node>(ends_.size()), edges_.size()}; }
+  /// For each node made since `mark`, whether a text leads from it to the end of its rule.
+  std::vector<bool> live_nodes(Mark mark);
 
   /// Once, and last. Throws UsageError if `root` matches no text.
   Network finish(Rule root);
@@ -63,6 +78,7 @@ class Builder {
   Rule run_of(Rule callee);
 
   Budget budget_;
+  Leniency leniency_;
   std::vector<Network::Edge> edges_;
   std::vector<bool> ends_;
   std::map<std::pair<CharSet, Spelling>, Rule> character_rules_;

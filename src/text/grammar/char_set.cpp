@@ -28,6 +28,27 @@ Categories scan_categories() {
   return categories;
 }
 
+/// Each letter with each of its other cases, in ascending order.
+std::vector<std::pair<char32_t, char32_t>> scan_cases() {
+  constexpr utf8proc_int32_t kLastCased = 0x1FFFF;
+  std::map<char32_t, std::vector<char32_t>> by_lower;
+  for (utf8proc_int32_t code = 0; code <= kLastCased; ++code) {
+    const utf8proc_int32_t lower = utf8proc_tolower(utf8proc_toupper(code));
+    if (lower != code) by_lower[lower].push_back(code);
+  }
+  std::vector<std::pair<char32_t, char32_t>> pairs;
+  for (auto& [lower, cases] : by_lower) {
+    cases.push_back(lower);
+    for (const char32_t one : cases) {
+      for (const char32_t other : cases) {
+        if (one != other) pairs.emplace_back(one, other);
+      }
+    }
+  }
+  std::ranges::sort(pairs);
+  return pairs;
+}
+
 }  // namespace
 
 CharSet::CharSet(std::vector<CharRange> ranges) {
@@ -77,6 +98,20 @@ std::optional<CharSet> CharSet::category(std::string_view name) {
 bool CharSet::contains(char32_t character) const {
   const auto found = std::ranges::lower_bound(ranges_, character, {}, &CharRange::last);
   return found != ranges_.end() && found->first <= character;
+}
+
+CharSet CharSet::in_any_case(bool widely) const {
+  static const auto kCases = scan_cases();
+  std::vector<CharRange> all = ranges_;
+  for (const CharRange& range : ranges_) {
+    for (auto pair = std::ranges::lower_bound(kCases, std::pair(range.first, char32_t{0}));
+         pair != kCases.end() && pair->first <= range.last; ++pair) {
+      const auto [letter, other] = *pair;
+      if (other >= range.first && other <= range.last) continue;
+      if (letter < 0x80 ? widely || other < 0x80 : other >= 0x80) all.push_back({other, other});
+    }
+  }
+  return CharSet(std::move(all));
 }
 
 CharSet CharSet::operator~() const {

@@ -35,6 +35,10 @@ class CharSet {
   bool empty() const { return ranges_.empty(); }
   bool contains(char32_t character) const;
 
+  /// With the other cases of its letters. Dialects differ on whether an ASCII letter has any beyond
+  /// ASCII, as `k` has the Kelvin sign; `widely` says that it has.
+  CharSet in_any_case(bool widely) const;
+
   CharSet operator~() const;
   CharSet operator|(const CharSet& other) const;
   CharSet operator&(const CharSet& other) const { return ~(~*this | ~other); }

@@ -23,7 +23,8 @@ Dfa choices_of(const Json& list, Budget& budget) {
 
 Rule add_constraint(Builder& builder, const Constraint& constraint) {
   if (constraint.kind == Constraint::Kind::json_schema) {
-    return add_schema(builder, parse_json(constraint.text, "the schema"), Notation::json);
+    return add_schema(builder, parse_json(constraint.text, "the schema"), Notation::json,
+                      constraint.strict);
   }
   if (constraint.kind == Constraint::Kind::ebnf) return add_ebnf(builder, constraint.text);
   const Dfa texts = constraint.kind == Constraint::Kind::regex

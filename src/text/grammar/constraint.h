@@ -25,7 +25,7 @@ namespace grammar {
 class Builder;
 struct Rule;
 
-/// Throws UsageError, with the cause, for what cannot be enforced.
+/// Throws UsageError, with the cause, for what is malformed, or strict and cannot be enforced.
 Rule add_constraint(Builder& builder, const Constraint& constraint);
 
 }  // namespace grammar

@@ -87,12 +87,43 @@ bool Dfa::matches(std::string_view text) const {
   return state->accepts;
 }
 
+bool Dfa::empty() const {
+  return std::ranges::none_of(states, &State::accepts);
+}
+
+int64_t Dfa::count(int64_t enough, Budget& budget) const {
+  int64_t total = 0;
+  std::map<int, int64_t> ways = {{0, 1}};  // To each state, with texts of one length.
+  // After as many lengths without a text as there are states, there are no more.
+  for (size_t barren = 0; !ways.empty() && barren <= states.size() && total < enough; ++barren) {
+    std::map<int, int64_t> longer;
+    for (const auto& [state, texts] : ways) {
+      if (states[state].accepts) {
+        total += texts;
+        barren = 0;
+      }
+      budget.spend(4 + 2 * states[state].edges.size());
+      for (const auto& [range, target] : states[state].edges) {
+        int64_t& sum = longer[target];
+        sum = std::min(enough, sum + texts * (range.last - range.first + 1));
+      }
+    }
+    ways = std::move(longer);
+  }
+  return std::min(total, enough);
+}
+
 Dfa intersect(const Dfa& a, const Dfa& b, Budget& budget) {
   return product(a, b, true, budget);
 }
 
 Dfa subtract(const Dfa& a, const Dfa& b, Budget& budget) {
   return product(a, b, false, budget);
+}
+
+Dfa unite(const Dfa& a, const Dfa& b, Budget& budget) {
+  const Dfa all = Dfa::of_length(0, -1, budget);
+  return subtract(all, subtract(subtract(all, a, budget), b, budget), budget);
 }
 
 }  // namespace tokenmill::grammar

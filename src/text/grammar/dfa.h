@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <span>
 #include <string>
@@ -52,11 +53,16 @@ struct Dfa {
   }
 
   bool matches(std::string_view text) const;
+  bool empty() const;
+
+  /// How many texts it has, or `enough` if that is less.
+  int64_t count(int64_t enough, Budget& budget) const;
 
   std::vector<State> states;  ///< The first is the start.
 };
 
 Dfa intersect(const Dfa& a, const Dfa& b, Budget& budget);
 Dfa subtract(const Dfa& a, const Dfa& b, Budget& budget);
+Dfa unite(const Dfa& a, const Dfa& b, Budget& budget);
 
 }  // namespace tokenmill::grammar

@@ -8,9 +8,11 @@
 
 namespace tokenmill {
 
-Grammar::Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens)
+Grammar::Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens,
+                 std::vector<std::string> unenforced)
     : network_(std::make_shared<const grammar::Network>(std::move(network))),
-      tokens_(std::move(tokens)) {}
+      tokens_(std::move(tokens)),
+      unenforced_(std::move(unenforced)) {}
 
 int Grammar::vocab_size() const {
   return tokens_->vocab_size();
@@ -19,12 +21,12 @@ int Grammar::vocab_size() const {
 bool Grammar::matches(std::string_view text) const {
   grammar::Automaton automaton(*network_);
   automaton.budget() = grammar::Budget(Matcher::kMostSavedSteps);
-  grammar::MemberNames names;
+  grammar::Entries entries;
   grammar::Place place{automaton.start()};
   for (const char byte : text) {
     automaton.budget().refill(Matcher::kStepsPerToken);
-    if (!grammar::NameCheck(automaton, names).advance(place, {&byte, 1})) return false;
-    names.commit(place.names);
+    if (!grammar::RepeatCheck(automaton, entries).advance(place, {&byte, 1})) return false;
+    entries.commit(place.entries);
   }
   return automaton.is_complete(place.state);
 }
@@ -39,7 +41,8 @@ GrammarCache::GrammarCache(const Tokenizer& tokenizer, int vocab_size, std::vect
 std::shared_ptr<const Grammar> GrammarCache::get(const Constraint& constraint,
                                                  const GrammarOwner& owner) {
   return get(
-      fmt::format("{} {}", static_cast<int>(constraint.kind), constraint.text),
+      fmt::format("{} {} {}", static_cast<int>(constraint.kind), constraint.strict,
+                  constraint.text),
       [&](grammar::Builder& builder) { return add_constraint(builder, constraint); },
       CompileBudget::full, owner);
 }
@@ -53,33 +56,45 @@ std::shared_ptr<const Grammar> GrammarCache::get(
   const std::string key =
       fmt::format("{} {} {}{}", owner.tenant, owner.cache_salt.size(), owner.cache_salt, source);
   if (auto known = find(key, owner.tenant)) return known;
-
-  grammar::Builder builder(compile_budget == CompileBudget::brief ? kBriefSteps : kFullSteps);
-  std::shared_ptr<const Grammar> made;
-  try {
-    grammar::Network network = builder.finish(build(builder));
-    made = std::make_shared<const Grammar>(std::move(network), token_index());
-  } catch (const UsageError&) {
-    if (compile_budget == CompileBudget::brief && builder.budget().exhausted())
-      throw CompileBudgetExceeded();
-    throw;
-  }
-  // A grammar that is too ambiguous usually shows it at once, where it can still be refused.
-  std::vector<uint32_t> mask;
-  Matcher matcher(made);
-  if (compile_budget == CompileBudget::brief) matcher.budget().begin_slice(kBriefSteps);
-  try {
-    matcher.fill_mask(matcher.place(), mask);
-  } catch (const grammar::Interrupted&) {
-    throw CompileBudgetExceeded();
-  }
-
+  const std::shared_ptr<const Grammar> made = compile(build, compile_budget);
   if (auto known = find(key, owner.tenant)) return known;
   auto charged = quota_->charge(*made, owner.tenant);
   const std::lock_guard lock(mutex_);
   entries_.push_front({key, *made, charged});
   evict();
   return charged;
+}
+
+std::shared_ptr<const Grammar> GrammarCache::compile(
+    const std::function<grammar::Rule(grammar::Builder&)>& build, CompileBudget compile_budget) {
+  const bool brief = compile_budget == CompileBudget::brief;
+  for (int level = 0;; ++level) {
+    grammar::Builder builder(brief ? kBriefSteps : kFullSteps);
+    grammar::Leniency& leniency = builder.leniency();
+    leniency.level = level;
+    const auto may_relax = [&] {
+      return leniency.has_schemas && level < grammar::Leniency::kLastLevel;
+    };
+    std::shared_ptr<const Grammar> made;
+    try {
+      grammar::Network network = builder.finish(build(builder));
+      made = std::make_shared<const Grammar>(
+          std::move(network), token_index(),
+          std::vector<std::string>(leniency.unenforced.begin(), leniency.unenforced.end()));
+      // A grammar that is too ambiguous usually shows it at once, where it can still be refused.
+      std::vector<uint32_t> mask;
+      Matcher matcher(made);
+      if (brief) matcher.budget().begin_slice(kBriefSteps);
+      matcher.fill_mask(matcher.place(), mask);
+      return made;
+    } catch (const grammar::Interrupted&) {
+      throw CompileBudgetExceeded();
+    } catch (const UsageError&) {
+      if (!made && !builder.budget().exhausted()) throw;
+      if (brief) throw CompileBudgetExceeded();
+      if (!may_relax()) throw;
+    }
+  }
 }
 
 std::shared_ptr<const grammar::TokenIndex> GrammarCache::token_index() {

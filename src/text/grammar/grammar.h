@@ -26,7 +26,8 @@ class TokenIndex;
 /// A compiled grammar for one vocabulary. Immutable, and cheap to copy.
 class Grammar {
  public:
-  Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens);
+  Grammar(grammar::Network network, std::shared_ptr<const grammar::TokenIndex> tokens,
+          std::vector<std::string> unenforced = {});
 
   /// The keywords that schemas without `strict` use and this does not enforce, each once.
   const std::vector<std::string>& unenforced() const { return unenforced_; }
@@ -66,7 +67,8 @@ class GrammarCache {
   /// Throws UsageError, with the cause, for what cannot be enforced, and GrammarQuotaExceeded.
   std::shared_ptr<const Grammar> get(const Constraint& constraint, const GrammarOwner& owner = {});
 
-  /// The same for the rule that `build` makes, all of whose inputs `source` spells out.
+  /// The same for the rule that `build` makes, all of whose inputs `source` spells out, `strict`
+  /// too. It may be called again, if schemas without `strict` make the grammar too large.
   std::shared_ptr<const Grammar> get(const std::string& source,
                                      const std::function<grammar::Rule(grammar::Builder&)>& build,
                                      CompileBudget compile_budget, const GrammarOwner& owner = {});
@@ -78,6 +80,8 @@ class GrammarCache {
     std::weak_ptr<const Grammar> charged;  ///< The one copy that its owner's requests hold.
   };
 
+  std::shared_ptr<const Grammar> compile(
+      const std::function<grammar::Rule(grammar::Builder&)>& build, CompileBudget compile_budget);
   std::shared_ptr<const grammar::TokenIndex> token_index();
   std::shared_ptr<const Grammar> find(const std::string& key, uint64_t tenant);
   void evict();

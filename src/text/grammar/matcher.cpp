@@ -43,7 +43,8 @@ std::optional<Matcher::Place> Matcher::after(const Place& place, TokenId token) 
   const std::string_view text = tables_->grammar().tokens().text(token);
   const Charge charge(*this);
   Place next = place;
-  if (text.empty() || !grammar::NameCheck(charge.automaton, names_).advance(next, text)) return {};
+  if (text.empty() || !grammar::RepeatCheck(charge.automaton, entries_).advance(next, text))
+    return {};
   return next;
 }
 
@@ -56,7 +57,7 @@ void Matcher::fill_mask(const Place& place, std::vector<uint32_t>& mask) const {
   mask = tables_->mask(place.state);
   // What follows is not kept, so an interruption would lose it.
   charge.automaton.budget().end_slice();
-  grammar::NameCheck(charge.automaton, names_).narrow(place, tables_->grammar().tokens(), mask);
+  grammar::RepeatCheck(charge.automaton, entries_).narrow(place, tables_->grammar().tokens(), mask);
 }
 
 std::optional<TokenId> Matcher::forced_token(const Place& place) const {
@@ -80,7 +81,7 @@ bool Matcher::accept(TokenId token) {
   std::optional<Place> next = after(place_, token);
   if (!next) return false;
   place_ = std::move(*next);
-  names_.commit(place_.names);
+  entries_.commit(place_.entries);
   budget_.refill(kStepsPerToken);
   return true;
 }

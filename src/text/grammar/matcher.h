@@ -7,7 +7,7 @@
 
 #include "base/token.h"
 #include "text/grammar/budget.h"
-#include "text/grammar/name_check.h"
+#include "text/grammar/repeat_check.h"
 
 namespace tokenmill {
 
@@ -64,7 +64,7 @@ class Matcher {
   std::shared_ptr<grammar::Tables> tables_;
   mutable grammar::Budget budget_{kMostSavedSteps};
   grammar::Budget* allowance_ = nullptr;
-  grammar::MemberNames names_;
+  grammar::Entries entries_;
   Place place_;
 };
 

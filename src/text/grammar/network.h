@@ -29,15 +29,15 @@ class Network {
     Node reads;  ///< A rule's start, kBytes or kNothing.
     uint8_t first = 0;
     uint8_t last = 0;
-    bool opens_map =
-        false;  ///< It reads the brace of a JSON object whose names are not all listed.
+    /// It reads the bracket of a map or a set, whose entries matchers must keep distinct.
+    bool opens_distinct = false;
   };
 
   /// `ends` marks the nodes that end a rule. Throws UsageError if `root` matches no text.
   Network(std::vector<Edge> edges, std::vector<bool> ends, Rule root);
 
   Rule root() const { return root_; }
-  bool has_maps() const { return has_maps_; }
+  bool has_distinct() const { return has_distinct_; }
   bool is_end(Node node) const { return ends_[node]; }
   bool matches_empty(Node start) const { return nullable_[start]; }
   std::span<const Edge> edges(Node node) const {
@@ -51,15 +51,17 @@ class Network {
   size_t bytes() const { return edges_.size() * sizeof(Edge) + offsets_.size() * sizeof(int32_t); }
 
  private:
-  std::vector<bool> nodes_that_end(bool reading_bytes) const;
-
   std::vector<Edge> edges_;  ///< By `from`.
   std::vector<int32_t> offsets_;
   std::vector<bool> ends_;
   std::vector<bool> nullable_;
   std::array<uint8_t, 256> classes_{};
   Rule root_;
-  bool has_maps_ = false;
+  bool has_distinct_ = false;
 };
+
+/// `found` and the nodes that have a path to one of them, which calls only rules that end too.
+std::vector<bool> nodes_that_end(std::span<const Network::Edge> edges, std::vector<bool> found,
+                                 bool reading_bytes);
 
 }  // namespace tokenmill::grammar

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <tuple>
 #include <utility>
 
 #include "text/grammar/scanner.h"
@@ -10,7 +11,16 @@ namespace tokenmill::grammar {
 namespace {
 
 struct RegexTerm {
-  enum class Kind : uint8_t { character, sequence, choice, repeat, begin, end };
+  enum class Kind : uint8_t {
+    character,
+    sequence,
+    choice,
+    repeat,
+    begin,
+    end,
+    boundary,
+    no_boundary
+  };
 
   Kind kind;
   std::vector<RegexTerm> parts;
@@ -29,8 +39,10 @@ class RegexParser {
       : in_(pattern, "the regular expression", budget) {}
 
   RegexTerm parse() {
+    take_lasting_flags();
+    const bool anchored = in_.rest.starts_with('^');
     if (in_.rest.starts_with("^(?=") || in_.rest.starts_with("^(?!")) in_.take("^");
-    while (anchored_ && (in_.rest.starts_with("(?=") || in_.rest.starts_with("(?!"))) {
+    while (anchored && (in_.rest.starts_with("(?=") || in_.rest.starts_with("(?!"))) {
       const bool wanted = in_.rest[2] == '=';
       in_.rest.remove_prefix(3);
       look_aheads.push_back({group_rest(1), wanted});
@@ -53,7 +65,7 @@ class RegexParser {
     do {
       RegexTerm sequence{Kind::sequence};
       while (!in_.rest.empty() && in_.rest[0] != '|' && in_.rest[0] != ')') {
-        sequence.parts.push_back(repeated(atom(depth)));
+        if (!take_lasting_flags()) sequence.parts.push_back(repeated(atom(depth)));
       }
       term.parts.push_back(std::move(sequence));
     } while (in_.take("|"));
@@ -69,20 +81,40 @@ class RegexParser {
     return term;
   }
 
-  RegexTerm group_rest(int depth) {
+  /// Takes flags such as `?i` or `?s-i`, if they come next and `closer` follows them.
+  bool take_flags(std::string_view opener, char closer) {
+    if (!in_.rest.starts_with(opener)) return false;
+    const size_t end = in_.rest.find_first_not_of("isu-", opener.size());
+    if (end == std::string_view::npos || in_.rest[end] != closer) return false;
+    bool on = true;
+    for (const char flag : in_.rest.substr(0, end)) {
+      if (flag == '-') on = false;
+      if (flag == 'i') in_.ignores_case = on;
+      if (flag == 's') dot_is_any_ = on;
+    }
+    in_.rest.remove_prefix(end + 1);
+    return true;
+  }
+
+  /// They last to the end of the group that they are in.
+  bool take_lasting_flags() { return take_flags("(?", ')'); }
+
+  RegexTerm group_rest(int depth, bool may_have_flags = false) {
+    const std::pair outer_flags(in_.ignores_case, dot_is_any_);
+    if (may_have_flags && !take_flags("?", ':') && in_.rest.starts_with('?')) {
+      in_.refuse("has a flag or a look-around that is not supported");
+    }
     RegexTerm term = choice(depth);
     if (!in_.take(")")) in_.refuse("lacks a )");
+    std::tie(in_.ignores_case, dot_is_any_) = outer_flags;
     return term;
   }
 
   RegexTerm group(int depth) {
     const bool looks_behind = in_.rest.starts_with("?<=") || in_.rest.starts_with("?<!");
-    if (!looks_behind && (in_.take("?<") || in_.take("?P<"))) {
-      while (!in_.take(">")) in_.take_character();
-    } else if (!in_.take("?:") && in_.rest.starts_with('?')) {
-      in_.refuse("has a flag or a look-around that is not supported");
-    }
-    return group_rest(depth + 1);
+    const bool named = !looks_behind && (in_.take("?<") || in_.take("?P<"));
+    while (named && !in_.take(">")) in_.take_character();
+    return group_rest(depth + 1, !named);
   }
 
   RegexTerm atom(int depth) {
@@ -90,13 +122,17 @@ class RegexParser {
     if (in_.take("(")) return group(depth);
     if (in_.take("^") || in_.take("\\A")) return {Kind::begin};
     if (in_.take("$") || in_.take("\\Z") || in_.take("\\z")) return {Kind::end};
-    if (in_.take("."))
-      return {Kind::character, {}, ~CharSet{{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}}};
+    if (in_.take("\\b")) return {Kind::boundary};
+    if (in_.take("\\B")) return {Kind::no_boundary};
+    if (in_.take(".")) {
+      const CharSet line_ends = {{'\n', '\n'}, {'\r', '\r'}, {0x2028, 0x2029}};
+      return {Kind::character, {}, dot_is_any_ ? CharSet::all() : ~line_ends};
+    }
     return {Kind::character, {}, in_.take("[") ? in_.take_class() : in_.take_set()};
   }
 
   Scanner in_;
-  bool anchored_ = in_.rest.starts_with('^');
+  bool dot_is_any_ = false;
 };
 
 /// Thompson's construction, and the subset construction over it.
@@ -112,25 +148,47 @@ class RegexNfa {
   }
 
   Dfa determinize() {
-    const auto describe = [&](const Subset& subset, Dfa::State& state, const auto& number) {
-      const bool at_begin = std::exchange(at_begin_, false);
-      state.accepts = std::ranges::binary_search(close(subset, at_begin, true), last_);
-      const Subset reached = close(subset, at_begin, false);
-      if (any_end_ && std::ranges::binary_search(reached, last_)) {
-        state.edges.push_back({{0, kLastCharacter}, number(Subset{last_})});
-        return;
-      }
-      for_each_move(reached, [&](CharRange range, const Subset& targets) {
-        state.edges.push_back({range, number(targets)});
-      });
+    // Only with `\b` does it matter what kind of character came last, and what kind comes next.
+    const CharSet word =
+        has_boundaries_ ? CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}} : CharSet();
+    const std::vector<CharRange> words = word.ranges();
+    const std::vector<CharRange> others =
+        has_boundaries_ ? (~word).ranges() : std::vector<CharRange>{{0, kLastCharacter}};
+    using Key = std::pair<Subset, Last>;
+    const auto describe = [&](const Key& key, Dfa::State& state, const auto& number) {
+      const bool at_begin = key.second == Last::nothing;
+      const bool after_word = key.second == Last::word;
+      state.accepts =
+          std::ranges::binary_search(close(key.first, at_begin, true, after_word), last_);
+      const auto add_moves = [&](const std::vector<CharRange>& kind, Last next) {
+        const Subset reached =
+            close(key.first, at_begin, false, after_word != (next == Last::word));
+        const auto add_edges = [&](CharRange range, const Subset& targets) {
+          for (const CharRange& part : kind) {
+            const CharRange both = {std::max(range.first, part.first),
+                                    std::min(range.last, part.last)};
+            if (both.first <= both.last) state.edges.push_back({both, number(Key(targets, next))});
+          }
+        };
+        if (any_end_ && std::ranges::binary_search(reached, last_)) {
+          return add_edges({0, kLastCharacter}, Subset{last_});
+        }
+        for_each_move(reached, add_edges);
+      };
+      add_moves(others, Last::other);
+      if (!has_boundaries_) return;
+      add_moves(words, Last::word);
+      std::ranges::sort(state.edges, {}, &Dfa::Edge::range);
     };
-    // The node's twin keeps the start apart from later states, where `^` no longer holds.
-    return Dfa::explore(Subset{0, 0}, budget_, describe);
+    return Dfa::explore(Key({0}, Last::nothing), budget_, describe);
   }
 
  private:
   using Kind = RegexTerm::Kind;
   using Subset = std::vector<int>;
+
+  /// The character before a place.
+  enum class Last : uint8_t { nothing, word, other };
 
   struct Arrow {
     const RegexTerm* term;  ///< A character or an anchor; null for a free move.
@@ -162,11 +220,12 @@ class RegexNfa {
       if (term.count.most == Count::kUnlimited) link(add(term.parts[0], to), to);
     } else {
       nodes_[from].push_back({&term, to});
+      has_boundaries_ |= term.kind == Kind::boundary || term.kind == Kind::no_boundary;
     }
     return to;
   }
 
-  Subset close(Subset pending, bool at_begin, bool at_end) {
+  Subset close(Subset pending, bool at_begin, bool at_end, bool at_boundary) {
     Subset reached;
     ++visit_;
     while (!pending.empty()) {
@@ -177,7 +236,8 @@ class RegexNfa {
       budget_.spend(1 + nodes_[node].size());
       for (const auto& [term, target] : nodes_[node]) {
         if (term == nullptr || (at_begin && term->kind == Kind::begin) ||
-            (at_end && term->kind == Kind::end)) {
+            (at_end && term->kind == Kind::end) ||
+            term->kind == (at_boundary ? Kind::boundary : Kind::no_boundary)) {
           pending.push_back(target);
         }
       }
@@ -221,7 +281,7 @@ class RegexNfa {
   const RegexTerm anything_{.kind = Kind::character, .characters = CharSet::all()};
   std::vector<std::vector<Arrow>> nodes_;
   int last_ = 0;
-  bool at_begin_ = true;
+  bool has_boundaries_ = false;
   std::vector<int> visits_;
   int visit_ = 0;
 };

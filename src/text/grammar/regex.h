@@ -10,8 +10,9 @@ namespace tokenmill::grammar {
 
 enum class Match : uint8_t { whole, anywhere };
 
-/// The texts that an ECMAScript regular expression matches. Back references, word boundaries,
-/// flags and any look-around but a look-ahead straight after a leading `^` throw UsageError.
+/// The texts that an ECMAScript regular expression matches. It may set the flags `i` and `s`, as
+/// in `(?i)` or `(?i:...)`. Back references, other flags and any look-around but a look-ahead
+/// straight after a leading `^` throw UsageError.
 Dfa compile_regex(std::string_view pattern, Match match, Budget& budget);
 
 /// A pattern that matches `text` literally.

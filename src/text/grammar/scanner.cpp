@@ -86,7 +86,19 @@ CharSet Scanner::take_category() {
   return *found;
 }
 
+CharSet Scanner::in_wanted_cases(const CharSet& set, bool widely) {
+  if (!ignores_case) return set;
+  constexpr size_t kStepsForAllCases = 1000;
+  const bool few = set.empty() || set.ranges().back().last < 0x80 || only_member(set);
+  budget_.spend(few ? 16 : kStepsForAllCases);
+  return set.in_any_case(widely);
+}
+
 CharSet Scanner::take_set() {
+  return in_wanted_cases(take_exact_set(), false);
+}
+
+CharSet Scanner::take_exact_set() {
   if (!take("\\")) return CharSet::of(take_character());
   const char32_t letter = take_character();
   if (CharSet named = named_class(letter); !named.empty()) return named;
@@ -110,7 +122,7 @@ CharSet Scanner::take_set() {
 
 CharSet Scanner::take_class_member() {
   if (rest.starts_with("[:")) refuse("has a POSIX class, which is not supported");
-  return take_set();
+  return take_exact_set();
 }
 
 CharSet Scanner::take_class() {
@@ -125,7 +137,7 @@ CharSet Scanner::take_class() {
     if (!last || *last < *first) refuse("has a bad range of characters");
     ranges.push_back({*first, *last});
   }
-  const CharSet set(std::move(ranges));
+  const CharSet set = in_wanted_cases(CharSet(std::move(ranges)), negated);
   return negated ? ~set : set;
 }
 

@@ -15,6 +15,10 @@ struct Count {
 
   int64_t least = 0;
   int64_t most = kUnlimited;
+
+  bool contains(int64_t count) const {
+    return count >= least && (most == kUnlimited || count <= most);
+  }
 };
 
 /// Reads the notation that regular expressions and EBNF share. Failures are UsageErrors.
@@ -41,11 +45,14 @@ class Scanner {
   std::optional<Count> take_count();
 
   std::string_view rest;
+  bool ignores_case = false;
 
  private:
   char32_t take_hex(size_t digits);
   char32_t take_code_unit();
   CharSet take_category();
+  CharSet take_exact_set();
+  CharSet in_wanted_cases(const CharSet& set, bool widely);
   CharSet take_class_member();
   std::optional<int64_t> take_number();
 

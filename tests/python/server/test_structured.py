@@ -70,6 +70,13 @@ class Tables(BaseModel):
     notes: dict[str, str | None]
 
 
+class Sets(BaseModel):
+    colours: set[Colour] = Field(min_length=2)
+    digits: set[Annotated[int, Field(ge=0, le=3)]] = Field(min_length=3)
+    words: set[Annotated[str, Field(pattern=r"(?i)^[ab]$")]] = Field(min_length=2)
+    price: float = Field(multiple_of=0.25, ge=0, le=100)
+
+
 def schema_format(schema):
     return {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
 
@@ -91,7 +98,7 @@ def sample(monkey, count, **constraint):
     return [choice["text"] for choice in choices]
 
 
-@pytest.mark.parametrize("model", [Person, Tree, Home, Stamps, Tables])
+@pytest.mark.parametrize("model", [Person, Tree, Home, Stamps, Tables, Sets])
 def test_every_output_validates(monkey, model):
     schema = model.model_json_schema()
     texts = sample(monkey, 40, response_format=schema_format(schema))
@@ -162,7 +169,7 @@ def test_whitespace_is_bounded_however_much_the_model_wants_it(monkey):
 @pytest.mark.parametrize(
     ("name", "value", "cause"),
     [
-        ("response_format", schema_format({"type": "array", "uniqueItems": True}), "uniqueItems"),
+        ("guided_json", {"type": "array", "contains": {}}, "contains"),
         ("response_format", {"type": "json_schema"}, "schema"),
         ("response_format", {"type": "yaml"}, "type"),
         ("guided_json", "{", "not valid JSON"),

@@ -16,8 +16,9 @@ enum class Notation : uint8_t {
 };
 
 /// Adds a rule whose every text is valid under a JSON schema. It does not have every valid text:
-/// members keep the schema's order, and blanks and digits are limited. Throws a UsageError that
-/// names any keyword that it cannot enforce.
-Rule add_schema(Builder& builder, const Json& schema, Notation notation);
+/// members keep the schema's order, and blanks and digits are limited. With `strict` it throws a
+/// UsageError that names any keyword that it cannot enforce; without, the builder's leniency()
+/// does.
+Rule add_schema(Builder& builder, const Json& schema, Notation notation, bool strict = true);
 
 }  // namespace tokenmill::grammar

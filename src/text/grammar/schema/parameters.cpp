@@ -21,7 +21,8 @@ BareParameters bare_parameters(const Json& schema) {
   BareParameters bare;
   Budget budget(std::min(kMostSteps, kStepsPerByte * dump_json(schema).size()));
   unless_refused([&] {
-    SchemaDocument document(schema, budget);
+    Leniency leniency;
+    SchemaDocument document(schema, budget, &leniency);
     const Demands root = document.with({}, schema);
     for (const std::string& name : document.listed_names(root)) {
       Types types = kAnyType;

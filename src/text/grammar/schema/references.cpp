@@ -10,8 +10,9 @@
 namespace tokenmill::grammar {
 namespace {
 
-constexpr auto kMapsOfSchemas = std::to_array<std::string_view>(
-    {"$defs", "definitions", "properties", "patternProperties", "dependentSchemas"});
+constexpr auto kMapsOfSchemas =
+    std::to_array<std::string_view>({"$defs", "definitions", "properties", "patternProperties",
+                                     "dependentSchemas", "dependentRequired", "dependencies"});
 constexpr auto kHoldersOfSchemas = std::to_array<std::string_view>(
     {"items", "prefixItems", "additionalItems", "additionalProperties", "propertyNames", "allOf",
      "anyOf", "oneOf", "not", "if", "then", "else", "contains", "unevaluatedItems",
@@ -65,6 +66,13 @@ void References::index(const Json& schema, const std::string* base) {
       base = name(resolve_uri(*base, id->substr(0, id->find('#'))));
     }
   }
+  // Draft 4's spelling gives a name, and only at the root a base: it is often not meant as one.
+  if (const std::string* id = text_member(schema, "id")) {
+    const size_t hash = std::min(id->find('#'), id->size());
+    const std::string uri = resolve_uri(*base, id->substr(0, hash));
+    const std::string* named = name(hash + 1 < id->size() ? uri + id->substr(hash) : uri);
+    if (bases_.empty() && hash + 1 >= id->size()) base = named;
+  }
   if (const std::string* anchor = text_member(schema, "$anchor")) name(*base + "#" + *anchor);
   bases_.emplace(&schema, base);
   for (const auto& [key, value] : schema.get_ref<const Json::object_t&>()) {
@@ -101,7 +109,7 @@ const Json* References::follow_pointer(const Json* at, std::string_view pointer)
   return at;
 }
 
-const Json& References::resolve(const Json& holder, const std::string& reference) {
+const Json* References::resolve(const Json& holder, const std::string& reference) {
   const size_t hash = std::min(reference.find('#'), reference.size());
   const std::string uri = resolve_uri(*bases_.at(&holder), reference.substr(0, hash));
   budget_.spend(uri.size() + reference.size());
@@ -111,12 +119,9 @@ const Json& References::resolve(const Json& holder, const std::string& reference
   const auto named = named_.find(is_anchor ? uri + "#" + fragment : uri);
   const Json* target = nullptr;
   if (named != named_.end()) target = follow_pointer(named->second, is_anchor ? "" : fragment);
-  if (target == nullptr) {
-    fail<UsageError>("'$ref' names {}, which is not in the schema",
-                     dump_json(reference.substr(0, 200)));
-  }
-  index(*target, &named->first);  // It may lie under a keyword that means nothing.
-  return *target;
+  // It may lie under a keyword that means nothing.
+  if (target != nullptr) index(*target, is_anchor ? bases_.at(target) : &named->first);
+  return target;
 }
 
 }  // namespace tokenmill::grammar

@@ -15,8 +15,8 @@ class References {
   /// Both must outlive this.
   References(const Json& root, Budget& budget);
 
-  /// `holder` is the schema that has the `$ref`. Throws UsageError if there is no such schema.
-  const Json& resolve(const Json& holder, const std::string& reference);
+  /// `holder` is the schema that has the `$ref`. Null if there is no such schema.
+  const Json* resolve(const Json& holder, const std::string& reference);
 
  private:
   void index(const Json& schema, const std::string* base);

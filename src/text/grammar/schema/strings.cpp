@@ -2,78 +2,93 @@
 
 #include <algorithm>
 
+#include "text/grammar/schema/formats.h"
 #include "text/utf8.h"
 
 namespace tokenmill::grammar {
-namespace {
 
-/// Each matches only valid texts, though not every one. An empty pattern allows anything.
-const std::map<std::string, std::string>& format_patterns() {
-  static const auto kPatterns = [] {
-    const std::string date =
-        R"(([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30))"
-        R"(|(0[13578]|1[02])-31)|([1-9]\d(0[48]|[2468][048]|[13579][26]))"
-        R"(|([2468][048]|[13579][26])00)-02-29))";
-    const std::string time =
-        R"(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d))";
-    const std::string days = fmt::format("({0}D|{0}M({0}D)?|{0}Y({0}M({0}D)?)?)", R"(\d{1,4})");
-    const std::string hours = fmt::format("T({0}S|{0}M({0}S)?|{0}H({0}M({0}S)?)?)", R"(\d{1,4})");
-    const std::string domain = R"(([a-z\d]+(-[a-z\d]+)*\.)*[a-z]+)";
-    const std::string label = R"([a-zA-Z\d]([a-zA-Z\d-]{0,30}[a-zA-Z\d])?)";
-    const std::string octet = R"((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
-    const std::string hex = R"([\da-fA-F])";
-    const std::string group = hex + "{1,4}";
-    const std::string in_uri = R"(([\w.~!$&'()*+,;=:@/-]|%[\dA-F]{2}))";
-    return std::map<std::string, std::string>{
-        {"date", date},
-        {"time", time},
-        {"date-time", date + "T" + time},
-        {"duration", fmt::format(R"(P({0}({1})?|{1}|\d{{1,4}}W))", days, hours)},
-        {"email", R"([\w+-]+(\.[\w+-]+)*@[a-z\d]+(-[a-z\d]+)*\.)" + domain},
-        {"hostname", fmt::format(R"({0}(\.{0}){{0,5}})", label)},
-        {"ipv4", fmt::format(R"({0}(\.{0}){{3}})", octet)},
-        {"ipv6", fmt::format("({0}:){{7}}{0}|({0}(:{0}){{0,2}})?::({0}(:{0}){{0,3}})?", group)},
-        {"uri",
-         fmt::format(R"([a-z]+://{0}(:\d{{1,4}})?(/{1}*)?(\?{1}*)?(#{1}*)?)", domain, in_uri)},
-        {"uuid", fmt::format("{0}{{8}}(-{0}{{4}}){{3}}-{0}{{12}}", hex)},
-        {"uuid4", fmt::format("{0}{{8}}-{0}{{4}}-4{0}{{3}}-[89abAB]{0}{{3}}-{0}{{12}}", hex)},
-        {"binary", ""},
-        {"password", ""},
-        {"path", ""}};
-  }();
-  return kPatterns;
+Dfa strings_among(const JsonList& values, Budget& budget) {
+  std::vector<std::string> words;
+  for (const Json* value : values) {
+    if (value->is_string()) words.push_back(value->get<std::string>());
+  }
+  return Dfa::of_words(words, budget);
 }
-
-}  // namespace
 
 StringDemands::StringDemands(SchemaDocument& document, const Demands& demands)
     : length_(document.count(demands, "minLength", "maxLength")) {
+  const auto add = [&](const std::string& text, std::string_view keyword) {
+    const Dfa* pattern = document.pattern(text, keyword);
+    if (pattern != nullptr && std::ranges::count(patterns_, pattern) == 0)
+      patterns_.push_back(pattern);
+  };
   for (const Json* pattern : document.keywords(demands, "pattern", kString)) {
-    patterns_.push_back(&document.pattern(pattern->get<std::string>(), "pattern"));
+    add(pattern->get_ref<const std::string&>(), "pattern");
   }
-  for (const Json* format : document.keywords(demands, "format", kString)) {
-    const auto known = format_patterns().find(format->get<std::string>());
-    if (known == format_patterns().end()) {
-      refuse_keyword("format", fmt::format("cannot be enforced for {:.60}", dump_json(*format)));
-    }
-    if (known->second.empty()) continue;
-    patterns_.push_back(&document.pattern("^(" + known->second + ")$", "format"));
+  for (const Json* name : document.keywords(demands, "format", kString)) {
+    const StringFormat* format = find_string_format(name->get_ref<const std::string&>());
+    if (format == nullptr) continue;
+    add("(?s)^(" + (demands.is_negated() ? format->possible : format->common) + ")$", "format");
     has_format_ = true;
+  }
+  if (demands.is_negated()) values_ = document.values(demands);
+  for (const Demands* negated : demands.none_of) {
+    if ((document.types(*negated) & kString) != 0) excluded_.emplace_back(document, *negated);
   }
 }
 
 bool StringDemands::admits(std::string_view text) const {
-  const int64_t length = std::ssize(text) - std::ranges::count_if(text, is_utf8_continuation);
-  return length >= length_.least && (length_.most == Count::kUnlimited || length <= length_.most) &&
+  return length_.contains(std::ssize(text) - std::ranges::count_if(text, is_utf8_continuation)) &&
          std::ranges::all_of(patterns_, [&](const Dfa* pattern) { return pattern->matches(text); });
 }
 
-Dfa StringDemands::texts(Budget& budget) const {
-  const int64_t longest = std::max<int64_t>(length_.least, has_format_ ? 256 : 1024);
-  Dfa dfa = Dfa::of_length(static_cast<int>(length_.least),
-                           static_cast<int>(std::min(length_.most, longest)), budget);
+std::string StringDemands::key() const {
+  std::string key = fmt::format("{} {}", length_.least, length_.most);
+  for (const Dfa* pattern : patterns_) key += fmt::format(" {}", static_cast<const void*>(pattern));
+  return key;
+}
+
+Dfa StringDemands::all_texts(Budget& budget) const {
+  if (values_) {
+    JsonList admitted = *values_;
+    std::erase_if(admitted, [&](const Json* value) {
+      if (!value->is_string()) return true;
+      const auto& text = value->get_ref<const std::string&>();
+      budget.spend(text.size() * (1 + patterns_.size()));
+      return !admits(text);
+    });
+    return strings_among(admitted, budget);
+  }
+  // Counting is dear, so a length is used only where it is short, or all that there is.
+  constexpr int64_t kLongestCounted = 1024;
+  const int64_t longest = patterns_.empty() ? kLongestCounted : 64;
+  const int64_t most = length_.most > longest ? Count::kUnlimited : length_.most;
+  Dfa dfa = Dfa::of_length(static_cast<int>(std::min(length_.least, longest)),
+                           static_cast<int>(most), budget);
   for (const Dfa* pattern : patterns_) dfa = intersect(*pattern, dfa, budget);
   return dfa;
+}
+
+Dfa StringDemands::shape(Budget& budget) const {
+  Dfa dfa = Dfa::of_length(0, -1, budget);
+  for (const Dfa* pattern : patterns_) dfa = intersect(*pattern, dfa, budget);
+  for (const StringDemands& other : excluded_) {
+    const bool lengths_meet =
+        length_.contains(other.length_.least) || other.length_.contains(length_.least);
+    if (lengths_meet) dfa = subtract(dfa, other.all_texts(budget), budget);
+  }
+  return dfa;
+}
+
+Count StringDemands::counted_length() const {
+  const int64_t longest = std::max<int64_t>(length_.least, has_format_ ? 256 : 1024);
+  return {length_.least, std::min(length_.most, longest)};
+}
+
+Dfa StringDemands::texts(Budget& budget) const {
+  const auto [least, most] = counted_length();
+  return intersect(shape(budget),
+                   Dfa::of_length(static_cast<int>(least), static_cast<int>(most), budget), budget);
 }
 
 }  // namespace tokenmill::grammar
