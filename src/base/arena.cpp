@@ -37,12 +37,14 @@ Arena::~Arena() {
 
 std::byte* Arena::allocate_bytes(size_t size) {
   constexpr size_t kHugePage = size_t{2} << 20;
-  constexpr size_t kSmallestMapping = size_t{64} << 20;
+  constexpr size_t kMostDoublings = 5;
   // The spare line is a guard under AddressSanitizer, and elsewhere keeps equal buffers from
   // competing for the same cache sets.
   const size_t taken = round_up(size, 64) + 64;
   if (taken > free_.size()) {
-    const size_t length = round_up(std::max(taken, kSmallestMapping), kHugePage) + kHugePage;
+    // Small at first, since a limit on mappings counts pages that are never touched.
+    const size_t least = kHugePage << std::min(mappings_.size(), kMostDoublings);
+    const size_t length = round_up(std::max(taken, least), kHugePage) + kHugePage;
     void* start = mmap(nullptr, length, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED) fail("cannot reserve {} MiB of memory", length >> 20);

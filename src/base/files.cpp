@@ -11,6 +11,7 @@
 #include <random>
 #include <system_error>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/mapping_faults.h"
 
@@ -25,26 +26,20 @@ std::string temporary_name(const std::filesystem::path& path) {
   return fmt::format("{}.partial-{:08x}", path.string(), std::random_device()());
 }
 
-struct OpenFile {
-  explicit OpenFile(const std::filesystem::path& path)
-      : descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor < 0) fail_with_errno("open", path);
-  }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-  ~OpenFile() { close(descriptor); }
-
-  int descriptor;
-};
+Descriptor open_to_read(const std::filesystem::path& path) {
+  const int number = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (number < 0) fail_with_errno("open", path);
+  return Descriptor(number);
+}
 
 }  // namespace
 
 std::string read_file(const std::filesystem::path& path, size_t max_bytes) {
-  const OpenFile file(path);
+  const Descriptor file = open_to_read(path);
   std::string contents;
   std::array<char, 65536> chunk;
   while (true) {
-    const ssize_t count = read(file.descriptor, chunk.data(), chunk.size());
+    const ssize_t count = read(file.get(), chunk.data(), chunk.size());
     if (count == 0) return contents;
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail_with_errno("read", path);
@@ -94,13 +89,13 @@ void AtomicFile::commit() {
 }
 
 MappedFile::MappedFile(std::filesystem::path path) : path_(std::move(path)) {
-  const OpenFile file(path_);
+  const Descriptor file = open_to_read(path_);
   struct stat status{};
-  if (fstat(file.descriptor, &status) != 0) fail_with_errno("read", path_);
+  if (fstat(file.get(), &status) != 0) fail_with_errno("read", path_);
   if (!S_ISREG(status.st_mode)) fail("{} is not a regular file", path_.string());
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
-  const void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.descriptor, 0);
+  const void* data = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.get(), 0);
   if (data == MAP_FAILED) fail_with_errno("map", path_);
   bytes_ = {static_cast<const std::byte*>(data), size};
   watch_mapping(bytes_, path_);

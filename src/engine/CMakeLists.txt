@@ -1,2 +1,6 @@
+find_package(OpenSSL REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
 tokenmill_library(engine
-  PUBLIC tokenmill_base tokenmill_formats tokenmill_model tokenmill_scheduler tokenmill_text)
+  PUBLIC tokenmill_base tokenmill_formats tokenmill_model tokenmill_scheduler tokenmill_text
+  PRIVATE OpenSSL::Crypto PkgConfig::xxhash)

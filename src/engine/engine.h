@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/thread_pool.h"
+#include "engine/disk/disk_counts.h"
 #include "engine/generation.h"
 #include "engine/options.h"
 #include "engine/request.h"
@@ -19,6 +20,7 @@ struct EngineStats : SchedulerStats {
   int kv_tokens = 0;  ///< What they hold, in sequences as long as the context.
   uint64_t steps = 0;
   DraftCounts drafts;
+  DiskCounts disk;
 };
 
 /// Runs requests in continuous batches on a thread of its own. Thread-safe.

@@ -47,13 +47,15 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
                    const EngineOptions& options)
     : model_(model),
       pool_(pool),
+      disk_(open_disk_cache(options, limits.kv_blocks)),
       scheduler_({.kv_blocks = limits.kv_blocks,
                   .max_sequences = limits.sequences,
                   .max_rows = limits.rows,
                   .context = limits.context,
                   .prefix_caching = options.prefix_caching,
                   .hash_seed = fresh_seed(),
-                  .layout = model.cache_layout()}),
+                  .layout = model.cache_layout(),
+                  .store = disk_.get()}),
       pacer_(model.config(), limits.rows, options.inter_token_budget_ms / 1000.0),
       time_share_(limits.sequences),
       masks_(static_cast<size_t>(kGrammarTableBytes * std::min(1.0, options.memory_share)),
@@ -81,6 +83,15 @@ Engine::Loop::~Loop() {
   thread_.join();
 }
 
+std::unique_ptr<DiskCache> Engine::Loop::open_disk_cache(const EngineOptions& options, int blocks) {
+  if (options.disk_cache.folder.empty() || !options.prefix_caching) return nullptr;
+  return std::make_unique<DiskCache>(options.disk_cache, model_, blocks, [this] {
+    const std::lock_guard lock(mutex_);
+    disk_has_news_ = true;
+    wake_.notify_one();
+  });
+}
+
 void Engine::Loop::enqueue(Jobs jobs) {
   {
     const std::lock_guard lock(mutex_);
@@ -94,6 +105,7 @@ EngineStats Engine::Loop::stats() const {
   const std::lock_guard lock(mutex_);
   EngineStats stats = stats_;
   stats.waiting += static_cast<int>(arrivals_.size());
+  if (disk_) stats.disk = disk_->counts();
   return stats;
 }
 
@@ -101,10 +113,27 @@ void Engine::Loop::run() {
   const Step* planned = nullptr;
   while (planned != nullptr || wait_for_work()) {
     if (planned == nullptr) drop_cancelled();
+    const uint64_t steps_before = steps_;
     if (!jobs_.empty()) planned = step(planned);
+    if (!disk_) continue;
+    if (steps_ == steps_before && !jobs_.empty() && scheduler_.running().empty()) wait_for_disk();
+    disk_->between_steps();
   }
-  for (const auto& job : jobs_) job->finish(FinishReason::cancelled);
+  for (const auto& job : jobs_) {
+    scheduler_.remove(*job);
+    job->finish(FinishReason::cancelled);
+  }
   deliver();
+  if (disk_) disk_->between_steps();
+}
+
+void Engine::Loop::wait_for_disk() {
+  // Nothing announces a cancelled request, or a disk that is too slow.
+  constexpr std::chrono::milliseconds kLongestWait{20};
+  std::unique_lock lock(mutex_);
+  wake_.wait_for(lock, kLongestWait, [&] {
+    return std::exchange(disk_has_news_, false) || stopping_ || !arrivals_.empty();
+  });
 }
 
 bool Engine::Loop::wait_for_work() {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/device_sampler.h"
+#include "engine/disk/disk_cache.h"
 #include "engine/engine.h"
 #include "engine/job.h"
 #include "engine/mask_scheduler.h"
@@ -45,7 +46,9 @@ class Engine::Loop {
  private:
   void run();
   bool wait_for_work();
+  void wait_for_disk();
   void drop_cancelled();
+  std::unique_ptr<DiskCache> open_disk_cache(const EngineOptions& options, int blocks);
   const Step& plan(bool with_drafts);
 
   // These return the next step, if it has been planned.
@@ -68,6 +71,7 @@ class Engine::Loop {
 
   Model& model_;
   ThreadPool& pool_;
+  std::unique_ptr<DiskCache> disk_;  ///< Null without a prefix cache on disk.
   Scheduler scheduler_;
   Pacer pacer_;
   TimeShare time_share_;
@@ -88,6 +92,7 @@ class Engine::Loop {
   std::condition_variable wake_;
   Jobs arrivals_;
   EngineStats stats_;
+  bool disk_has_news_ = false;
   bool stopping_ = false;
 
   std::thread thread_;

@@ -39,6 +39,9 @@ struct MemoryTimes {
 struct DiskCacheOptions {
   std::filesystem::path folder;     ///< Empty for no prefix cache on disk.
   size_t bytes = size_t{16} << 30;  ///< For all that is in the folder, whoever wrote it.
+  /// How far the disk may fall behind before requests stop waiting for it. It then rests fifteen
+  /// times as long, and at a stop the last writes get five times as long.
+  std::chrono::milliseconds patience = std::chrono::seconds(2);
 };
 
 struct EngineOptions {

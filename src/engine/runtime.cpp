@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/numa.h"
 #include "base/solo_batch.h"
+#include "engine/disk/disk_cache.h"
 #include "engine/sizing.h"
 #include "engine/validation.h"
 #include "formats/generation_config.h"
@@ -59,6 +60,20 @@ void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft,
   }
 }
 
+/// Before a model is downloaded for nothing.
+void check_disk_cache(const RuntimeOptions& options) {
+  if (!options.engine.prefix_caching) {
+    fail<UsageError>("--prefix-cache-dir cannot go with --no-enable-prefix-caching");
+  }
+  if (options.loading.backend.device != Device::cpu) {
+    fail<UsageError>("--prefix-cache-dir works only with --device cpu");
+  }
+  if (options.loading.cluster != nullptr) {
+    fail<UsageError>("--prefix-cache-dir works with ranks in one process, and not under mpirun");
+  }
+  DiskCache::prepare_folder(options.engine.disk_cache);
+}
+
 /// Reads every weight once, so that the first request meets no page faults. It goes around the
 /// engine, which is asleep until then, and so leaves nothing in its cache or its counts.
 void warm_up(Model& model) {
@@ -73,12 +88,15 @@ void warm_up(Model& model) {
 Runtime::Runtime(const RuntimeOptions& options)
     : pool_(options.threads ? *options.threads
                             : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
+  ModelOptions loading = options.loading;
+  loading.identify = !options.engine.disk_cache.folder.empty();
+  if (loading.identify) check_disk_cache(options);
   const std::filesystem::path path =
       resolve_model(options.model, options.revision,
                     options.loading.random_weights ? ModelParts::text : ModelParts::everything);
   const Instant start = steady_now();
   auto text = std::async(std::launch::async, [&] { load_text(path, options); });
-  model_ = load_model(path, options.loading, pool_);
+  model_ = load_model(path, loading, pool_);
   text.get();
   if (options.draft && options.engine.speculation.enabled) load_draft_model(options);
 
@@ -88,6 +106,12 @@ Runtime::Runtime(const RuntimeOptions& options)
   EngineOptions engine = options.engine;
   // Half of a host's memory is left to others, but a GPU's share is all meant for the pool.
   if (options.loading.backend.device == Device::cuda) engine.memory_share *= 2;
+  if (const size_t paged = model_->paged_weight_bytes(); paged > 0) {
+    log_warning("memory is short, so {} of experts stay on disk and are read as they are chosen",
+                describe_bytes(paged));
+    // What the pool leaves holds the experts that were used last.
+    engine.memory_share /= 2;
+  }
   engine_ = std::make_unique<Engine>(*model_, pool_, engine, std::move(generation.eos_tokens),
                                      draft_model_.get());
   warm_up(*model_);

@@ -7,8 +7,12 @@
 
 namespace tokenmill {
 
-BlockPool::BlockPool(int blocks, PrefixIndex index)
-    : capacity_(blocks), most_resident_(blocks), most_held_(blocks), index_(std::move(index)) {
+BlockPool::BlockPool(int blocks, PrefixIndex index, PrefixStore* store)
+    : capacity_(blocks),
+      most_resident_(blocks),
+      most_held_(blocks),
+      index_(std::move(index)),
+      store_(store) {
   blocks_.reserve(blocks);
   free_.reserve(blocks);
 }
@@ -120,6 +124,7 @@ void BlockPool::cache(BlockId block, NodeId node, int slot) {
 void BlockPool::forget(BlockId block) {
   Block& forgotten = blocks_[block];
   if (forgotten.node == kNoNode) return;
+  if (store_ != nullptr) store_->forget(block);
   index_.clear(std::exchange(forgotten.node, kNoNode), forgotten.slot);
   if (forgotten.holders > 0) return;
   unlink(block);

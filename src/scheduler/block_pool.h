@@ -6,6 +6,7 @@
 
 #include "base/block_range.h"
 #include "scheduler/prefix_index.h"
+#include "scheduler/prefix_store.h"
 
 namespace tokenmill {
 
@@ -17,7 +18,8 @@ enum class Prospect : uint8_t { good, long_shot };
 /// id of its first and is held, cached and evicted as one. Only construction allocates.
 class BlockPool {
  public:
-  BlockPool(int blocks, PrefixIndex index);
+  /// `store`, if given, is told of each block that leaves the cache.
+  BlockPool(int blocks, PrefixIndex index, PrefixStore* store = nullptr);
 
   /// Blocks that some sequence holds.
   int in_use() const { return in_use_; }
@@ -98,6 +100,7 @@ class BlockPool {
   std::vector<BlockId> free_;   ///< Resident, and neither held nor cached.
   std::array<Queue, 2> queues_;
   PrefixIndex index_;
+  PrefixStore* store_;
 };
 
 }  // namespace tokenmill

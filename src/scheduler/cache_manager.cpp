@@ -37,7 +37,7 @@ CacheManager::CacheManager(const SchedulerOptions& options)
     : layout_(options.layout),
       max_rows_(options.max_rows),
       prefix_caching_(options.prefix_caching),
-      pool_(options.kv_blocks, index_for(options)) {}
+      pool_(options.kv_blocks, index_for(options), options.store) {}
 
 void CacheManager::prepare(Sequence& sequence, int max_length) const {
   sequence.blocks.reserve(layout_.windows.size() * blocks_for(max_length));
@@ -52,50 +52,60 @@ BlockId CacheManager::checkpoint_at(const Sequence& sequence, int position) cons
   return pool_.index().block(sequence.path[position / kBlockTokens - 1], state_slot());
 }
 
-int CacheManager::find_hit(Sequence& sequence) const {
+BlockId CacheManager::cached_at(NodeId node, int slot) const {
+  return node == kNoNode ? kNoBlock : pool_.index().block(node, slot);
+}
+
+NodeId CacheManager::next_node(NodeId parent, const Sequence& sequence, int index) const {
+  return parent == kNoNode && index > 0 ? kNoNode : pool_.index().find(parent, sequence, index);
+}
+
+int CacheManager::find_hit(Sequence& sequence, const Restore* stored) const {
   int hit = sequence.computed;
   if (!prefix_caching_) return hit;
-  const PrefixIndex& index = pool_.index();
   const int first = sequence.computed / kBlockTokens;
   NodeId node = first == 0 ? kNoNode : sequence.path[first - 1];
   int64_t clear_from = 0;  // The first position whose windows have no block missing.
   for (int i = first; i < sequence.next_logit / kBlockTokens; ++i) {
-    const NodeId parent = std::exchange(node, index.find(node, sequence, i));
-    if (node == kNoNode) {
-      if (i * kBlockTokens > hit && index.has_children(parent)) {
+    const NodeId parent = std::exchange(node, next_node(node, sequence, i));
+    if (node == kNoNode && (stored == nullptr || i >= stored->end)) {
+      // A store does not say whether another sequence goes on from here, so one may.
+      if (i * kBlockTokens > hit && (parent == kNoNode || pool_.index().has_children(parent))) {
         sequence.landmarks.note_fork(i * kBlockTokens, sequence.computed);
       }
       break;
     }
+    const auto has = [&](int slot) {
+      return cached_at(node, slot) != kNoBlock || (stored != nullptr && stored->has(i, slot));
+    };
     const int end = (i + 1) * kBlockTokens;
     for (int group = 0; group < groups(); ++group) {
-      if (index.block(node, group) != kNoBlock) continue;
+      if (has(group)) continue;
       const int window = layout_.windows[group];
       const int64_t reach = window == 0 ? std::numeric_limits<int>::max() : window - 1;
       clear_from = std::max(clear_from, end + reach);
     }
-    const bool has_state = layout_.state_blocks == 0 || index.block(node, state_slot()) != kNoBlock;
-    if (end >= clear_from && has_state) hit = end;
+    if (end >= clear_from && (layout_.state_blocks == 0 || has(state_slot()))) hit = end;
   }
   return hit;
 }
 
 int CacheManager::cost_of_hit(const Sequence& sequence, int hit) const {
-  const PrefixIndex& index = pool_.index();
   int cost = table_blocks_owed(hit, hit / kBlockTokens, sequence.known()) -
              table_blocks_owed(sequence.computed, sequence.table_length, sequence.known());
   const int first = sequence.computed / kBlockTokens;
   NodeId node = first == 0 ? kNoNode : sequence.path[first - 1];
+  const auto is_held = [&](int slot) {
+    const BlockId block = cached_at(node, slot);
+    return block != kNoBlock && pool_.is_held(block);
+  };
   for (int i = first; i < hit / kBlockTokens; ++i) {
-    node = index.find(node, sequence, i);
+    node = next_node(node, sequence, i);
     for (int group = 0; group < groups(); ++group) {
-      if (i < first_block_seen(layout_.windows[group], hit)) continue;
-      if (!pool_.is_held(index.block(node, group))) ++cost;
+      if (i >= first_block_seen(layout_.windows[group], hit) && !is_held(group)) ++cost;
     }
   }
-  if (layout_.state_blocks > 0 && !pool_.is_held(index.block(node, state_slot()))) {
-    cost += layout_.state_blocks;
-  }
+  if (layout_.state_blocks > 0 && !is_held(state_slot())) cost += layout_.state_blocks;
   return cost;
 }
 
@@ -112,7 +122,7 @@ void CacheManager::adopt(Sequence& sequence, int hit) {
     const int seen = first_block_seen(layout_.windows[group], hit);
     for (int i = std::max(first, seen); i < sequence.table_length; ++i) {
       const BlockId cached = pool_.index().block(sequence.path[i], group);
-      pool_.hold(cached);
+      if (cached != kNoBlock) pool_.hold(cached);
       blocks_at(sequence, i)[group] = cached;
     }
   }
@@ -120,7 +130,54 @@ void CacheManager::adopt(Sequence& sequence, int hit) {
   drop_state(sequence);
   sequence.state = {
       .checkpoint = checkpoint_at(sequence, hit), .checkpoint_at = hit, .folded = hit};
-  pool_.hold(sequence.state.checkpoint);
+  if (sequence.state.checkpoint != kNoBlock) pool_.hold(sequence.state.checkpoint);
+}
+
+// What is cached is held before anything is allocated, or one could evict the other.
+std::vector<StoredBlock> CacheManager::adopt_stored(Sequence& sequence, int hit) {
+  const int first = sequence.computed / kBlockTokens;
+  adopt(sequence, hit);
+  std::vector<StoredBlock> missing;
+  for (int i = first; i < sequence.table_length; ++i) {
+    for (int group = 0; group < groups(); ++group) {
+      BlockId& block = blocks_at(sequence, i)[group];
+      if (block != kNoBlock || i < first_block_seen(layout_.windows[group], hit)) continue;
+      block = pool_.allocate(1);
+      missing.push_back({i, group, block});
+    }
+  }
+  if (layout_.state_blocks > 0 && sequence.state.checkpoint == kNoBlock) {
+    sequence.state.checkpoint = pool_.allocate(layout_.state_blocks);
+    list_chain({sequence.table_length - 1, state_slot(), sequence.state.checkpoint}, missing);
+  }
+  return missing;
+}
+
+void CacheManager::publish_stored(const Sequence& sequence, std::span<const StoredBlock> blocks) {
+  for (const auto& [index, slot, block] : blocks) {
+    const NodeId node = sequence.path[index];
+    if (cached_at(node, slot) == kNoBlock) pool_.cache(block, node, slot);
+  }
+}
+
+std::vector<StoredBlock> CacheManager::worth_storing(const Sequence& sequence) const {
+  std::vector<StoredBlock> list;
+  for (int i = 0; i < sequence.computed / kBlockTokens; ++i) {
+    for (int slot = 0; slot <= state_slot(); ++slot) {
+      const int window = slot < groups() ? layout_.windows[slot] : 0;
+      if (is_needed_near(sequence.computed, window, i) ||
+          sequence.landmarks.needs_block(window, i)) {
+        list_chain({i, slot, cached_at(sequence.path[i], slot)}, list);
+      }
+    }
+  }
+  return list;
+}
+
+void CacheManager::list_chain(StoredBlock first, std::vector<StoredBlock>& list) const {
+  for (; first.block != kNoBlock; first.block = pool_.next_in_chain(first.block)) {
+    list.push_back(first);
+  }
 }
 
 int CacheManager::table_blocks_owed(int computed, int table_length, int end) const {
@@ -311,14 +368,19 @@ void CacheManager::release_from(Sequence& sequence, int position) {
   sequence.blocks.resize(layout_.windows.size() * sequence.table_length);
 }
 
-void CacheManager::release_all(Sequence& sequence) {
-  // A prefill that is cancelled or preempted mostly stands at a boundary, and loses nothing.
+// A prefill that is cancelled or preempted mostly stands at a boundary, and loses nothing.
+void CacheManager::keep_last_checkpoint(Sequence& sequence) {
   const RecurrentState& state = sequence.state;
   if (prefix_caching_ && state.own != kNoBlock && state.folded % kBlockTokens == 0 &&
       state.folded <= sequence.computed &&
       state.folded - sequence.landmarks.anchor >= kLeastCheckpointGain) {
     keep_checkpoint(sequence);
   }
+}
+
+void CacheManager::release_all(Sequence& sequence) {
+  keep_last_checkpoint(sequence);
+  const RecurrentState& state = sequence.state;
   if (state.checkpoint != kNoBlock) sequence.landmarks.rolling = state.checkpoint_at;
   drop_state(sequence);
 

@@ -10,7 +10,7 @@
 namespace tokenmill {
 
 /// Gives sequences their block tables and recurrent states, and shares what they have computed
-/// between those with a common prefix. Only construction and prepare() allocate.
+/// between those with a common prefix. Only construction, prepare() and lists for a store allocate.
 class CacheManager {
  public:
   explicit CacheManager(const SchedulerOptions& options);
@@ -25,14 +25,23 @@ class CacheManager {
   void prepare(Sequence& sequence, int max_length) const;
 
   /// The furthest position from which the cache lets the sequence go on; at least `computed`.
-  /// Notes where it parts from what is cached.
-  int find_hit(Sequence& sequence) const;
+  /// Notes where it parts from what is cached. What a search has `stored` counts as cached.
+  int find_hit(Sequence& sequence, const Restore* stored = nullptr) const;
 
   /// The most by which adopt() raises the sum of the blocks in use and those owed to the sequence.
   int cost_of_hit(const Sequence& sequence, int hit) const;
 
   /// Advances `computed` to what find_hit() gave.
   void adopt(Sequence& sequence, int hit);
+
+  /// The same for a hit that a store has a part in. Returns new blocks for the store to fill.
+  std::vector<StoredBlock> adopt_stored(Sequence& sequence, int hit);
+
+  /// Caches those of them that have been filled.
+  void publish_stored(const Sequence& sequence, std::span<const StoredBlock> blocks);
+
+  /// The cached blocks that later requests are likely to need, to go on from the sequence.
+  std::vector<StoredBlock> worth_storing(const Sequence& sequence) const;
 
   /// The most blocks beyond its present ones that the sequence holds on its way to position `end`.
   /// No single step takes more.
@@ -62,6 +71,9 @@ class CacheManager {
   /// Leaves the state to the cache. The sequence is then owed another.
   void keep_checkpoint(Sequence& sequence);
 
+  /// The same for a sequence that is about to be released, if it stands where that is of use.
+  void keep_last_checkpoint(Sequence& sequence);
+
   /// Takes out of the cache what add_rows() put there, for rows that were never computed. The
   /// sequence must be released next.
   void abandon_rows(Sequence& sequence);
@@ -78,6 +90,10 @@ class CacheManager {
   /// Block `index` of each group.
   std::span<BlockId> blocks_at(Sequence& sequence, int index) const;
   BlockId checkpoint_at(const Sequence& sequence, int position) const;
+  BlockId cached_at(NodeId node, int slot) const;
+  /// The node of the sequence's block `index`, after `parent` for the one before; or kNoNode.
+  NodeId next_node(NodeId parent, const Sequence& sequence, int index) const;
+  void list_chain(StoredBlock first, std::vector<StoredBlock>& list) const;
   int next_checkpoint(const Sequence& sequence) const;
   int table_blocks_owed(int computed, int table_length, int end) const;
 

@@ -6,6 +6,8 @@
 
 namespace tokenmill {
 
+class PrefixStore;
+
 struct SchedulerOptions {
   int kv_blocks = 0;
   int max_sequences = 0;
@@ -14,6 +16,7 @@ struct SchedulerOptions {
   bool prefix_caching = true;
   uint64_t hash_seed = 0;
   CacheLayout layout;
+  PrefixStore* store = nullptr;  ///< Only with prefix caching. It must outlive the scheduler.
 };
 
 }  // namespace tokenmill

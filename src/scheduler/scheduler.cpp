@@ -1,12 +1,20 @@
 #include "scheduler/scheduler.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include "base/cache_needs.h"
 
 namespace tokenmill {
 namespace {
+
+/// The fewest blocks that are worth waiting a step for a store.
+constexpr int kLeastStoredBlocks = 2;
+
+bool is_at(const Sequence& sequence, Restore::Stage stage) {
+  return sequence.restore && sequence.restore->stage == stage;
+}
 
 void insert_by_arrival(std::vector<Sequence*>& list, Sequence& sequence) {
   const auto earlier = [&](const Sequence* other) { return other->arrival < sequence.arrival; };
@@ -62,6 +70,7 @@ Sequence& furthest_leader(Sequence& sequence, std::span<Sequence* const> prefill
 Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options) {
   cache_.prepare(trial_, options.context);
   running_.reserve(options.max_sequences);
+  ready_.reserve(options.max_sequences);
   prefilling_.reserve(options.max_sequences);
   step_.sequences.reserve(options.max_sequences);
   step_.logit_sequences.reserve(options.max_rows);
@@ -83,18 +92,88 @@ void Scheduler::add(Sequence& sequence, int max_length) {
 void Scheduler::remove(Sequence& sequence) {
   const bool was_running = std::exchange(sequence.is_running, false);
   std::erase(was_running ? running_ : waiting_, &sequence);
-  cache_.release_all(sequence);
+  release(sequence);
   shares_.leave(sequence, was_running);
 }
 
 void Scheduler::admit() {
-  for (Sequence* sequence : running_) catch_up(*sequence);
+  for (Sequence* sequence : running_) {
+    if (is_at(*sequence, Restore::Stage::read)) finish_restore(*sequence);
+  }
+  for (Sequence* sequence : running_) {
+    if (!is_at(*sequence, Restore::Stage::reading)) catch_up(*sequence);
+  }
   // One sequence always fits, so this leaves one that can advance.
   while (running_.size() > 1 && spare_blocks() < 0) {
     count_blocks();
     preempt(FairShare::next_to_preempt(running_, Resource::blocks));
   }
+  for (Sequence* sequence : running_) {
+    if (is_at(*sequence, Restore::Stage::found)) start_restore(*sequence);
+  }
   while (!waiting_.empty() && admit_next()) continue;
+  ready_.clear();
+  std::ranges::copy_if(running_, std::back_inserter(ready_),
+                       [](const Sequence* sequence) { return !sequence->restore; });
+}
+
+void Scheduler::search_store(Sequence& sequence) {
+  const int first = sequence.computed / kBlockTokens;
+  const int end = sequence.next_logit / kBlockTokens;
+  if (options_.store == nullptr || end - first < kLeastStoredBlocks) return;
+  if (!options_.store->is_available()) return;
+  sequence.restore = Restore{.first = first, .end = end};
+  options_.store->search(sequence);
+}
+
+/// Takes what the search has found as it would a hit in memory, and has the store fill it in.
+void Scheduler::start_restore(Sequence& sequence) {
+  // A prefix that several want is read once.
+  const auto reads_for_it = [&](const Sequence* other) {
+    return is_at(*other, Restore::Stage::reading) &&
+           std::min(shareable_prefix(sequence, *other), other->computed) >=
+               sequence.computed + kLeastStoredBlocks * kBlockTokens;
+  };
+  if (std::ranges::any_of(running_, reads_for_it)) return;
+  Restore& restore = *sequence.restore;
+  restore.resumed = sequence.computed;
+  const int hit = cache_.find_hit(sequence, &restore);
+  if (hit > sequence.computed && options_.store->is_available() &&
+      cache_.cost_of_hit(sequence, hit) <= spare_blocks()) {
+    restore.blocks = cache_.adopt_stored(sequence, hit);
+  }
+  if (restore.blocks.empty()) return sequence.restore.reset();
+  restore.stage = Restore::Stage::reading;
+  restore.end = hit / kBlockTokens;
+  options_.store->read(sequence);
+}
+
+void Scheduler::finish_restore(Sequence& sequence) {
+  const Restore restore = *std::exchange(sequence.restore, std::nullopt);
+  cache_.publish_stored(sequence, std::span(restore.blocks).first(restore.filled));
+  if (restore.filled < restore.blocks.size()) {
+    cache_.release_all(sequence);
+    cache_.adopt(sequence, cache_.find_hit(sequence));
+  }
+  if (restore.filled > 0)
+    totals_.restored_tokens += std::max(0, sequence.computed - restore.resumed);
+}
+
+void Scheduler::offer_to_store(const Sequence& sequence) {
+  if (options_.store == nullptr) return;
+  std::vector<StoredBlock> blocks = cache_.worth_storing(sequence);
+  if (!blocks.empty()) options_.store->offer(sequence, std::move(blocks));
+}
+
+void Scheduler::release(Sequence& sequence) {
+  std::erase(ready_, &sequence);
+  if (std::exchange(sequence.restore, std::nullopt)) {
+    options_.store->cancel(sequence);
+  } else {
+    cache_.keep_last_checkpoint(sequence);
+    offer_to_store(sequence);
+  }
+  cache_.release_all(sequence);
 }
 
 // Only a tenant that holds fewer blocks passes a sequence whose turn it is, or a long one would
@@ -138,7 +217,7 @@ void Scheduler::count_blocks() {
 
 Demand Scheduler::demand() const {
   Demand demand;
-  for (const Sequence* sequence : running_) {
+  for (const Sequence* sequence : ready_) {
     if (sequence->remaining() == 1) {
       ++(sequence->paused ? demand.paused_decodes : demand.decodes);
     } else if (!sequence->paused) {
@@ -195,11 +274,12 @@ bool Scheduler::try_admit(Sequence& sequence) {
   std::erase(waiting_, &sequence);
   insert_by_arrival(running_, sequence);
   sequence.is_running = true;
+  search_store(sequence);
   return true;
 }
 
 void Scheduler::preempt(Sequence& sequence) {
-  cache_.release_all(sequence);
+  release(sequence);
   sequence.blocks.shrink_to_fit();
   sequence.path.shrink_to_fit();
   sequence.is_running = sequence.paused = false;
@@ -216,7 +296,7 @@ const Step& Scheduler::plan(int rows) {
   prefilling_.clear();
   rows = std::min(rows, options_.max_rows);
   fit_drafts(rows);
-  for (Sequence* sequence : running_) {
+  for (Sequence* sequence : ready_) {
     if (sequence->paused) continue;
     if (sequence->remaining() > 1) {
       prefilling_.push_back(sequence);
@@ -229,10 +309,10 @@ const Step& Scheduler::plan(int rows) {
 }
 
 void Scheduler::fit_drafts(int rows) {
-  for (const Sequence* sequence : running_) rows -= sequence->paused ? 0 : sequence->remaining();
+  for (const Sequence* sequence : ready_) rows -= sequence->paused ? 0 : sequence->remaining();
   const int groups = std::max(1, static_cast<int>(options_.layout.windows.size()));
   int blocks = std::max(0, spare_blocks()) / groups;
-  for (Sequence* sequence : running_) {
+  for (Sequence* sequence : ready_) {
     if (sequence->drafted == 0) continue;
     const int own_blocks = blocks_for(sequence->known());
     const int slots = (own_blocks + blocks) * kBlockTokens - sequence->known();
@@ -301,6 +381,13 @@ void Scheduler::commit() {
     sequence.next_logit = std::max(sequence.next_logit, sequence.computed);
   }
   keep_checkpoints();
+  // A prompt is stored at once, since the answer may take long or never end.
+  for (size_t i = 0; i < step_.sequences.size(); ++i) {
+    const Sequence& sequence = *step_.sequences[i];
+    const int first = step_.batch.positions[step_.batch.sequences[i].first_row];
+    const int prompt = sequence.landmarks.prompt;
+    if (first < prompt && sequence.computed >= prompt) offer_to_store(sequence);
+  }
 }
 
 // A checkpoint takes only blocks that are spare, so it never causes a preemption.

@@ -30,10 +30,10 @@ struct Step {
 };
 
 /// Decides what each step computes. It knows no clock, threads, tensors or text, and allocates only
-/// when a sequence is added or gets a place. A step is admit(), plan(), and then commit() or
-/// abandon(); between steps sequences may be added, extended and removed. Before plan(), a running
-/// sequence that needs a single row may be given a draft; if the step computes it, its owner
-/// settles it before commit().
+/// when a sequence is added, gets a place or deals with a store. A step is admit(), plan(), and
+/// then commit() or abandon(); between steps sequences may be added, extended and removed. Before
+/// plan(), a running sequence that needs a single row may be given a draft; if the step computes
+/// it, its owner settles it before commit().
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);
@@ -50,7 +50,8 @@ class Scheduler {
 
   Demand demand() const;
 
-  std::span<Sequence* const> running() const { return running_; }
+  /// Those that admit() chose, less any that wait for the store.
+  std::span<Sequence* const> running() const { return ready_; }
 
   /// Plans at most `rows` rows, decodes first; at least one, if any sequence that is not paused has
   /// a token to compute. Drafts are cut to the rows and blocks that no known token needs, and to
@@ -79,6 +80,11 @@ class Scheduler {
   int64_t blocks_of(const Sequence& sequence) const;
   void count_blocks();
   void preempt(Sequence& sequence);
+  void release(Sequence& sequence);
+  void search_store(Sequence& sequence);
+  void start_restore(Sequence& sequence);
+  void finish_restore(Sequence& sequence);
+  void offer_to_store(const Sequence& sequence);
   void fit_drafts(int rows);
   void plan_prefills(int rows);
   bool should_wait(const Sequence& sequence, size_t first_prefill) const;
@@ -91,6 +97,7 @@ class Scheduler {
   // Each in order of arrival.
   std::vector<Sequence*> waiting_;
   std::vector<Sequence*> running_;
+  std::vector<Sequence*> ready_;
   std::vector<Sequence*> prefilling_;
   Sequence trial_;  ///< Lends its tables to a waiting sequence, which may turn out not to fit.
   Step step_;

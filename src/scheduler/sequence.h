@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/batch.h"
 #include "scheduler/landmarks.h"
+#include "scheduler/restore.h"
 
 namespace tokenmill {
 
@@ -65,7 +67,8 @@ struct Sequence {
   std::vector<NodeId> path;  ///< Its full blocks' nodes in the prefix index.
   RecurrentState state;
   Landmarks landmarks;
-  int length_limit = 0;  ///< The most tokens that it will have.
+  std::optional<Restore> restore;  ///< While it has one, it keeps its place but gets no rows.
+  int length_limit = 0;            ///< The most tokens that it will have.
   bool is_running = false;
   int computed = 0;       ///< Positions whose keys and values are in `blocks`.
   int reached = 0;        ///< The furthest position ever planned; preemption does not lower it.

@@ -11,6 +11,7 @@ struct SchedulerStats {
   /// In tokens, each counted once however often it is preempted.
   uint64_t prefix_cache_queries = 0;
   uint64_t prefix_cache_hits = 0;
+  uint64_t restored_tokens = 0;  ///< From a PrefixStore, each time.
   uint64_t preemptions = 0;
 };
 

@@ -29,6 +29,7 @@ struct Conditions {
   /// Now and then another tenant takes one of two slots. Memory alone seldom preempts a sequence
   /// whose windows have stopped growing.
   bool interruptions = false;
+  std::filesystem::path disk;
 };
 
 /// Long enough for several chunks of attention, and with shared prefixes. One has a grammar.
@@ -84,7 +85,10 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
   static EngineStats run(const Conditions& conditions, const Visit& visit) {
     const auto [family, quantization, kv_type] = GetParam();
     ThreadPool pool(conditions.threads);
-    ObservedModel model(family, {.backend = {.kv_type = kv_type}, .quantization = quantization},
+    ObservedModel model(family,
+                        {.backend = {.kv_type = kv_type},
+                         .quantization = quantization,
+                         .identify = !conditions.disk.empty()},
                         pool);
     // Like the model, but not so like it that every draft is right.
     ObservedModel draft(family, {.quantization = Quantization::int4}, pool);
@@ -102,6 +106,7 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
                    .max_num_seqs = conditions.interruptions ? 2 : conditions.sequences,
                    .max_num_batched_tokens = conditions.rows,
                    .prefix_caching = conditions.prefix_caching,
+                   .disk_cache = {.folder = conditions.disk, .patience = std::chrono::minutes(1)},
                    .inter_token_budget_ms = 0,
                    .speculation = {.enabled = conditions.drafts,
                                    .max_draft_tokens = 6,
@@ -125,6 +130,11 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
     int rows = 0;
     int different = 0;
     const EngineStats stats = run(conditions, [&](uint64_t name, std::span<const float> logits) {
+      // Names do not follow a block through the disk, so a wrong row shows as one that is missing.
+      if (!conditions.disk.empty()) {
+        rows += static_cast<int>(distinct.count(bytes_of(logits)));
+        return;
+      }
       const auto found = alone.find(name);
       if (found == alone.end()) return;
       ++rows;
@@ -146,10 +156,10 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
   }
 
   std::unordered_map<uint64_t, std::string> alone;
+  std::set<std::string> distinct;
 };
 
 TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
-  std::set<std::string> distinct;
   run({.sequences = 1}, [&](uint64_t name, std::span<const float> logits) {
     EXPECT_TRUE(std::isfinite(logits[0]));
     distinct.insert(alone.emplace(name, bytes_of(logits)).first->second);
@@ -187,6 +197,14 @@ TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
   EXPECT_GT(drafted.preemptions, 0);
   EXPECT_GT(drafted.drafts.accepted_tokens, 0);
   EXPECT_LT(drafted.drafts.accepted_tokens, drafted.drafts.draft_tokens);
+
+  const TempDir disk;
+  Conditions stored{
+      .rows = 90, .prefix_caching = true, .prompt_logits = false, .disk = disk.path()};
+  expect_same_bits("writing to disk", stored);
+  stored.spare_blocks = 2;
+  stored.drafts = stored.interruptions = true;
+  EXPECT_GT(expect_same_bits("after a restart", stored).restored_tokens, 500);
 }
 
 std::string exactness_name(const testing::TestParamInfo<Exactness::ParamType>& info) {

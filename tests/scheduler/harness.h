@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
@@ -13,6 +14,7 @@
 
 #include "base/cache_needs.h"
 #include "base/error.h"
+#include "scheduler/fake_store.h"
 #include "scheduler/scheduler.h"
 #include "support/hashing_cache.h"
 
@@ -51,8 +53,13 @@ struct TestSequence : Sequence {
 /// sequence would get alone, comes once and in order, and the blocks add up.
 class Harness {
  public:
-  explicit Harness(const SchedulerOptions& options)
-      : options_(options), scheduler_(options), cache_(options.kv_blocks, options.layout) {}
+  /// With `stored`, it has a store that keeps its blocks there.
+  explicit Harness(const SchedulerOptions& options, StoredBytes* stored = nullptr)
+      : options_(options),
+        cache_(options.kv_blocks, options.layout),
+        scheduler_(with_store(stored)) {}
+
+  FakeStore& store() { return *store_; }
 
   TestSequence& add(const TestRequest& request) {
     TestSequence& sequence = sequences_.emplace_back();
@@ -128,6 +135,13 @@ class Harness {
     if (!holds) fail("{}", fault);
   }
 
+  SchedulerOptions with_store(StoredBytes* stored) {
+    if (stored != nullptr) {
+      options_.store = &store_.emplace(*stored, cache_, options_.kv_blocks, options_.layout);
+    }
+    return options_;
+  }
+
   static TestSequence& own(Sequence* sequence) { return *static_cast<TestSequence*>(sequence); }
 
   // Few tokens, so that outputs often coincide with other prompts.
@@ -152,6 +166,7 @@ class Harness {
   }
 
   const Step& plan(int rows) {
+    if (store_) store_->between_steps();
     std::vector<std::pair<Sequence*, TokenId>> hidden;
     for (Sequence* sequence : scheduler_.running()) {
       if (!plans_ahead || sequence->remaining() != 1 || !own(sequence).has_sampled) continue;
@@ -166,7 +181,9 @@ class Harness {
     const Batch& batch = step.batch;
     check(batch.rows() <= std::min(rows, options_.max_rows), "too many rows");
     check(stats().running <= options_.max_sequences, "too many sequences");
-    check(batch.rows() > 0 || !busy(), "an empty step with work left");
+    check(batch.rows() > 0 || !busy() ||
+              (scheduler_.running().empty() && store_ && store_->is_awaited()),
+          "an empty step with work left");
     most_in_use = std::max(most_in_use, stats().kv_blocks_in_use);
     check_writers(batch);
     return step;
@@ -247,8 +264,9 @@ class Harness {
   }
 
   SchedulerOptions options_;
-  Scheduler scheduler_;
   HashingCache cache_;
+  std::optional<FakeStore> store_;
+  Scheduler scheduler_;
   std::deque<TestSequence> sequences_;
   int steps_ = 0;
 };

@@ -1,6 +1,8 @@
 #include <gtest/gtest.h>
 #include <rapidcheck.h>
 
+#include <random>
+
 #include "scheduler/harness.h"
 
 namespace tokenmill {
@@ -41,6 +43,49 @@ CacheLayout arbitrary_layout(LayoutKind kind) {
   return layout;
 }
 
+SchedulerOptions arbitrary_options(LayoutKind kind, int least_context) {
+  const int context = between(least_context, kind == LayoutKind::plain ? 100 : 220);
+  const int max_sequences = between(1, 8);
+  SchedulerOptions options{.max_sequences = max_sequences,
+                           .max_rows = between(max_sequences, 90),
+                           .context = context,
+                           .prefix_caching = between(0, 4) > 0,
+                           .layout = arbitrary_layout(kind)};
+  const auto least = static_cast<int>(blocks_needed(options.layout, context, options.max_rows));
+  options.kv_blocks = least + (between(0, 3) == 0 ? 0 : between(0, 2 * least + 4));
+  return options;
+}
+
+/// Every sequence that is not cancelled or failed must reach its end.
+void run_arbitrary_events(Harness& harness, const SchedulerOptions& options) {
+  if (between(0, 2) > 0) {
+    harness.next_draft = [] { return TestDraft{between(0, 20), between(0, 12)}; };
+  } else {
+    harness.plans_ahead = between(0, 1) == 0;
+  }
+  for (int events = between(1, 120); events > 0; --events) {
+    const int event = between(0, 39);
+    auto& sequences = harness.sequences();
+    if (event < 12 || sequences.empty()) {
+      harness.add(arbitrary_request(harness, options.context));
+    } else if (event < 14) {
+      harness.cancel(sequences[between(0, static_cast<int>(sequences.size()) - 1)]);
+    } else if (event == 14) {
+      harness.fail_step(between(1, options.max_rows));
+    } else {
+      harness.step(between(1, options.max_rows));
+    }
+  }
+  std::vector<const TestSequence*> unfinished;
+  for (const TestSequence& sequence : harness.sequences()) {
+    if (sequence.live) unfinished.push_back(&sequence);
+  }
+  harness.drain(between(1, options.max_rows));
+  for (const TestSequence* sequence : unfinished) {
+    RC_ASSERT(sequence->known() == sequence->length);
+  }
+}
+
 class SchedulerProperty : public testing::TestWithParam<LayoutKind> {};
 
 TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
@@ -49,42 +94,10 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
   int accepted = 0;
   int rejected = 0;
   EXPECT_TRUE(rc::check([&] {
-    const int context = between(2, GetParam() == LayoutKind::plain ? 100 : 220);
-    const int max_sequences = between(1, 8);
-    SchedulerOptions options{.max_sequences = max_sequences,
-                             .max_rows = between(max_sequences, 90),
-                             .context = context,
-                             .prefix_caching = between(0, 4) > 0,
-                             .layout = arbitrary_layout(GetParam())};
-    const auto least = static_cast<int>(blocks_needed(options.layout, context, options.max_rows));
-    options.kv_blocks = least + (between(0, 3) == 0 ? 0 : between(0, 2 * least + 4));
+    const SchedulerOptions options = arbitrary_options(GetParam(), 2);
+    const int context = options.context;
     Harness harness(options);
-    if (between(0, 2) > 0) {
-      harness.next_draft = [] { return TestDraft{between(0, 20), between(0, 12)}; };
-    } else {
-      harness.plans_ahead = between(0, 1) == 0;
-    }
-    for (int events = between(1, 120); events > 0; --events) {
-      const int event = between(0, 39);
-      auto& sequences = harness.sequences();
-      if (event < 12 || sequences.empty()) {
-        harness.add(arbitrary_request(harness, context));
-      } else if (event < 14) {
-        harness.cancel(sequences[between(0, static_cast<int>(sequences.size()) - 1)]);
-      } else if (event == 14) {
-        harness.fail_step(between(1, options.max_rows));
-      } else {
-        harness.step(between(1, options.max_rows));
-      }
-    }
-    std::vector<const TestSequence*> unfinished;
-    for (const TestSequence& sequence : harness.sequences()) {
-      if (sequence.live) unfinished.push_back(&sequence);
-    }
-    harness.drain(between(1, options.max_rows));
-    for (const TestSequence* sequence : unfinished) {
-      RC_ASSERT(sequence->known() == sequence->length);
-    }
+    run_arbitrary_events(harness, options);
     RC_ASSERT(harness.stats().kv_blocks_in_use == 0);
     RC_ASSERT(harness.stats().prefix_cache_hits <= harness.stats().prefix_cache_queries);
     seen.preemptions += harness.stats().preemptions;
@@ -103,6 +116,27 @@ TEST_P(SchedulerProperty, EverySequenceEqualsItsSoloRunAndNoBlockLeaks) {
   EXPECT_GT(accepted, 0);
   EXPECT_GT(rejected, 0);
   EXPECT_EQ(restored > 0, GetParam() == LayoutKind::recurrent);
+}
+
+TEST_P(SchedulerProperty, TheSameHoldsWithAnUnreliableStoreAndAcrossARestart) {
+  uint64_t restored = 0;
+  int failed_reads = 0;
+  EXPECT_TRUE(rc::check([&] {
+    SchedulerOptions options = arbitrary_options(GetParam(), 50);
+    options.prefix_caching = true;
+    StoredBytes stored;
+    for (int start = 0; start < 2; ++start) {
+      Harness harness(options, &stored);
+      std::minstd_rand random(between(1, 1 << 30));
+      harness.store().one_in = [&](int times) { return random() % times == 0; };
+      run_arbitrary_events(harness, options);
+      RC_ASSERT(harness.stats().kv_blocks_in_use == 0);
+      restored += harness.stats().restored_tokens;
+      failed_reads += harness.store().failed_reads;
+    }
+  }));
+  EXPECT_GT(restored, 0);
+  EXPECT_GT(failed_reads, 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(Layouts, SchedulerProperty,

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -26,6 +27,10 @@ class FakeModel : public Model {
   /// Added to one logit of each row, for a model that is sure of itself.
   float peak = 0;
 
+  std::string name = "fake";
+
+  std::string identity() const override { return name; }
+  std::vector<std::span<std::byte>> block_memory() const override { return {memory_}; }
   const ModelConfig& config() const override { return config_; }
   size_t weight_bytes() const override { return 0; }
   CacheLayout cache_layout() const override { return layout_; }
@@ -35,7 +40,7 @@ class FakeModel : public Model {
   }
 
   void reserve(const ModelLimits& limits) override {
-    cache_.emplace(limits.kv_blocks, layout_);
+    memory_ = cache_.emplace(limits.kv_blocks, layout_).memory();
     hashes_.resize(limits.rows);
     logit_rows_.reserve(limits.rows);
     logits_.resize(static_cast<size_t>(kMaxLogitRows) * config_.vocab_size);
@@ -77,6 +82,7 @@ class FakeModel : public Model {
   ModelConfig config_;
   CacheLayout layout_;
   std::optional<HashingCache> cache_;
+  std::span<std::byte> memory_;
   std::vector<uint64_t> hashes_;
   std::vector<int32_t> logit_rows_;
   std::vector<float> logits_;

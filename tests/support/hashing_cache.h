@@ -19,6 +19,9 @@ namespace tokenmill {
 /// it too. A recurrent state is a running hash, with a copy in each of its blocks.
 class HashingCache {
  public:
+  static constexpr int kLayers = 2;
+  static constexpr size_t kBlockBytes = sizeof(uint64_t) * kLayers * kBlockTokens;
+
   HashingCache(int blocks, CacheLayout layout) : layout_(std::move(layout)), blocks_(blocks) {}
 
   /// Writes one hash for each row of the batch. Fails if the batch breaks the rules in batch.h.
@@ -35,6 +38,8 @@ class HashingCache {
       }
     }
   }
+
+  std::span<std::byte> memory() { return as_writable_bytes(std::span(blocks_)); }
 
   void erase(BlockId first, BlockId end) {
     std::fill(blocks_.begin() + first, blocks_.begin() + end, Block{});
@@ -63,8 +68,6 @@ class HashingCache {
   }
 
  private:
-  static constexpr int kLayers = 2;
-
   /// A state keeps its hash and its point in the first layer's place, and its ring in the second's.
   using Block = std::array<uint64_t, kLayers * kBlockTokens>;
   static constexpr int kStateHash = 0;

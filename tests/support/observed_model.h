@@ -71,6 +71,9 @@ class ObservedModel final : public Model {
     return model_->workspace_bytes(limits);
   }
   void reserve(const ModelLimits& limits) override { model_->reserve(limits); }
+  std::string identity() const override { return model_->identity(); }
+  std::vector<std::span<std::byte>> block_memory() const override { return model_->block_memory(); }
+  void synchronize() override { model_->synchronize(); }
 
   void forward(const Batch& batch) override {
     if (on_step) on_step(batch);

@@ -59,6 +59,8 @@ class BenchCommand final : public Command {
     if (!flags_->given("speculation") && !flags_->given("speculative-config")) {
       runtime_.engine.speculation.enabled = false;
     }
+    // An earlier run's prompts would not be computed.
+    runtime_.engine.disk_cache.folder.clear();
     join_ranks(runtime_);
     bench_model(runtime_, measure_);
   }

@@ -44,6 +44,12 @@ class Follower {
       case Order::Kind::reserve:
         reserve(order.limits, order.count);
         break;
+      case Order::Kind::locate_blocks:
+        send_value(channel_, 0, rank_->decoder().block_memory().front());
+        break;
+      case Order::Kind::synchronize:
+        send_value(channel_, 0, true);
+        break;
       case Order::Kind::forward:
         forward(order.count);
         break;

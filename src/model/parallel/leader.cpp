@@ -51,6 +51,7 @@ class ParallelModel final : public Model {
 
   const ModelConfig& config() const override { return own_->decoder().config(); }
   size_t weight_bytes() const override { return total(&LoadReport::weight_bytes); }
+  size_t paged_weight_bytes() const override { return total(&LoadReport::paged_bytes); }
   size_t kv_block_bytes() const override { return greatest(&LoadReport::kv_block_bytes); }
 
   /// A rank whose state is smaller uses only the first of its blocks.
@@ -94,6 +95,27 @@ class ParallelModel final : public Model {
            as_bytes(ranges));
       own_->decoder().release_blocks(ranges);
     });
+  }
+
+  std::string identity() const override {
+    std::string identity = own_->decoder().identity();
+    if (identity.empty() || !local_ranks_) return {};
+    for (const LoadReport& report : reports_) identity += ", a rank with " + describe(report.shard);
+    return identity;
+  }
+
+  std::vector<std::span<std::byte>> block_memory() const override {
+    give({.kind = Order::Kind::locate_blocks}, sizes_.ranks());
+    std::vector<std::span<std::byte>> parts = own_->decoder().block_memory();
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) {
+      parts.push_back(receive_value<std::span<std::byte>>(*channel_, rank));
+    }
+    return parts;
+  }
+
+  void synchronize() override {
+    give({.kind = Order::Kind::synchronize}, sizes_.ranks());
+    for (int rank = 1; rank < sizes_.ranks(); ++rank) receive_value<bool>(*channel_, rank);
   }
 
   void forward(const Batch& batch) override {
@@ -231,6 +253,7 @@ std::unique_ptr<Model> load_parallel_model(const std::filesystem::path& path,
   if (options.cluster == nullptr) plan_shards(path, options.quantization, options.parallel);
   LoadOrder order{options};
   order.options.cluster = nullptr;
+  order.options.identify = false;  // Rank 0 speaks for all.
   order.options.backend.profile = nullptr;
   absolute(path).string().copy(order.path.data(), order.path.size() - 1);
   auto model = std::make_unique<ParallelModel>(options, pool);

@@ -21,6 +21,7 @@ struct LoadReport {
   size_t checkpoint_bytes = 0;  ///< Tells if the hosts have different files.
   size_t weight_bytes = 0;
   size_t layer_bytes = 0;
+  size_t paged_bytes = 0;
   size_t kv_block_bytes = 0;
   int state_blocks = 0;
 };
@@ -33,6 +34,8 @@ struct Order {
     measure_host,       ///< Answered with an optional MemoryLevel.
     release,            ///< `count` BlockRanges follow.
     reserve,            ///< With `limits`, and `count` state blocks.
+    locate_blocks,      ///< Answered with a span, which only a rank of this process can use.
+    synchronize,        ///< Answered with a bool, once the orders before it are carried out.
     forward,            ///< A batch follows, encoded in `count` values.
     logits,             ///< Of rows [first, first + count). Only for the first stage.
     close,

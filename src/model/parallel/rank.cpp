@@ -39,6 +39,7 @@ LoadReport Rank::report() const {
           .checkpoint_bytes = checkpoint_bytes_,
           .weight_bytes = weights.bytes,
           .layer_bytes = weights.layer_bytes,
+          .paged_bytes = weights.paged_bytes,
           .kv_block_bytes = decoder_->kv_block_bytes(),
           .state_blocks = decoder_->cache_layout().state_blocks};
 }
