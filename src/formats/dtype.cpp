@@ -6,7 +6,7 @@
 namespace tokenmill {
 namespace {
 
-constexpr std::array<DTypeInfo, 23> kDTypes = {{
+constexpr std::array<DTypeInfo, 35> kDTypes = {{
     {DType::f32, "F32", 1, 4},
     {DType::f16, "F16", 1, 2},
     {DType::bf16, "BF16", 1, 2},
@@ -20,9 +20,21 @@ constexpr std::array<DTypeInfo, 23> kDTypes = {{
     {DType::q4_k, "Q4_K", 256, 144},
     {DType::q5_k, "Q5_K", 256, 176},
     {DType::q6_k, "Q6_K", 256, 210},
+    {DType::iq1_s, "IQ1_S", 256, 50},
+    {DType::iq1_m, "IQ1_M", 256, 56},
+    {DType::iq2_xxs, "IQ2_XXS", 256, 66},
+    {DType::iq2_xs, "IQ2_XS", 256, 74},
+    {DType::iq2_s, "IQ2_S", 256, 82},
+    {DType::iq3_xxs, "IQ3_XXS", 256, 98},
+    {DType::iq3_s, "IQ3_S", 256, 110},
     {DType::iq4_nl, "IQ4_NL", 32, 18},
     {DType::iq4_xs, "IQ4_XS", 256, 136},
     {DType::mxfp4, "MXFP4", 32, 17},
+    {DType::nvfp4, "NVFP4", 64, 36},
+    {DType::tq1_0, "TQ1_0", 256, 54},
+    {DType::tq2_0, "TQ2_0", 256, 66},
+    {DType::q1_0, "Q1_0", 128, 18},
+    {DType::q2_0, "Q2_0", 64, 18},
     {DType::int4, "INT4", 32, 16},
     {DType::int4_asymmetric, "INT4_ASYM", 32, 16},
     {DType::int8, "INT8", 32, 32},

@@ -21,10 +21,22 @@ enum class DType : uint8_t {
   q4_k = 12,
   q5_k = 13,
   q6_k = 14,
+  iq2_xxs = 16,
+  iq2_xs = 17,
+  iq3_xxs = 18,
+  iq1_s = 19,
   iq4_nl = 20,
+  iq3_s = 21,
+  iq2_s = 22,
   iq4_xs = 23,
+  iq1_m = 29,
   bf16 = 30,
+  tq1_0 = 34,
+  tq2_0 = 35,
   mxfp4 = 39,
+  nvfp4 = 40,
+  q1_0 = 41,
+  q2_0 = 42,
   // Codes whose scales and zero points are tensors of their own: see scaled_matrix.h.
   int4 = 128,
   int4_asymmetric,
@@ -34,6 +46,15 @@ enum class DType : uint8_t {
   // Made while loading, and never stored in a model: see backend/rotated_rows.h.
   rotated_int8,
   rotated_int4,
+};
+
+/// What a file multiplies all the scales of a matrix by. Some store its inverse, and dividing by
+/// that rounds as their own library does.
+struct TensorScale {
+  float factor = 1;
+  float divisor = 1;
+
+  float times(float scale) const { return scale * factor / divisor; }
 };
 
 struct DTypeInfo {

@@ -24,9 +24,8 @@ constexpr uint64_t kMaxGgufTensorValues = uint64_t{1} << 40;
 /// Names for messages about the types that cannot be loaded.
 std::string gguf_type_name(uint32_t number) {
   static const std::map<uint32_t, std::string_view> kNames = {
-      {9, "Q8_1"},   {15, "Q8_K"},  {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"},
-      {21, "IQ3_S"}, {22, "IQ2_S"}, {24, "I8"},      {25, "I16"},    {26, "I32"},     {27, "I64"},
-      {28, "F64"},   {29, "IQ1_M"}, {34, "TQ1_0"},   {35, "TQ2_0"},  {40, "NVFP4"}};
+      {9, "Q8_1"}, {15, "Q8_K"}, {24, "I8"},  {25, "I16"},
+      {26, "I32"}, {27, "I64"},  {28, "F64"}, {43, "F8_E4M3"}};
   const auto found = kNames.find(number);
   return found != kNames.end() ? std::string(found->second) : fmt::format("number {}", number);
 }

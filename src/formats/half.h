@@ -11,6 +11,13 @@ inline float bf16_to_float(uint16_t bits) {
   return std::bit_cast<float>(uint32_t{bits} << 16);
 }
 
+/// Without its sign. The code 127, which E4M3 keeps for NaN, gives 480.
+inline float e4m3_magnitude(uint8_t bits) {
+  const uint32_t magnitude = bits & 0x7fU;
+  if (magnitude < 8) return static_cast<float>(magnitude) * 0x1p-9F;
+  return std::bit_cast<float>((magnitude << 20) + (120U << 23));
+}
+
 inline float half_to_float(uint16_t bits) {
   const uint32_t sign = (bits & 0x8000U) << 16;
   const uint32_t magnitude = (bits & 0x7fffU) << 13;

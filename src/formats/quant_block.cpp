@@ -1,9 +1,11 @@
 #include "formats/quant_block.h"
 
+#include <bit>
 #include <cmath>
 #include <cstring>
 
 #include "base/error.h"
+#include "formats/code_books.h"
 #include "formats/half.h"
 
 namespace tokenmill {
@@ -122,7 +124,196 @@ void decode_iq4_xs(const uint8_t* __restrict stored, QuantBlock& block) {
   }
 }
 
+/// IQ1's entries, and then the same again for the blocks that move them down.
+constexpr auto kMovedIq1Book = [] {
+  std::array<uint32_t, 2 * kIq1Book.size()> book{};
+  for (size_t i = 0; i < kIq1Book.size(); ++i) {
+    book[i] = kIq1Book[i];
+    book[kIq1Book.size() + i] = kIq1Book[i] | 0x88888888U;
+  }
+  return book;
+}();
+
+/// Gives each of eight bits, from the lowest up, a byte.
+void split_bits(uint8_t bits, uint8_t* codes) {
+  constexpr uint64_t kOnes = 0x0101010101010101;
+  const uint64_t bytes = ((bits * kOnes & 0x8040201008040201) + 0x7f * kOnes) >> 7 & kOnes;
+  std::memcpy(codes, &bytes, 8);
+}
+
+/// Seven signs; the eighth makes the number of negative ones even.
+void split_even_signs(uint32_t bits, uint8_t* codes) {
+  bits &= 127;
+  split_bits(bits | __builtin_parity(bits) << 7, codes);
+}
+
+int8_t odd_sub_scale(uint32_t stored) {
+  return static_cast<int8_t>(2 * stored + 1);
+}
+
+void split_odd_sub_scales(const uint8_t* nibbles, int count, QuantBlock& block) {
+  for (int i = 0; i < count; ++i) {
+    block.sub_scales[i] = odd_sub_scale(nibbles[i / 2] >> i % 2 * 4 & 15);
+  }
+}
+
+/// Scale, the entries' low bytes, and for every four entries their top bits, a sub-scale and
+/// which way they move.
+void decode_iq1_s(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int sub = 0; sub < 8; ++sub) {
+    const auto fields = read_unaligned<uint16_t>(stored + 34 + 2 * sub);
+    block.sub_scales[sub] = odd_sub_scale(fields >> 12 & 7);
+    for (int i = 0; i < 4; ++i) {
+      block.entries[4 * sub + i] =
+          stored[2 + 4 * sub + i] | (fields >> 3 * i & 7) << 8 | fields >> 15 << 11;
+    }
+  }
+}
+
+/// The entries' low bytes, their top nibbles, and four times four sub-scales and a nibble of the
+/// scale.
+void decode_iq1_m(const uint8_t* __restrict stored, QuantBlock& block) {
+  for (int i = 0; i < 32; ++i) {
+    block.entries[i] = stored[i] | (stored[32 + i / 2] >> i % 2 * 4 & 15) << 8;
+  }
+  block.scale = 0;
+  for (int word = 0; word < 4; ++word) {
+    const auto fields = read_unaligned<uint16_t>(stored + 48 + 2 * word);
+    block.scale |= fields >> 12 << 4 * word;
+    for (int i = 0; i < 4; ++i) block.sub_scales[4 * word + i] = odd_sub_scale(fields >> 3 * i & 7);
+  }
+}
+
+/// The word of IQ2_XXS and IQ3_XXS that has the signs of 32 values, and their sub-scale.
+void decode_sign_word(const uint8_t* stored, int sub, QuantBlock& block) {
+  const auto word = read_unaligned<uint32_t>(stored);
+  for (int i = 0; i < 4; ++i) split_even_signs(word >> 7 * i, &block.codes[32 * sub + 8 * i]);
+  block.sub_scales[sub] = odd_sub_scale(word >> 28);
+}
+
+/// Scale, and eight times four entries and a sign word.
+void decode_iq2_xxs(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int sub = 0; sub < 8; ++sub) {
+    for (int i = 0; i < 4; ++i) block.entries[4 * sub + i] = stored[2 + 8 * sub + i];
+    decode_sign_word(stored + 6 + 8 * sub, sub, block);
+  }
+}
+
+/// Scale, entries with seven signs above each, sub-scales.
+void decode_iq2_xs(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 32; ++i) {
+    const auto fields = read_unaligned<uint16_t>(stored + 2 + 2 * i);
+    block.entries[i] = fields & 511;
+    split_even_signs(fields >> 9, &block.codes[8 * i]);
+  }
+  split_odd_sub_scales(stored + 66, 16, block);
+}
+
+/// Scale, the entries' low bytes, signs, the entries' top bit pairs, sub-scales.
+void decode_iq2_s(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 32; ++i) {
+    block.entries[i] = stored[2 + i] | (stored[66 + i / 4] >> i % 4 * 2 & 3) << 8;
+    split_bits(stored[34 + i], &block.codes[8 * i]);
+  }
+  split_odd_sub_scales(stored + 74, 16, block);
+}
+
+/// Scale, entries, sign words.
+void decode_iq3_xxs(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 64; ++i) block.entries[i] = stored[2 + i];
+  for (int sub = 0; sub < 8; ++sub) decode_sign_word(stored + 66 + 4 * sub, sub, block);
+}
+
+/// Scale, the entries' low bytes, their top bits, signs, sub-scales.
+void decode_iq3_s(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 32; ++i) split_bits(stored[74 + i], &block.codes[8 * i]);
+  for (int i = 0; i < 64; ++i) {
+    const uint32_t codes = kIq3SBook[stored[2 + i] | (stored[66 + i / 8] >> i % 8 & 1) << 8] |
+                           read_unaligned<uint32_t>(&block.codes[4 * i]) << 3;
+    std::memcpy(&block.codes[4 * i], &codes, 4);
+  }
+  split_odd_sub_scales(stored + 106, 8, block);
+}
+
+/// `Count` bytes, each a fraction whose digits in base 3 are codes that lie `Count` apart.
+template <int Count, int Digits>
+void split_trits(const uint8_t* __restrict stored, uint8_t* __restrict codes) {
+  for (int digit = 0, power = 1; digit < Digits; ++digit, power *= 3) {
+    for (int i = 0; i < Count; ++i) codes[Count * digit + i] = (stored[i] * power & 255) * 3 >> 8;
+  }
+}
+
+void decode_tq1_0(const uint8_t* __restrict stored, QuantBlock& block) {
+  split_trits<32, 5>(stored, block.codes.data());
+  split_trits<16, 5>(stored + 32, &block.codes[160]);
+  split_trits<4, 4>(stored + 48, &block.codes[240]);
+  block.scale = read_unaligned<uint16_t>(stored + 52);
+}
+
+void decode_q1_0(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 16; ++i) split_bits(stored[2 + i], &block.codes[8 * i]);
+}
+
+void decode_q2_0(const uint8_t* __restrict stored, QuantBlock& block) {
+  block.scale = read_unaligned<uint16_t>(stored);
+  for (int i = 0; i < 16; ++i) {
+    for (int pair = 0; pair < 4; ++pair) block.codes[4 * i + pair] = stored[2 + i] >> 2 * pair & 3;
+  }
+}
+
+/// Four sub-scales, and the nibbles of each.
+void decode_nvfp4(const uint8_t* __restrict stored, QuantBlock& block) {
+  for (int sub = 0; sub < 4; ++sub) {
+    block.sub_scales[sub] = nvfp4_sub_scale(stored[sub]);
+    split_nibbles<8>(stored + 4 + 8 * sub, &block.codes[16 * sub]);
+  }
+}
+
+std::array<uint8_t, 256> codes_from_book(DType type, const QuantBlock& block) {
+  const QuantScheme scheme = quant_scheme(type);
+  const uint32_t* book = code_book(type);
+  const int steps = scheme.entry_values / 4;
+  std::array<uint32_t, 64> words;
+  for (int i = 0; i < 64; ++i) {
+    words[i] = book[block.entries[i / steps]] >> i % steps * 4 & 0x0f0f0f0fU;
+    if (scheme.own_bits() != 0) words[i] |= read_unaligned<uint32_t>(&block.codes[4 * i]) << 3;
+  }
+  return std::bit_cast<std::array<uint8_t, 256>>(words);
+}
+
+float scale_of_run(DType type, const QuantScheme& scheme, const QuantBlock& block, int sub) {
+  if (type == DType::mxfp4) return std::ldexp(1.0F, block.scale - 128);
+  if (type == DType::nvfp4) return e4m3_magnitude(block.sub_scales[sub]) / 2;
+  const float scale = scheme.unit * half_to_float(block.scale);
+  return scheme.sub_values != 0 ? scale * static_cast<float>(block.sub_scales[sub]) : scale;
+}
+
 }  // namespace
+
+const uint32_t* code_book(DType type) {
+  switch (type) {
+    case DType::iq1_s:
+    case DType::iq1_m:
+      return kMovedIq1Book.data();
+    case DType::iq2_xxs:
+      return kIq2XxsBook.data();
+    case DType::iq2_xs:
+      return kIq2XsBook.data();
+    case DType::iq2_s:
+      return kIq2SBook.data();
+    case DType::iq3_xxs:
+      return kIq3XxsBook.data();
+    default:
+      fail("{} weights need no code book", info(type).name);
+  }
+}
 
 void decode_block(DType type, const std::byte* stored, QuantBlock& block) {
   const auto* bytes = reinterpret_cast<const uint8_t*>(stored);
@@ -149,33 +340,60 @@ void decode_block(DType type, const std::byte* stored, QuantBlock& block) {
     case DType::mxfp4:
       block.scale = bytes[0];
       return split_nibbles<16>(bytes + 1, block.codes.data());
+    case DType::nvfp4:
+      return decode_nvfp4(bytes, block);
+    case DType::iq1_s:
+      return decode_iq1_s(bytes, block);
+    case DType::iq1_m:
+      return decode_iq1_m(bytes, block);
+    case DType::iq2_xxs:
+      return decode_iq2_xxs(bytes, block);
+    case DType::iq2_xs:
+      return decode_iq2_xs(bytes, block);
+    case DType::iq2_s:
+      return decode_iq2_s(bytes, block);
+    case DType::iq3_xxs:
+      return decode_iq3_xxs(bytes, block);
+    case DType::iq3_s:
+      return decode_iq3_s(bytes, block);
+    case DType::tq1_0:
+      return decode_tq1_0(bytes, block);
+    case DType::q1_0:
+      return decode_q1_0(bytes, block);
+    case DType::q2_0:
+      return decode_q2_0(bytes, block);
+    case DType::tq2_0:
+      block.scale = read_unaligned<uint16_t>(bytes + 64);
+      return split_bit_pairs(bytes, block.codes.data());
     default:
       fail("{} weights are not stored in blocks", info(type).name);
   }
 }
 
-void dequantize_block(DType type, const QuantBlock& block, float* values) {
+void dequantize_block(DType type, const QuantBlock& block, float* values, TensorScale whole) {
   const QuantScheme scheme = quant_scheme(type);
   const int count = info(type).block_values;
   const int run = scheme.sub_values != 0 ? scheme.sub_values : count;
   const std::array<int8_t, 16> table = level_table(scheme.levels);
+  std::array<uint8_t, 256> spelt;
+  if (scheme.entry_values != 0) spelt = codes_from_book(type, block);
+  const uint8_t* codes = scheme.entry_values != 0 ? spelt.data() : block.codes.data();
   for (int sub = 0; sub < count / run; ++sub) {
-    float scale =
-        type == DType::mxfp4 ? std::ldexp(1.0F, block.scale - 128) : half_to_float(block.scale);
-    float offset = scheme.has_offset ? half_to_float(block.offset) : 0;
-    if (scheme.sub_values != 0) {
-      scale *= static_cast<float>(block.sub_scales[sub]);
-      if (scheme.has_offset) offset *= static_cast<float>(block.sub_offsets[sub]);
+    const float scale = whole.times(scale_of_run(type, scheme, block, sub));
+    float offset = 0;
+    if (scheme.has_offset) {
+      const int factor = scheme.sub_values != 0 ? block.sub_offsets[sub] : 1;
+      offset = whole.times(half_to_float(block.offset) * static_cast<float>(factor));
     }
     for (int i = sub * run; i < (sub + 1) * run; ++i) {
-      const int code = block.codes[i];
+      const int code = codes[i];
       const int level = scheme.levels == Levels::even ? code - scheme.zero : table[code];
       values[i] = scale * static_cast<float>(level) + offset;
     }
   }
 }
 
-void dequantize(DType type, std::span<const std::byte> stored, float* values) {
+void dequantize(DType type, std::span<const std::byte> stored, float* values, TensorScale whole) {
   const DTypeInfo& format = info(type);
   const size_t blocks = stored.size() / format.block_bytes;
   const auto sixteen_bits = [bytes = stored.data()](size_t i) {
@@ -191,7 +409,7 @@ void dequantize(DType type, std::span<const std::byte> stored, float* values) {
     QuantBlock block;
     for (size_t i = 0; i < blocks; ++i) {
       decode_block(type, &stored[i * format.block_bytes], block);
-      dequantize_block(type, block, values + i * format.block_values);
+      dequantize_block(type, block, values + i * format.block_values, whole);
     }
   }
 }

@@ -59,8 +59,10 @@ class SafetensorsFile {
 std::map<std::string, std::string> read_weight_map(const std::filesystem::path& index);
 
 /// Where older tools describe their quantization in place of config.json, and the method implied.
-inline constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kQuantizationFiles = {
-    {{"quantize_config.json", "gptq"}, {"quant_config.json", "awq"}}};
+inline constexpr std::array<std::pair<std::string_view, std::string_view>, 3> kQuantizationFiles = {
+    {{"quantize_config.json", "gptq"},
+     {"quant_config.json", "awq"},
+     {"hf_quant_config.json", "modelopt"}}};
 
 /// `path` itself if it is a file, else the config.json in that folder. Fails if there is none.
 std::filesystem::path find_config_json(const std::filesystem::path& path);

@@ -1,22 +1,29 @@
 #include "formats/scaled_layouts.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "formats/damage.h"
 #include "formats/scaled_matrix.h"
+#include "formats/tensor_views.h"
 
 // The tensors of a module with O outputs, I inputs and G groups of them, where P(n) is the number
 // of 32-bit words that hold n codes:
 //
-//                        codes                     scales                 zero points
-//   AWQ                  qweight [I, P(O)]         scales [G, O]          qzeros [G, P(O)]
-//   GPTQ                 qweight [P(I), O]         scales [G, O]          qzeros [G, P(O)]
-//   compressed, packed   weight_packed [O, P(I)]   weight_scale [O, G]    weight_zero_point [P(O),
-//   G] compressed, bytes    weight [O, I]             weight_scale [O, G]    weight_zero_point [O,
-//   G] FP8                  weight [O, I]             weight_scale(_inv)
+//                codes                    scales               zero points
+//   AWQ          qweight [I, P(O)]        scales [G, O]        qzeros [G, P(O)]
+//   GPTQ         qweight [P(I), O]        scales [G, O]        qzeros [G, P(O)]
+//   compressed   weight_packed [O, P(I)]  weight_scale [O, G]  weight_zero_point [P(O), G]
+//     as bytes   weight [O, I]            weight_scale [O, G]  weight_zero_point [O, G]
+//   FP8          weight [O, I]            weight_scale(_inv)
+//
+//                codes, in bytes          scales               the whole matrix's scale
+//   NVFP4        weight_packed [O, I/2]   weight_scale [O, G]  weight_global_scale, which divides
+//     ModelOpt   weight [O, I/2]          weight_scale [O, G]  weight_scale_2
+//   MXFP4        NAME_blocks [O, G, 16]   NAME_scales [O, G]
 //
 // Scales that are not transposed may also cover blocks of outputs, or the whole matrix.
 
@@ -31,6 +38,22 @@ void require_shape(const StoredArray& array, int64_t rows, int64_t columns) {
   if (array.rows == rows && array.columns == columns) return;
   fail_misfit(array, fmt::format("is {} x {}, but the model's configuration implies {} x {}",
                                  array.rows, array.columns, rows, columns));
+}
+
+/// Codes of E2M1, two to a byte with the low nibble first, and a byte for each group's scale.
+Tensor fp4_tensor(std::string name, DType type, const StoredArray& codes,
+                  const StoredArray& scales) {
+  const int64_t group_inputs = type == DType::nvfp4 ? 16 : 32;
+  const int64_t inputs = scales.columns * group_inputs;
+  return scaled_tensor(
+      std::move(name),
+      {.type = type,
+       .outputs = scales.rows,
+       .inputs = inputs,
+       .group_inputs = group_inputs,
+       .codes = {.bytes = codes.bytes, .bits = 4, .line_step = static_cast<size_t>(inputs / 2)},
+       .scales = {scales.name, type, scales.rows, scales.columns, scales.bytes}},
+      codes.file);
 }
 
 class ScaledModule {
@@ -89,7 +112,8 @@ class ScaledModule {
   }
 
   Tensor from_weight_packed() {
-    codes_.require_type({"I32"});
+    codes_.require_type({"I32", "U8"});
+    if (codes_.type == "U8") return from_nvfp4();
     choose_bits(codes_.columns);
     require_shape(codes_, matrix_.outputs, words(matrix_.inputs));
     matrix_.codes.line_step = 4 * codes_.columns;
@@ -98,8 +122,12 @@ class ScaledModule {
     return as_integers();
   }
 
-  /// A byte to a code.
+  /// A byte to a code, or to two of NVFP4.
   Tensor from_weight() {
+    if (arrays_(prefix_ + "pre_quant_scale")) {
+      fail_misfit(codes_, "has a pre_quant_scale for its inputs, which is not supported");
+    }
+    if (codes_.type == "U8") return from_nvfp4();
     require_shape(codes_, matrix_.outputs, matrix_.inputs);
     read_scale_grid();
     if (codes_.type != "I8") return finished();
@@ -115,6 +143,28 @@ class ScaledModule {
     std::optional<StoredArray> found = arrays_(prefix_ + part);
     if (!found) fail_misfit(codes_, fmt::format("comes without its {}", part));
     return *std::move(found);
+  }
+
+  Tensor from_nvfp4() const {
+    if (matrix_.inputs % 64 != 0) {
+      fail_misfit(codes_,
+                  fmt::format("has {} inputs; NVFP4 needs a multiple of 64", matrix_.inputs));
+    }
+    require_shape(codes_, matrix_.outputs, matrix_.inputs / 2);
+    const StoredArray scales = require("weight_scale");
+    scales.require_type({"F8_E4M3"});
+    require_shape(scales, matrix_.outputs, matrix_.inputs / 16);
+    const bool divides = quantization_.layout == ScaledLayout::compressed_tensors;
+    const StoredArray whole = require(divides ? "weight_global_scale" : "weight_scale_2");
+    const Tensor stored = whole.floats();
+    require_shape(whole, 1, 1);
+    const float value = tensor_values(stored)[0];
+    if (!std::isfinite(value) || (divides && value == 0)) {
+      fail_misfit(whole, fmt::format("has the value {}", value));
+    }
+    Tensor made = fp4_tensor(prefix_ + "weight", DType::nvfp4, codes_, scales);
+    made.tensor_scales = {divides ? TensorScale{.divisor = value} : TensorScale{.factor = value}};
+    return made;
   }
 
   /// The first scheme that `fits`, or else the main one, against which the shapes will then fail.
@@ -232,6 +282,17 @@ class ScaledModule {
 
 }  // namespace
 
+std::optional<Tensor> find_mxfp4_matrix(const ArrayLookup& arrays, const std::string& name) {
+  const std::optional<StoredArray> blocks = arrays(name + "_blocks");
+  if (!blocks) return std::nullopt;
+  const std::optional<StoredArray> scales = arrays(name + "_scales");
+  if (!scales) fail_misfit(*blocks, "comes without its scales");
+  blocks->require_type({"U8"});
+  scales->require_type({"U8"});
+  require_shape(*blocks, scales->rows * scales->columns, 16);
+  return fp4_tensor(name, DType::mxfp4, *blocks, *scales);
+}
+
 std::optional<Tensor> find_scaled_matrix(const StoredQuantization& quantization,
                                          const ArrayLookup& arrays, const std::string& name,
                                          int64_t outputs, int64_t inputs) {
@@ -240,7 +301,8 @@ std::optional<Tensor> find_scaled_matrix(const StoredQuantization& quantization,
     return ScaledModule(quantization, arrays, prefix, codes, outputs, inputs);
   };
   const ScaledLayout layout = quantization.layout;
-  if (layout != ScaledLayout::compressed_tensors && layout != ScaledLayout::fp8) {
+  if (layout == ScaledLayout::mxfp4) return find_mxfp4_matrix(arrays, name);
+  if (layout <= ScaledLayout::gptq_v2) {
     const auto codes = arrays(prefix + "qweight");
     return codes ? std::optional(module(*codes).from_qweight()) : std::nullopt;
   }
@@ -248,8 +310,8 @@ std::optional<Tensor> find_scaled_matrix(const StoredQuantization& quantization,
     return module(*codes).from_weight_packed();
   const auto codes = arrays(name);
   if (!codes) return std::nullopt;
-  codes->require_type({"F32", "F16", "BF16", "I8", "F8_E4M3"});
-  if (codes->type != "I8" && codes->type != "F8_E4M3") return std::nullopt;
+  codes->require_type({"F32", "F16", "BF16", "I8", "U8", "F8_E4M3"});
+  if (codes->type != "I8" && codes->type != "U8" && codes->type != "F8_E4M3") return std::nullopt;
   return module(*codes).from_weight();
 }
 

@@ -7,7 +7,6 @@
 #include <cstring>
 
 #include "formats/half.h"
-#include "formats/quant_block.h"
 
 namespace tokenmill {
 namespace {
@@ -79,9 +78,7 @@ void read_interleaved_codes(const ScaledMatrix& matrix, int64_t first_output, in
 std::array<float, 256> fp8_values() {
   std::array<float, 256> values{};
   for (int code = 0; code < 128; ++code) {
-    const int exponent = code >> 3;
-    const auto digits = static_cast<float>((exponent != 0 ? 8 : 0) + (code & 7));
-    values[code] = code == 127 ? NAN : std::ldexp(digits, std::max(exponent, 1) - 10);
+    values[code] = code == 127 ? NAN : e4m3_magnitude(code);
     values[128 + code] = -values[code];
   }
   return values;
@@ -166,6 +163,26 @@ void ScaledMatrix::read_codes(int64_t first_output, int count, uint8_t* target) 
   }
 }
 
+void ScaledMatrix::read_block(int64_t output, int64_t index, QuantBlock& block) const {
+  const int count = type == DType::nvfp4 ? 64 : 32;
+  output = stored_output(output);
+  const auto* __restrict pairs =
+      reinterpret_cast<const uint8_t*>(&codes.bytes[output * codes.line_step + index * count / 2]);
+  for (int first = 0; first < count / 2; first += 16) {
+    for (int i = first; i < first + 16; ++i) {
+      block.codes[2 * i] = pairs[i] & 15;
+      block.codes[2 * i + 1] = pairs[i] >> 4;
+    }
+  }
+  const auto* row = reinterpret_cast<const uint8_t*>(
+      &scales.bytes[output / group_outputs * scales.columns + first_group]);
+  if (type == DType::mxfp4) {
+    block.scale = row[index];
+  } else {
+    for (int i = 0; i < 4; ++i) block.sub_scales[i] = nvfp4_sub_scale(row[4 * index + i]);
+  }
+}
+
 Tensor scaled_tensor(std::string name, ScaledMatrix matrix, const MappedFile* file) {
   return {.name = std::move(name),
           .type = matrix.type,
@@ -179,11 +196,22 @@ Tensor scaled_tensor(std::string name, ScaledMatrix matrix, const MappedFile* fi
 void dequantize_rows(const Tensor& tensor, int64_t first_row, int count, float* values) {
   const int64_t width = tensor.columns;
   if (!tensor.scaled) {
-    for (int i = 0; i < count; ++i)
-      dequantize(tensor.type, tensor.row(first_row + i), values + i * width);
+    for (int64_t row = first_row; row < first_row + count; ++row, values += width)
+      dequantize(tensor.type, tensor.row(row), values, tensor.tensor_scale(row));
     return;
   }
   const ScaledMatrix& matrix = *tensor.scaled;
+  if (!has_separate_scales(matrix.type)) {
+    const int size = info(matrix.type).block_values;
+    QuantBlock block;
+    for (int64_t row = first_row; row < first_row + count; ++row) {
+      for (int64_t index = 0; index < width / size; ++index, values += size) {
+        matrix.read_block(row, index, block);
+        dequantize_block(matrix.type, block, values, tensor.tensor_scale(row));
+      }
+    }
+    return;
+  }
   std::vector<uint8_t> codes(count * width);
   matrix.read_codes(first_row, count, codes.data());
   std::vector<float> grouped(matrix.input_order.size());

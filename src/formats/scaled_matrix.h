@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "formats/quant_block.h"
 #include "formats/tensor.h"
 
 namespace tokenmill {
@@ -29,11 +30,13 @@ struct PackedCodes {
 /// A matrix of AWQ, GPTQ, compressed-tensors or FP8, read in place:
 ///   value = scale(output, group) * (code - zero(output, group)),
 /// or the scale times an E4M3 code. Inputs count in group order, which keeps each group together.
+///
+/// MXFP4 and NVFP4 have a byte of scale for each group, and are read as the blocks of their type.
 struct ScaledMatrix {
   DType type;
   int64_t outputs;
-  int64_t inputs;  ///< A multiple of 32, as is the next. The last group may be short.
-  int64_t group_inputs;
+  int64_t inputs;        ///< A multiple of 32.
+  int64_t group_inputs;  ///< The same, or 16 for NVFP4. The last group may be short.
   int64_t group_outputs = 1;
   PackedCodes codes;
   std::optional<PackedCodes> zeros = std::nullopt;  ///< By output and group; else the middle code.
@@ -55,6 +58,9 @@ struct ScaledMatrix {
   /// Writes target[count][inputs]. Codes narrower than the type's are raised to its middle, as
   /// zero() is. Neighbouring outputs share words, so asking for eight or more is much faster.
   void read_codes(int64_t first_output, int count, uint8_t* target) const;
+
+  /// For MXFP4 and NVFP4.
+  void read_block(int64_t output, int64_t index, QuantBlock& block) const;
 };
 
 /// The tensor that stands for `matrix`.

@@ -126,10 +126,69 @@ StoredQuantization read_fp8_settings(const JsonFields& settings) {
   return stored;
 }
 
+constexpr StoredQuantization::Scheme kNvfp4Scheme = {DType::nvfp4, 4, 16};
+
+/// Patterns in which '*' is any text, as roughly_matches() wants them.
+std::vector<std::string> from_globs(const std::vector<std::string>& globs) {
+  std::vector<std::string> patterns;
+  for (const std::string& glob : globs) {
+    std::string& pattern = patterns.emplace_back();
+    for (const char c : glob) pattern += c == '*' ? std::string(".*") : std::string(1, c);
+  }
+  return patterns;
+}
+
+StoredQuantization read_mxfp4_settings(const JsonFields& settings) {
+  return {.method = "mxfp4",
+          .layout = ScaledLayout::mxfp4,
+          .schemes = {{DType::mxfp4, 4, 32}},
+          .skipped = from_globs(settings.strings("modules_to_not_convert"))};
+}
+
+StoredQuantization::Scheme read_modelopt_scheme(const JsonFields& settings) {
+  const std::string algorithm = lower_case_setting(settings, {"quant_algo"}, "");
+  require_setting(settings, "the ModelOpt algorithm", algorithm,
+                  {"nvfp4", "w4a16_nvfp4", "fp8", "fp8_per_channel_per_token"});
+  if (algorithm.starts_with("fp8")) return {DType::fp8, 8, 0};
+  if (const int64_t size = settings.integer("group_size").value_or(16); size != 16) {
+    fail_unsupported(settings.source(), fmt::format("NVFP4 in groups of {}", size));
+  }
+  return kNvfp4Scheme;
+}
+
+std::optional<StoredQuantization> read_modelopt_settings(const JsonFields& file) {
+  const JsonFields settings = file.object("quantization").value_or(file);
+  if (!settings.has("quant_algo")) return std::nullopt;  // Only the KV cache is quantized.
+  StoredQuantization stored{
+      .method = "modelopt",
+      .layout = ScaledLayout::modelopt,
+      .quantizes_head = true,
+      .skipped =
+          from_globs(settings.strings(settings.has("ignore") ? "ignore" : "exclude_modules"))};
+  const auto layers = settings.object("quantized_layers");
+  if (!layers || layers->empty()) {
+    stored.schemes = {read_modelopt_scheme(settings)};
+    return stored;
+  }
+  stored.quantizes_head = layers->has("lm_head");
+  for (const auto& [name, layer] : layers->object_members()) {
+    const StoredQuantization::Scheme scheme = read_modelopt_scheme(layer);
+    if (std::ranges::count(stored.schemes, scheme) != 0) continue;
+    // A mix keeps its large matrices in four bits.
+    stored.schemes.insert(scheme == kNvfp4Scheme ? stored.schemes.begin() : stored.schemes.end(),
+                          scheme);
+  }
+  if (stored.schemes.empty()) return std::nullopt;
+  return stored;
+}
+
 StoredQuantization::Scheme read_compressed_scheme(const JsonFields& weights) {
   const int bits = checked_code_bits(weights, weights.integer("num_bits").value_or(8));
   const std::string kind = lower_case_setting(weights, {"type"}, "int");
   const bool symmetric = weights.boolean("symmetric").value_or(true);
+  if (kind == "float" && bits == 4 && symmetric && weights.integer("group_size") == 16) {
+    return kNvfp4Scheme;
+  }
   if (kind != "int" && (kind != "float" || bits != 8 || !symmetric)) {
     fail_unsupported(weights.source(),
                      fmt::format("{}{}-bit {} weights", symmetric ? "" : "asymmetric ", bits,
@@ -178,7 +237,7 @@ std::optional<StoredQuantization> read_compressed_settings(const JsonFields& set
     require_setting(settings, "the compressed-tensors format",
                     lower_case_setting(group, {"format"}, format),
                     {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
-                     "mixed-precision"});
+                     "nvfp4-pack-quantized", "mixed-precision"});
     stored.schemes.push_back(read_compressed_scheme(*weights));
     for (const std::string& target : group.strings("targets")) {
       stored.quantizes_head |= target == "Linear" || target.find("lm_head") != std::string::npos;
@@ -210,6 +269,8 @@ bool StoredQuantization::covers(std::string_view name) const {
   if (!name.starts_with("model.layers.") && !(quantizes_head && name.starts_with("lm_head")))
     return false;
   if (name.ends_with(".mlp.gate.weight")) return false;  // Quantizers leave routers alone.
+  if (layout == ScaledLayout::mxfp4 && name.find(".experts.") == std::string_view::npos)
+    return false;
   return std::ranges::none_of(
       skipped, [&](const std::string& pattern) { return roughly_matches(name, pattern); });
 }
@@ -217,14 +278,18 @@ bool StoredQuantization::covers(std::string_view name) const {
 std::optional<StoredQuantization> read_stored_quantization(const JsonFields& settings,
                                                            std::string_view default_method) {
   if (settings.empty()) return std::nullopt;
+  if (settings.has("quant_algo")) default_method = "modelopt";
   const std::string method = lower_case_setting(settings, {"quant_method"}, default_method);
   if (method == "awq") return read_awq_settings(settings);
   if (method == "gptq") return read_gptq_settings(settings);
   if (method == "fp8") return read_fp8_settings(settings);
+  if (method == "mxfp4") return read_mxfp4_settings(settings);
+  if (method == "modelopt" || method == "modelopt_fp4") return read_modelopt_settings(settings);
   if (method == "compressed-tensors") return read_compressed_settings(settings);
   fail(
       "{}: checkpoints quantized with {} are not supported (supported: awq, gptq, "
-      "compressed-tensors, fp8); use the unquantized model with --quantization int8 or int4, or a "
+      "compressed-tensors, fp8, modelopt, mxfp4); use the unquantized model with --quantization "
+      "int8 or int4, or a "
       "GGUF file",
       settings.source(), method.empty() ? "no quant_method" : quoted_name(method));
 }

@@ -13,7 +13,15 @@ namespace tokenmill {
 class JsonFields;
 
 /// The names, shapes and bit order of a quantized module's tensors.
-enum class ScaledLayout : uint8_t { awq, gptq_v1, gptq_v2, compressed_tensors, fp8 };
+enum class ScaledLayout : uint8_t {
+  awq,
+  gptq_v1,
+  gptq_v2,
+  compressed_tensors,
+  fp8,
+  modelopt,
+  mxfp4
+};
 
 /// What a model folder's configuration says about its quantized weights. Which modules are
 /// quantized, and by which of the schemes, is read from their tensors when there are any.

@@ -24,13 +24,21 @@ struct Tensor {
   std::span<const std::byte> bytes;  ///< Not aligned.
   const MappedFile* file = nullptr;  ///< The mapping that holds `bytes`, if one does.
   size_t row_stride = 0;             ///< Bytes from one row to the next, if not back to back.
-  /// Takes the place of `bytes` and row() for a type with separate scales.
+  /// Takes the place of `bytes` and row() where the file keeps the scales apart from the codes.
   std::shared_ptr<const ScaledMatrix> scaled = nullptr;
   /// Where `bytes` keeps each row; null if in order.
   std::shared_ptr<const std::vector<int64_t>> row_order = nullptr;
   std::shared_ptr<const void> owner = nullptr;  ///< Of `bytes` that were computed.
+  /// For a quantized matrix, or for each matrix of a stack, which then have `stacked_rows` each.
+  std::vector<TensorScale> tensor_scales = {};
+  int64_t stacked_rows = 0;
 
   int64_t stored_index(int64_t index) const { return row_order ? (*row_order)[index] : index; }
+
+  TensorScale tensor_scale(int64_t index) const {
+    if (tensor_scales.empty()) return {};
+    return tensor_scales[tensor_scales.size() > 1 ? stored_index(index) / stacked_rows : 0];
+  }
 
   std::span<const std::byte> row(int64_t index) const {
     const size_t size = storage_bytes(type, columns);

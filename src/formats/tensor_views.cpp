@@ -50,7 +50,11 @@ Tensor select_rows(Tensor tensor, std::vector<int64_t> rows) {
 
 Tensor slice_rows(Tensor tensor, int64_t first, int64_t count) {
   if (first == 0 && count == tensor.rows) return tensor;
-  if (tensor.scaled || tensor.row_order) {
+  if (tensor.tensor_scales.size() > 1 && !tensor.row_order &&
+      first % tensor.stacked_rows + count <= tensor.stacked_rows) {
+    tensor.tensor_scales = std::vector{tensor.tensor_scale(first)};
+  }
+  if (tensor.scaled || tensor.row_order || tensor.tensor_scales.size() > 1) {
     std::vector<int64_t> rows(count);
     std::iota(rows.begin(), rows.end(), first);
     return select_rows(std::move(tensor), std::move(rows));
@@ -61,7 +65,7 @@ Tensor slice_rows(Tensor tensor, int64_t first, int64_t count) {
 }
 
 int64_t column_granule(const Tensor& tensor) {
-  if (!tensor.scaled) return info(tensor.type).block_values;
+  if (!has_separate_scales(tensor.type)) return info(tensor.type).block_values;
   if (!tensor.scaled->input_order.empty()) return tensor.columns;
   return tensor.scaled->groups() == 1 ? 32 : tensor.scaled->group_inputs;
 }

@@ -23,6 +23,7 @@ std::vector<Subject> cpu_subjects() {
                      return make_cpu_backend(*kernels, {.kv_type = type}, pool);
                    }});
     all.back().rotated_types = true;
+    all.back().low_bit_types = true;
     if (name == "avx512_bf16") all.back().bf16_error = 0x1p-8;
   }
   return all;

@@ -15,6 +15,9 @@ constexpr std::array kWeightTypes = {DType::f32,    DType::f16,
                                      DType::iq4_xs, DType::mxfp4,
                                      DType::int4,   DType::int4_asymmetric,
                                      DType::int8,   DType::int8_asymmetric};
+constexpr std::array kLowBitTypes = {DType::nvfp4,  DType::iq1_s, DType::iq1_m,   DType::iq2_xxs,
+                                     DType::iq2_xs, DType::iq2_s, DType::iq3_xxs, DType::iq3_s,
+                                     DType::tq1_0,  DType::tq2_0, DType::q1_0,    DType::q2_0};
 
 class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DType>> {
  protected:
@@ -146,6 +149,27 @@ TEST_P(LinearTest, EmbeddingGivesTheStoredRows) {
   }
 }
 
+TEST_P(LinearTest, AMatrixScaleComesBeforeTheBias) {
+  if (!subject_->low_bit_types || !is_quantized(type_) || has_separate_scales(type_))
+    GTEST_SKIP() << "such a matrix has no scale of its own";
+  constexpr int kRows = 6;
+  const auto run = [&](TensorScale scale, float bias) {
+    const TestBackend backend(subject_);
+    MatrixSource source = matrix_.source();
+    source.tensor.tensor_scales = {scale};
+    backend.ops->load_matrices(std::array{source}, {});
+    backend.ops->reserve_scratch(kRows);
+    const Linear linear{MatrixId{0}, backend.ops->load_vector(std::vector(kOutputs, bias))};
+    const BufferId output = backend.ops->allocate_buffer(kRows, kOutputs);
+    backend.ops->linear({"", backend.buffer_of(normal_values(kRows * width_, 2), width_), 0, kRows},
+                        std::array{LinearOutput{linear, output}});
+    return backend.read(output, kRows);
+  };
+  std::vector<float> expected = run({}, 0);
+  for (float& value : expected) value = value / 4 + 100;
+  EXPECT_TRUE(same_bits(run({.factor = 2, .divisor = 8}, 100), expected));
+}
+
 class SeparateScalesTest : public LinearTest {};
 
 TEST_P(SeparateScalesTest, GroupsMayHaveAnyLength) {
@@ -191,10 +215,17 @@ std::string product_name(const testing::TestParamInfo<LinearTest::ParamType>& ea
   return std::get<0>(each.param)->name + "_" + std::string(info(std::get<1>(each.param)).name);
 }
 
-INSTANTIATE_TEST_SUITE_P(Ops, LinearTest,
-                         testing::Combine(testing::ValuesIn(each_subject()),
-                                          testing::ValuesIn(kWeightTypes)),
-                         product_name);
+std::vector<LinearTest::ParamType> each_product() {
+  std::vector<LinearTest::ParamType> all;
+  for (const Subject* subject : each_subject()) {
+    for (const DType type : kWeightTypes) all.emplace_back(subject, type);
+    if (!subject->low_bit_types) continue;
+    for (const DType type : kLowBitTypes) all.emplace_back(subject, type);
+  }
+  return all;
+}
+
+INSTANTIATE_TEST_SUITE_P(Ops, LinearTest, testing::ValuesIn(each_product()), product_name);
 INSTANTIATE_TEST_SUITE_P(Ops, SeparateScalesTest,
                          testing::Combine(testing::ValuesIn(each_subject()),
                                           testing::Values(DType::int4, DType::int4_asymmetric,

@@ -25,7 +25,8 @@ struct Subject {
   bool delta_rule = true;
   bool mixed_experts = true;  ///< Whether a layer's experts may differ in type.
   bool rotated_types = false;
-  double bf16_error = 0;  ///< Of a product, if it rounds the inputs of BF16 weights to BF16.
+  bool low_bit_types = false;  ///< With NVFP4, and a scale for a whole matrix.
+  double bf16_error = 0;       ///< Of a product, if it rounds the inputs of BF16 weights to BF16.
 };
 
 /// Each program that links the suite defines this.
@@ -96,18 +97,21 @@ class TestMatrix {
   void put_values() {
     const size_t size = info(type_).block_bytes;
     const size_t halves = quant_scheme(type_).has_offset ? 2 : 1;
-    const bool at_end = type_ == DType::q2_k || type_ == DType::q3_k || type_ == DType::q6_k;
+    const bool at_end = type_ == DType::q2_k || type_ == DType::q3_k || type_ == DType::q6_k ||
+                        type_ == DType::tq1_0 || type_ == DType::tq2_0;
     for (size_t i = 0; i < bytes_.size() / size; ++i) {
       std::byte* block = &bytes_[i * size];
       if (type_ == DType::f32 || type_ == DType::bf16) {
         std::memcpy(block, reinterpret_cast<const std::byte*>(&values_[i]) + 4 - size, size);
       } else if (type_ == DType::mxfp4) {
         *block = static_cast<std::byte>(128 + std::lround(values_[i]));
+      } else if (type_ == DType::iq1_m) {
+        block[size - 1] &= std::byte{0xbf};  // The top bit of the scale's exponent.
       } else if (type_ == DType::fp8) {
         std::replace_if(
             block, block + size, [](std::byte code) { return (code << 1) == std::byte{0xfe}; },
             std::byte{0x7e});  // NaN
-      } else if (!has_separate_scales(type_)) {
+      } else if (!has_separate_scales(type_) && type_ != DType::nvfp4) {
         for (size_t field = 0; field < halves; ++field) {
           const uint16_t half = float_to_half(values_[i + field] / 64);
           std::memcpy(block + (at_end ? size - 2 * halves : 0) + 2 * field, &half, 2);

@@ -4,6 +4,7 @@ Usage: make.py NAME... where a NAME is a recipe below, or the tool's name for al
 The tools pin different versions of PyTorch, so each needs an environment of its own:
 
     gptqmodel 7.7.0 (with torchvision); llmcompressor 0.15.0; transformers 5.21.0;
+    nvidia-modelopt 0.49.0;
     compressed-tensors 0.9.4, since later ones no longer write act-order
 
 Beside each checkpoint, weights.json has the shape and SHA-256 of every matrix as the tool's own
@@ -130,6 +131,12 @@ RECIPES: dict[str, tuple[str, Settings, Settings]] = {
             "ignore": ["lm_head"],
         },
     ),
+    "nvfp4-compressed": (
+        "llmcompressor",
+        {"dtype": "bfloat16", "hidden_size": 64},
+        {"scheme": "NVFP4A16", "targets": "Linear", "ignore": ["lm_head"]},
+    ),
+    "nvfp4-modelopt": ("modelopt", {"dtype": "bfloat16", "hidden_size": 64}, {}),
     "w4a16-act-order": (
         "compressed-tensors",
         {"dtype": "bfloat16", "hidden_size": 64, "intermediate_size": 96},
@@ -208,10 +215,13 @@ def with_gptqmodel(source: Path, target: Path, settings: Settings) -> Weights:
 
 def with_llmcompressor(source: Path, target: Path, settings: Settings) -> Weights:
     from compressed_tensors.compressors import BaseCompressor
+    from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
+    from compressed_tensors.quantization import dequantize
     from llmcompressor import oneshot
     from llmcompressor.modifiers.quantization import QuantizationModifier
 
     model = AutoModelForCausalLM.from_pretrained(source)
+    shapes = {name.removesuffix(".weight"): each.shape for name, each in model.named_parameters()}
     oneshot(model=model, recipe=QuantizationModifier(**settings))
     model.save_pretrained(target, save_compressed=True)
 
@@ -223,6 +233,13 @@ def with_llmcompressor(source: Path, target: Path, settings: Settings) -> Weight
             continue
         parts = {k.removeprefix(name + "."): v for k, v in stored.items() if k.startswith(name)}
         parts["weight_scale"] = parts["weight_scale"].float()
+        if "weight_global_scale" in parts:  # Its compressor would do the same in BF16.
+            codes = unpack_fp4_from_uint8(parts["weight_packed"], *shapes[name], torch.float32)
+            whole = parts["weight_global_scale"]
+            weights[name] = dequantize(
+                codes, parts["weight_scale"], args=used.weights, global_scale=whole
+            )
+            continue
         compressor = BaseCompressor.get_value_from_registry(used.format)
         weights[name] = compressor.decompress(parts, used)["weight"]
     return weights
@@ -254,6 +271,29 @@ def with_compressed_tensors(source: Path, target: Path, settings: Settings) -> W
     return weights
 
 
+def with_modelopt(source: Path, target: Path, settings: Settings) -> Weights:
+    import modelopt.torch.quantization as mtq
+    from modelopt.torch.export import export_hf_checkpoint
+    from modelopt.torch.quantization.qtensor import NVFP4QTensor
+
+    model = AutoModelForCausalLM.from_pretrained(source)
+    texts = torch.randint(1, VOCABULARY, (8, 64))
+    mtq.quantize(model, mtq.NVFP4_DEFAULT_CFG | settings, lambda calibrated: calibrated(texts))
+    export_hf_checkpoint(model, export_dir=target)
+
+    stored = load_file(target / "model.safetensors")
+    weights = {}
+    for name in [key.removesuffix(".weight_scale_2") for key in stored if key.endswith("_2")]:
+        codes = stored[f"{name}.weight"]
+        shape = torch.Size((len(codes), 2 * codes.shape[1]))
+        weights[name] = NVFP4QTensor(shape, torch.float32, codes).dequantize(
+            scale=stored[f"{name}.weight_scale"],
+            double_scale=stored[f"{name}.weight_scale_2"],
+            block_sizes={-1: 16},
+        )
+    return weights
+
+
 def with_transformers(source: Path, target: Path, settings: Settings) -> Weights:
     """Its loader quantizes on a GPU only, so this calls the conversions that it would."""
     from types import SimpleNamespace
@@ -276,6 +316,7 @@ TOOLS: dict[str, Callable[[Path, Path, Settings], Weights]] = {
     "gptqmodel": with_gptqmodel,
     "llmcompressor": with_llmcompressor,
     "compressed-tensors": with_compressed_tensors,
+    "modelopt": with_modelopt,
     "transformers": with_transformers,
 }
 

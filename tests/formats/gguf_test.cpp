@@ -4,6 +4,7 @@
 
 #include "formats/generation_config.h"
 #include "formats/model_files.h"
+#include "formats/tensor_views.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/gguf_model.h"
 #include "support/expect_error.h"
@@ -81,9 +82,38 @@ TEST_F(Gguf, SizesThatWouldOverflowAreRefused) {
 }
 
 TEST_F(Gguf, AnUnsupportedTypeLeavesTheMetadataReadable) {
-  const auto path = save(llama_.add("blk.0.ffn_up.weight", {256}, {}, 21));
+  const auto path = save(llama_.add("blk.0.ffn_up.weight", {256}, {}, 15));
   EXPECT_EQ(GgufFile(path).string("general.architecture"), "llama");
-  EXPECT_ERROR(open_checkpoint(path), "has the type IQ3_S, which is not supported");
+  EXPECT_ERROR(open_checkpoint(path), "has the type Q8_K, which is not supported");
+}
+
+/// `count` blocks of Q8_0 whose values are all 1.
+std::vector<float> q8_0_ones(int count) {
+  std::string bytes;
+  for (int i = 0; i < count; ++i) bytes += raw_bytes<uint16_t>({0x3c00}) + std::string(32, '\1');
+  std::vector<float> words(bytes.size() / 4);
+  std::memcpy(words.data(), bytes.data(), bytes.size());
+  return words;
+}
+
+TEST_F(Gguf, AScaleTensorMultipliesItsWeightOrEachOfItsExperts) {
+  llama_.set("llama.feed_forward_length", 32).set("llama.expert_count", 2);
+  llama_.set("llama.expert_used_count", 1);
+  llama_.add("blk.0.ffn_down_exps.weight", {32, 8, 2}, q8_0_ones(16), 8);
+  llama_.add("blk.0.ffn_down_exps.input_scale", {2}, {7, 7}).add("blk.0.attn_k.k_scale", {1}, {7});
+  const auto with_scales = [&](const std::string& module, const std::vector<float>& scales) {
+    return open_checkpoint(
+        save(GgufBuilder(llama_).add(module + ".scale", {scales.size()}, scales)));
+  };
+  const auto second_expert = [&](const std::vector<float>& scales) {
+    return tensor_values(with_scales("blk.0.ffn_down_exps", scales)
+                             ->tensor("model.layers.0.mlp.experts.1.down_proj.weight", 8, 32));
+  };
+  EXPECT_THAT(second_expert({2, 3}), testing::Each(3));
+  EXPECT_THAT(second_expert({5}), testing::Each(5));
+  EXPECT_ERROR(second_expert({1, 2, 3, 4}), "has 4 values, but its weight needs 2");
+  EXPECT_ERROR(second_expert({1, NAN}), "has the value nan");
+  EXPECT_ERROR(with_scales("blk.0.attn_q", {2}), "'blk.0.attn_q.scale', which is no part");
 }
 
 TEST_F(Gguf, AVocabularyHasAConfigButNoWeights) {
@@ -132,13 +162,12 @@ TEST_F(Gguf, LayersThatPredictFurtherTokensAreLeftOut) {
 }
 
 TEST_F(Gguf, AHeaderIsRefusedOnlyForTensorsThatRun) {
-  constexpr uint32_t kIq3S = 21;
+  constexpr uint32_t kQ8K = 15;
   llama_.set("llama.block_count", 2).set("llama.nextn_predict_layers", 1);
   GgufHeaderCheck headers;
-  headers.check(GgufFile(save(llama_.add("blk.1.ffn_up.weight", {256}, {}, kIq3S))), "first");
-  const GgufFile second(save(GgufBuilder().add("output.weight", {256}, {}, kIq3S)));
-  EXPECT_ERROR(headers.check(second, "second"),
-               "second: tensor 'output.weight' has the type IQ3_S");
+  headers.check(GgufFile(save(llama_.add("blk.1.ffn_up.weight", {256}, {}, kQ8K))), "first");
+  const GgufFile second(save(GgufBuilder().add("output.weight", {256}, {}, kQ8K)));
+  EXPECT_ERROR(headers.check(second, "second"), "second: tensor 'output.weight' has the type Q8_K");
 }
 
 TEST_F(Gguf, WindowsThatConvertersLeaveOutAreRestored) {

@@ -7,9 +7,15 @@
 #include "formats/json_fields.h"
 #include "model/checkpoint/checkpoint.h"
 
+#include "backend/cpu/instruction_sets.h"
+#include "backend/cpu/pack.h"
+#include "formats/model_files.h"
 #include "formats/scaled_layouts.h"
 #include "formats/scaled_matrix.h"
+#include "formats/tensor_views.h"
 #include "support/expect_error.h"
+#include "support/temp_dir.h"
+#include "support/write_file.h"
 
 namespace tokenmill {
 namespace {
@@ -44,6 +50,10 @@ TEST(StoredQuantization, RefusesByNameWhatCannotBeOpened) {
       {R"("quant_method": "fp8", "fmt": "e5m2")", "the FP8 type 'e5m2'"},
       {R"("quant_method": "fp8", "weight_scale_semantics": "inverse")", "weight_scale_semantics"},
       {R"("quant_method": "fp8", "weight_block_size": [128])", "must be two numbers"},
+      {R"("quant_method": "modelopt", "quant_algo": "NVFP4_AWQ")", "algorithm 'nvfp4_awq'"},
+      {R"("quant_algo": "NVFP4", "group_size": 32)", "NVFP4 in groups of 32"},
+      {R"("quant_algo": "MIXED_PRECISION", "quantized_layers": {"a": {"quant_algo": "MXFP8"}})",
+       "algorithm 'mxfp8'"},
       {compressed_with(R"("num_bits": 4, "type": "float")"), "4-bit 'float' weights"},
       {compressed_with(R"("strategy": "tensor_group")"), "strategy 'tensor_group'"},
       {compressed_with("", R"("format": "marlin-24")"), "format 'marlin-24'"},
@@ -61,6 +71,7 @@ TEST(StoredQuantization, RefusesByNameWhatCannotBeOpened) {
 TEST(StoredQuantization, QuantizingOnlyTheKvCacheLeavesAPlainModel) {
   EXPECT_FALSE(quantization_of(R"("quant_method": "compressed-tensors", "config_groups": {},
                                   "kv_cache_scheme": {"num_bits": 8})"));
+  EXPECT_FALSE(quantization_of(R"("quant_method": "modelopt", "kv_cache_quant_algo": "FP8")"));
 }
 
 TEST(StoredQuantization, EstimatesWhichModulesAreSkipped) {
@@ -79,9 +90,9 @@ class StoredModule {
   explicit StoredModule(const std::filesystem::path& folder)
       : config_(read_model_config(TOKENMILL_CHECKPOINTS / folder)),
         file_(TOKENMILL_CHECKPOINTS / folder / kSafetensorsName) {
-    for (const char* part :
-         {"qweight", "qzeros", "scales", "g_idx", "weight", "weight_packed", "weight_scale",
-          "weight_scale_inv", "weight_zero_point", "weight_g_idx"}) {
+    for (const char* part : {"qweight", "qzeros", "scales", "g_idx", "weight", "weight_packed",
+                             "weight_scale", "weight_scale_inv", "weight_zero_point",
+                             "weight_g_idx", "weight_scale_2", "weight_global_scale"}) {
       if (const auto found = file_.array(kPrefix + std::string(part))) parts.emplace(part, *found);
     }
   }
@@ -161,6 +172,54 @@ TEST(ScaledLayouts, Fp8ScalesGoByEitherNameAndNeedNoDimensions) {
   scale.mapped().rank = 0;
   module.parts.insert(std::move(scale));
   EXPECT_EQ(module.values(), expected);
+}
+
+TEST(ScaledLayouts, Mxfp4ExpertsAreReadInPlaceAndPackedWithoutLoss) {
+  constexpr int kRows = 2 * 20;
+  constexpr int kColumns = 96;
+  constexpr std::array kE2m1 = {0.0F, 0.5F, 1.0F, 1.5F, 2.0F, 3.0F, 4.0F, 6.0F};
+  std::string blocks;
+  std::string scales;
+  std::vector<float> values;
+  for (int i = 0; i < kRows * kColumns / 2; ++i) {
+    if (i % 16 == 0) scales += static_cast<char>(120 + i % 11);
+    blocks += static_cast<char>(i * 37 + i / 7);
+    for (const int code : {blocks.back() & 15, blocks.back() >> 4 & 15}) {
+      values.push_back(std::ldexp(code < 8 ? kE2m1[code] : -kE2m1[code - 8],
+                                  static_cast<uint8_t>(scales.back()) - 127));
+    }
+  }
+  const TempDir folder;
+  const SafetensorsFile file(write_file(
+      folder / "m.safetensors",
+      safetensors_bytes(
+          R"({"e_blocks": {"dtype": "U8", "shape": [2, 20, 3, 16], "data_offsets": [0, 1920]},
+          "e_scales": {"dtype": "U8", "shape": [2, 20, 3], "data_offsets": [1920, 2040]},
+          "f_blocks": {"dtype": "U8", "shape": [120, 16], "data_offsets": [0, 1920]}})",
+          blocks + scales)));
+  const auto stored = quantization_of(
+      R"("quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"])");
+  EXPECT_TRUE(stored->covers("model.layers.0.mlp.experts.1.up_proj.weight"));
+  EXPECT_FALSE(stored->covers("model.layers.0.self_attn.q_proj.weight"));
+  const ArrayLookup arrays = [&](const std::string& name) { return file.array(name); };
+  EXPECT_FALSE(find_mxfp4_matrix(arrays, "g"));
+  EXPECT_ERROR(find_mxfp4_matrix(arrays, "f"), "comes without its scales");
+  const Tensor all = find_scaled_matrix(*stored, arrays, "e", kRows, kColumns).value();
+  EXPECT_EQ(tensor_values(all), values);
+
+  const std::vector<int64_t> odd_rows = {1, 3, 5, 19};
+  const Tensor view = slice_columns(select_rows(slice_rows(all, 20, 20), odd_rows), 32, 64);
+  Arena arena;
+  ThreadPool pool(1);
+  const std::array sources = {MatrixSource{view, view.type}};
+  const auto packed = cpu::pack_matrices(sources, *cpu::supported_kernels()[0], arena, pool);
+  EXPECT_EQ(packed[0].type, DType::mxfp4);
+  for (int i = 0; i < view.rows; ++i) {
+    std::vector<float> row(64);
+    cpu::unpack_output(packed[0], i, row.data());
+    const auto first = values.begin() + (20 + odd_rows[i]) * kColumns + 32;
+    EXPECT_EQ(row, std::vector(first, first + 64));
+  }
 }
 
 }  // namespace

@@ -401,13 +401,13 @@ def test_a_named_gguf_of_another_architecture_stops_at_its_first_bytes(hub, clie
 
 
 def large_gguf_parts(folder):
-    """Two parts of 4 MB. The first has 1.5 MB of header, and the second is in IQ3_S."""
-    last_type = gguf.GGMLQuantizationType.IQ3_S
+    """Two parts of 4 MB. The first has 1.5 MB of header, and the second is in Q8_K."""
+    last_type = gguf.GGMLQuantizationType.Q8_K
     writer = gguf.GGUFWriter(folder / "m.gguf", "llama", split_max_tensors=1)
     describe_gguf_model(writer)
     writer.add_description("x" * 1_500_000)
     writer.add_tensor("blk.0.ffn_up.weight", np.zeros((1024, 1024), np.float32))
-    writer.add_tensor("output.weight", np.zeros((9000, 440), np.uint8), raw_dtype=last_type)
+    writer.add_tensor("output.weight", np.zeros((6800, 584), np.uint8), raw_dtype=last_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -420,7 +420,7 @@ def test_an_unsupported_type_in_any_part_is_refused_from_its_header(hub, client,
     hub.publish(large_gguf_parts(client.home))
     hub.honours_ranges = honours_ranges
     message = client.run(LOAD, status=1)
-    assert "m-00002-of-00002.gguf: tensor 'output.weight' has the type IQ3_S" in message
+    assert "m-00002-of-00002.gguf: tensor 'output.weight' has the type Q8_K" in message
     assert sum(blob.stat().st_size for blob in client.home.rglob("blobs/*")) < 4_000_000
     assert all(int(request.range.split("-")[1]) < 4_000_000 for request in hub.downloads())
 

@@ -1,4 +1,4 @@
-"""AWQ, GPTQ, compressed-tensors and FP8 folders, as tests/checkpoints/make.py had them written."""
+"""AWQ, GPTQ, compressed-tensors, FP8 and ModelOpt folders from tests/checkpoints/make.py."""
 
 import hashlib
 import json
@@ -122,6 +122,7 @@ def test_the_parts_of_a_module_may_lie_in_different_shards(our_logits, tmp_path)
     [
         ("gptq", "quantize_config.json", {"bits": 4, "group_size": 128, "desc_act": False}),
         ("awq", "quant_config.json", {"w_bit": 4, "q_group_size": 64, "version": "GEMM"}),
+        ("nvfp4-modelopt", "hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}}),
     ],
 )
 def test_older_tools_keep_their_settings_apart(name, file, settings, our_logits, tmp_path):

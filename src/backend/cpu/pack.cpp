@@ -39,11 +39,12 @@ void pack_factors(DType type, std::span<const QuantBlock> outputs, std::byte* gr
   FactorRows rows{};
   for (size_t output = 0; output < outputs.size(); ++output) {
     for (int row = 0; row < layout.factor_rows; ++row) {
+      const int factor = factor_of(scheme, outputs[output], row) + layout.factor_zero;
       rows[row * kPanelOutputs + output] =
-          static_cast<int8_t>(factor_of(scheme, outputs[output], row) + layout.factor_zero);
+          static_cast<int8_t>(scheme.has_odd_sub_scales() ? factor / 2 : factor);
     }
   }
-  for (int plane = 0; plane < (layout.codes_at - layout.factors_at) / kPlaneBytes; ++plane) {
+  for (int plane = 0; plane < (layout.entry_tops_at - layout.factors_at) / kPlaneBytes; ++plane) {
     for (int word = 0; word < 16; ++word) {
       const auto step = [&](int s) { return read_word(rows.data(), s * 16 + word); };
       write_word(group + layout.factors_at, plane * 16 + word,
@@ -53,13 +54,14 @@ void pack_factors(DType type, std::span<const QuantBlock> outputs, std::byte* gr
 }
 
 void unpack_factors(DType type, const std::byte* group, int output, QuantBlock& block) {
+  const QuantScheme scheme = quant_scheme(type);
   const PanelLayout layout = panel_layout(type);
   for (int row = 0; row < layout.factor_rows; ++row) {
     const int at = row % 4 * kPanelOutputs + output;
     const auto plane = [&](int i) { return read_word(group + layout.factors_at, i * 16 + at / 4); };
-    const uint32_t word = unpack_step(layout.factor_bits, row / 4, plane);
-    factor_of(quant_scheme(type), block, row) =
-        static_cast<int8_t>((word >> (at % 4 * 8)) - layout.factor_zero);
+    const uint32_t factor = unpack_step(layout.factor_bits, row / 4, plane) >> (at % 4 * 8);
+    factor_of(scheme, block, row) = static_cast<int8_t>(
+        scheme.has_odd_sub_scales() ? 2 * factor + 1 : factor - layout.factor_zero);
   }
 }
 
@@ -77,6 +79,10 @@ void pack_codes(const uint8_t* __restrict codes, std::byte* __restrict planes) {
                                               size_t output) {
   planes += 4 * output;
   switch (bits) {
+    case 0:
+      return;
+    case 1:
+      return pack_codes<1>(codes, planes);
     case 2:
       return pack_codes<2>(codes, planes);
     case 3:
@@ -93,9 +99,33 @@ void pack_codes(const uint8_t* __restrict codes, std::byte* __restrict planes) {
 }
 
 void unpack_block(int bits, const std::byte* planes, int output, uint8_t* codes) {
+  if (bits == 0) return;
   const auto plane = [&](int p) { return read_word(planes, p * kPanelOutputs + output); };
   for (int step = 0; step < kBlockSteps; ++step) {
     write_word(codes, step, unpack_step(bits, step, plane));
+  }
+}
+
+void pack_entries(const QuantScheme& scheme, const PanelLayout& layout, const QuantBlock& block,
+                  std::byte* group, size_t output) {
+  std::array<uint8_t, 64> bytes;
+  const int planes = layout.group_blocks * layout.entry_planes;
+  for (int i = 0; i < 4 * planes; ++i) bytes[i] = block.entries[i];
+  for (int plane = 0; plane < planes; ++plane) {
+    write_word(group + layout.entries_at + plane * kPlaneBytes, output,
+               read_word(bytes.data(), plane));
+  }
+  for (int i = 0; i < kBlockInputs; ++i) bytes[i] = block.entries[i] >> 8;
+  pack_block(scheme.entry_bits - 8, bytes.data(), group + layout.entry_tops_at, output);
+}
+
+void unpack_entries(const QuantScheme& scheme, const PanelLayout& layout, const std::byte* group,
+                    int output, QuantBlock& block) {
+  std::array<uint8_t, 64> tops{};
+  unpack_block(scheme.entry_bits - 8, group + layout.entry_tops_at, output, tops.data());
+  for (int i = 0; i < 4 * layout.group_blocks * layout.entry_planes; ++i) {
+    const std::byte low = group[layout.entries_at + i / 4 * kPlaneBytes + 4 * output + i % 4];
+    block.entries[i] = static_cast<uint8_t>(low) | tops[i] << 8;
   }
 }
 
@@ -106,12 +136,13 @@ void pack_group(DType type, std::span<const QuantBlock> outputs, std::byte* grou
     const QuantBlock& block = outputs[output];
     if (type == DType::mxfp4) {
       group[output] = static_cast<std::byte>(block.scale);
-    } else {
+    } else if (type != DType::nvfp4) {
       std::memcpy(group + 2 * output, &block.scale, 2);
     }
     if (scheme.has_offset) std::memcpy(group + layout.offsets_at + 2 * output, &block.offset, 2);
+    if (scheme.entry_values != 0) pack_entries(scheme, layout, block, group, output);
     for (int i = 0; i < layout.group_blocks; ++i) {
-      pack_block(scheme.bits, &block.codes[i * kBlockInputs],
+      pack_block(scheme.own_bits(), &block.codes[i * kBlockInputs],
                  group + layout.codes_at + i * layout.block_bytes, output);
     }
   }
@@ -123,13 +154,14 @@ void unpack_group(DType type, const std::byte* group, int output, QuantBlock& bl
   const PanelLayout layout = panel_layout(type);
   if (type == DType::mxfp4) {
     block.scale = static_cast<uint8_t>(group[output]);
-  } else {
+  } else if (type != DType::nvfp4) {
     std::memcpy(&block.scale, group + 2 * output, 2);
   }
   if (scheme.has_offset) std::memcpy(&block.offset, group + layout.offsets_at + 2 * output, 2);
   unpack_factors(type, group, output, block);
+  if (scheme.entry_values != 0) unpack_entries(scheme, layout, group, output, block);
   for (int i = 0; i < layout.group_blocks; ++i) {
-    unpack_block(scheme.bits, group + layout.codes_at + i * layout.block_bytes, output,
+    unpack_block(scheme.own_bits(), group + layout.codes_at + i * layout.block_bytes, output,
                  &block.codes[i * kBlockInputs]);
   }
 }
@@ -258,7 +290,7 @@ void transpose_values(PanelRows rows, int inputs, std::byte* panel) {
 void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int count,
                std::byte* panel) {
   std::array<std::span<const std::byte>, kPanelOutputs> rows;
-  for (int i = 0; i < count; ++i) rows[i] = tensor.row(first + i);
+  for (int i = 0; i < count && !tensor.scaled; ++i) rows[i] = tensor.row(first + i);
   const PanelRows given = PanelRows(rows).first(count);
   if (shape.type == DType::f32) return transpose_values<DType::f32>(given, shape.inputs, panel);
   if (shape.type == DType::f16) return transpose_values<DType::f16>(given, shape.inputs, panel);
@@ -267,7 +299,13 @@ void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int c
   const PanelLayout layout = panel_layout(shape.type);
   std::array<QuantBlock, kPanelOutputs> blocks;
   for (int group = 0; group < shape.blocks() / layout.group_blocks; ++group) {
-    for (int i = 0; i < count; ++i) read_block_as(shape.type, tensor, rows[i], group, blocks[i]);
+    for (int i = 0; i < count; ++i) {
+      if (tensor.scaled) {
+        tensor.scaled->read_block(first + i, group, blocks[i]);
+      } else {
+        read_block_as(shape.type, tensor, rows[i], group, blocks[i]);
+      }
+    }
     pack_group(shape.type, std::span(blocks).first(count), panel + group * layout.group_bytes);
   }
 }
@@ -278,7 +316,7 @@ void pack_panel(const Tensor& tensor, const PackedMatrix& shape, int index, cons
   const int count = std::min(kPanelOutputs, shape.outputs - first);
   if (is_rotated(shape.type))
     return pack_rotated_panel(tensor, shape, first, count, kernels, panel);
-  if (!tensor.scaled) return pack_rows(tensor, shape, first, count, panel);
+  if (!has_separate_scales(tensor.type)) return pack_rows(tensor, shape, first, count, panel);
   if (shape.type == tensor.type)
     return pack_scaled_panel(*tensor.scaled, shape, first, count, panel);
   std::vector<float> values(count * tensor.columns);
@@ -314,8 +352,13 @@ void pack_slice(std::span<const PanelToPack> panels, const Kernels& kernels, Thr
 
 PackedMatrix packed_shape(const MatrixSource& source) {
   const Tensor& tensor = source.tensor;
-  return {held_type(source.type), static_cast<int>(tensor.rows), static_cast<int>(tensor.columns),
-          tensor.scaled ? static_cast<int>(tensor.scaled->group_inputs / kBlockInputs) : 1};
+  const int64_t group_inputs =
+      has_separate_scales(tensor.type) ? tensor.scaled->group_inputs : kBlockInputs;
+  return {.type = held_type(source.type),
+          .outputs = static_cast<int>(tensor.rows),
+          .inputs = static_cast<int>(tensor.columns),
+          .scaled_blocks = static_cast<int>(group_inputs / kBlockInputs),
+          .tensor_scale = tensor.tensor_scale(0)};
 }
 
 std::vector<PackedMatrix> pack_matrices(std::span<const MatrixSource> sources,
@@ -363,7 +406,7 @@ void unpack_output(const PackedMatrix& matrix, int output, float* values) {
     if (is_quantized(matrix.type)) {
       QuantBlock block;
       unpack_group(matrix.type, panel, lane, block);
-      dequantize_block(matrix.type, block, values + first);
+      dequantize_block(matrix.type, block, values + first, matrix.tensor_scale);
       continue;
     }
     std::array<std::byte, kBlockInputs * sizeof(float)> stored;

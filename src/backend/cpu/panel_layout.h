@@ -15,14 +15,18 @@
 // A floating-point panel is [input][output]. A quantized panel is a run of groups, one for each
 // block of a GGUF type, or for each run of inputs that share a separate scale:
 //
-//   scales     16 x fp16; 16 x fp32 if they were separate; 16 exponent bytes for MXFP4
+//   scales     16 x fp16; 16 x fp32 if they were separate; 16 exponent bytes for MXFP4;
+//              none for NVFP4
 //   offsets    16 x fp16, if the type has them; 16 zero points, a byte each, if they were separate
 //   factors    sub-scales and then sub-offsets, as [row][output] bytes, if the type has them;
 //              four rows make a step, and the steps are held like codes of `factor_bits`
-//   codes      `bits` planes for every 32 inputs
+//   entries    with a code book: what their numbers have above eight bits, as codes with a step for
+//              every 32 inputs, and then their low bytes, as planes of [output][4 entries]
+//   codes      `bits` planes for every 32 inputs; with a code book, one of signs or none
 //
 // A plane is 64 bytes: [output][4 inputs]. Thirty-two inputs are eight such steps, held as
 //
+//   1 bit      bit i of the plane has step 2i, and bit 4 + i step 2i + 1
 //   2 bits     plane i has steps 4i to 4i + 3, from its lowest bits up
 //   4 bits     plane i has step 2i in its low nibbles and step 2i + 1 in its high ones
 //   3, 5 bits  the same as with one bit less, and bit s of one more plane is the top bit of step s
@@ -45,13 +49,23 @@ struct PanelLayout {
   int group_blocks;
   int offsets_at;
   int factors_at;
+  int entry_tops_at;
+  int entries_at;
   int codes_at;
   int block_bytes;
   int group_bytes;
   int factor_rows;
   int factor_bits;
-  int factor_zero;  ///< Added to signed factors of fewer than eight bits.
+  int factor_zero;   ///< Added to signed factors of fewer than eight bits.
+  int entry_planes;  ///< For every 32 inputs.
 };
+
+/// The runs of 32 inputs in a block of a GGUF type.
+constexpr int blocks_in_group(DType type) {
+  if (type == DType::nvfp4 || type == DType::q2_0) return 2;
+  if (type == DType::q1_0) return 4;
+  return type == DType::tq1_0 || type == DType::tq2_0 || quant_scheme(type).sub_values != 0 ? 8 : 1;
+}
 
 /// `scaled_blocks` is the length of a group where the type does not fix it.
 constexpr PanelLayout panel_layout(DType type, int scaled_blocks = 1) {
@@ -61,20 +75,29 @@ constexpr PanelLayout panel_layout(DType type, int scaled_blocks = 1) {
     return {.group_blocks = 1, .block_bytes = bytes, .group_bytes = bytes};
   }
   const bool separate = has_separate_scales(type);
-  PanelLayout layout{.group_blocks = separate ? scaled_blocks : 1};
+  PanelLayout layout{.group_blocks = separate ? scaled_blocks : blocks_in_group(type)};
   if (scheme.sub_values != 0) {
-    layout.group_blocks = 8;
-    layout.factor_rows = 8 * kBlockInputs / scheme.sub_values * (scheme.has_offset ? 2 : 1);
+    layout.factor_rows =
+        layout.group_blocks * kBlockInputs / scheme.sub_values * (scheme.has_offset ? 2 : 1);
     layout.factor_bits = scheme.has_offset || type == DType::q3_k ? 6 : 8;
-    if (type == DType::q2_k) layout.factor_bits = 4;
+    // An odd factor is held without its lowest bit.
+    if (type == DType::q2_k || scheme.has_odd_sub_scales()) layout.factor_bits = 4;
     if (type == DType::q3_k) layout.factor_zero = 32;
   }
-  const int scale_bytes = separate ? 4 : type == DType::mxfp4 ? 1 : 2;
+  int scale_bytes = separate ? 4 : 2;
+  if (scheme.levels == Levels::fp4) scale_bytes = type == DType::mxfp4 ? 1 : 0;
   const int offset_bytes = separate ? 1 : 2;
   layout.offsets_at = scale_bytes * kPanelOutputs;
   layout.factors_at = layout.offsets_at + (scheme.has_offset ? offset_bytes * kPanelOutputs : 0);
-  layout.codes_at = layout.factors_at + layout.factor_rows * kPanelOutputs * layout.factor_bits / 8;
-  layout.block_bytes = scheme.bits * kPlaneBytes;
+  layout.entry_tops_at =
+      layout.factors_at + layout.factor_rows * kPanelOutputs * layout.factor_bits / 8;
+  layout.entries_at = layout.entry_tops_at;
+  if (scheme.entry_values != 0) {
+    layout.entries_at += (scheme.entry_bits - 8) * kPlaneBytes;
+    layout.entry_planes = kBlockSteps / scheme.entry_values;
+  }
+  layout.codes_at = layout.entries_at + layout.group_blocks * layout.entry_planes * kPlaneBytes;
+  layout.block_bytes = scheme.own_bits() * kPlaneBytes;
   layout.group_bytes = layout.codes_at + layout.group_blocks * layout.block_bytes;
   return layout;
 }
@@ -117,6 +140,8 @@ struct PackedMatrix {
   const int32_t* input_order = nullptr;
   /// What a rotated type's inputs are multiplied by before their rotation. `data` ends in a copy.
   const float* input_factors = nullptr;
+  /// Multiplies the sums, and is no part of `data`.
+  TensorScale tensor_scale = {};
 
   PanelLayout layout() const { return panel_layout(type, scaled_blocks); }
   int panels() const { return ceil_div(outputs, kPanelOutputs); }

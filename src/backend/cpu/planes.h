@@ -10,10 +10,16 @@ constexpr uint32_t in_every_byte(uint32_t value) {
   return value * 0x01010101U;
 }
 
+/// In a plane of single bits. One shift brings two steps to the same place in a byte's nibbles.
+constexpr int bit_of_step(int step) {
+  return step / 2 + step % 2 * 4;
+}
+
 /// The codes of a step, one to a byte. `plane(i)` reads a word or vector of plane i.
 template <typename ReadPlane>
 [[gnu::always_inline]] inline auto unpack_step(int bits, int step, const ReadPlane& plane) {
   if (bits == 8) return plane(step);
+  if (bits == 1) return plane(0) >> bit_of_step(step) & in_every_byte(1);
   if (bits == 6) {
     const int first = step / 4 * 3;
     if (step % 4 != 3) return plane(first + step % 4) & in_every_byte(0x3f);
@@ -40,9 +46,13 @@ template <typename ReadStep>
     const int index = plane % 3;
     return step(first + index) | (step(first + 3) << (6 - 2 * index) & in_every_byte(0xc0));
   }
+  uint32_t word = 0;
+  if (bits == 1) {
+    for (int s = 0; s < 8; ++s) word |= step(s) << bit_of_step(s);
+    return word;
+  }
   const int low_bits = bits & ~1;
   const int per_plane = 8 / low_bits;
-  uint32_t word = 0;
   if (plane < low_bits) {
     for (int i = 0; i < per_plane; ++i) {
       word |= (step(plane * per_plane + i) & in_every_byte((1U << low_bits) - 1)) << i * low_bits;

@@ -65,6 +65,9 @@ void ChunkProduct::multiply(const Kernels& kernels, const PanelTile& tile, float
                            tile.step * weights.panel_bytes, tile.count, matrix.blocks(),
                            matrix.scaled_blocks};
   weights.kernels.multiply(panels, prepared, rows, sums);
+  if (const float factor = matrix.tensor_scale.times(1); factor != 1) {
+    kernels.scale(sums, tile.count * rows * kPanelOutputs, factor, 0);
+  }
   if (bias == nullptr) return;
   for (int i = 0; i < tile.count; ++i) {
     kernels.add_bias(bias + tile.panel(i) * kPanelOutputs, output_of(tile.panel(i)),

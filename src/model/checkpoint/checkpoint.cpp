@@ -1,12 +1,14 @@
 #include "model/checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
 #include "formats/damage.h"
 #include "formats/safetensors.h"
 #include "formats/scaled_layouts.h"
+#include "formats/tensor_views.h"
 #include "model/checkpoint/gguf_model.h"
 #include "model/checkpoint/hf_config.h"
 #include "model/network.h"
@@ -62,21 +64,57 @@ class GgufCheckpoint final : public FileCheckpoint {
     layout_ = gguf_layout(config_);
     if (file_.tensors().empty()) fail("{} holds a vocabulary but no weights", path.string());
     const std::set<std::string> known = stored_tensor_names(layout_, config_);
+    std::vector<const GgufFile::TensorEntry*> scales;
     for (const GgufFile::TensorEntry& entry : file_.tensors()) {
       if (is_gguf_setting(entry.name) || gguf_layer(entry.name) >= config_.layers) continue;
-      // Skipping a weight would silently compute another model.
       if (!known.contains(std::string(entry.name)) &&
           !known.contains(without_expert_number(entry.name))) {
-        fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
-             quoted_name(entry.name), config_.architecture);
+        if (is_activation_scale(entry.name)) continue;
+        if (!entry.name.ends_with(".scale")) refuse(entry);
+        scales.push_back(&entry);
       }
       if (!tensors_.emplace(entry.name, file_.tensor(entry)).second) {
         fail("{} is damaged: tensor {} appears twice", path_.string(), quoted_name(entry.name));
       }
     }
+    for (const GgufFile::TensorEntry* entry : scales) attach_scale(*entry);
   }
 
  private:
+  /// Skipping a weight would silently compute another model.
+  [[noreturn]] void refuse(const GgufFile::TensorEntry& entry) const {
+    fail("{} has the tensor {}, which is no part of a supported {} model", path_.string(),
+         quoted_name(entry.name), config_.architecture);
+  }
+
+  /// These say how a GPU would round inputs, keys and values, and change no result.
+  static bool is_activation_scale(std::string_view name) {
+    return name.ends_with(".input_scale") || name.ends_with(".k_scale") ||
+           name.ends_with(".v_scale");
+  }
+
+  /// MODULE.scale multiplies MODULE.weight, with a value for each expert that it holds.
+  void attach_scale(const GgufFile::TensorEntry& entry) {
+    const std::string module(entry.name.substr(0, entry.name.rfind('.')));
+    const auto found = tensors_.find(module + ".weight");
+    if (found == tensors_.end() || !is_quantized(found->second.type)) refuse(entry);
+    Tensor& weight = found->second;
+    const int64_t count = entry.rows * entry.columns;
+    const int matrices = module.ends_with("_exps") ? config_.experts.count : 1;
+    if (count != 1 && (count != matrices || weight.rows % count != 0)) {
+      fail("{} is damaged: tensor {} has {} values, but its weight needs {}", path_.string(),
+           quoted_name(entry.name), count, matrices);
+    }
+    for (const float factor : tensor_values(file_.tensor(entry))) {
+      if (!std::isfinite(factor)) {
+        fail("{} is damaged: tensor {} has the value {}", path_.string(), quoted_name(entry.name),
+             factor);
+      }
+      weight.tensor_scales.push_back({factor});
+    }
+    weight.stacked_rows = weight.rows / count;
+  }
+
   /// blk.0.ffn_up.7.weight becomes blk.0.ffn_up.*.weight.
   static std::string without_expert_number(std::string_view name) {
     const size_t end = name.rfind('.');
@@ -138,7 +176,7 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
     const auto head = find(kHeadName, config_.vocab_size, config_.hidden_size);
     if (!head || head->scaled) return false;
     const auto embeddings = find(kEmbeddingsName, config_.vocab_size, config_.hidden_size);
-    if (!embeddings || embeddings->type != head->type) return false;
+    if (!embeddings || embeddings->scaled || embeddings->type != head->type) return false;
     // Every row counts, since a fine-tune may train only those of its new tokens.
     bool differs = false;
     for (int64_t row = 0; row < head->rows && !differs; ++row) {

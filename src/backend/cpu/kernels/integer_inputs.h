@@ -17,6 +17,8 @@ struct InputFormat {
   bool bounded;
   /// A block's values are added up in this many runs, to multiply the weights' offsets.
   int sums;
+  /// What the magnitudes of a 16-bit lane's inputs may add up to in a span; 0 for any.
+  int lane_limit = 0;
 };
 
 /// The codes that a product sees. Unpacking applies tables and 4-bit zero points, which makes the
@@ -24,8 +26,11 @@ struct InputFormat {
 constexpr QuantScheme unpacked_scheme(DType type) {
   const QuantScheme scheme = quant_scheme(type);
   if (scheme.levels == Levels::iq4) return quant_scheme(DType::q8_0);
-  if (scheme.levels == Levels::fp4 || type == DType::int4_asymmetric) {
-    return quant_scheme(DType::q5_0);
+  if (scheme.levels == Levels::sign) return quant_scheme(DType::q2_0);
+  if (scheme.levels == Levels::iq2) return {7, 64, false, 16};
+  if (scheme.levels == Levels::iq3_xxs) return quant_scheme(DType::q6_k);
+  if (scheme.levels != Levels::even || type == DType::int4_asymmetric) {
+    return quant_scheme(scheme.sub_values == 16 ? DType::q6_k : DType::q5_0);
   }
   return scheme;
 }
@@ -39,7 +44,9 @@ constexpr InputFormat input_format(DType type) {
   // A 16-bit lane holds sixteen products of 5-bit codes, or eight of 6-bit ones, only if centred.
   const int centre = kNarrowSums && scheme.bits == 5 ? 16 : scheme.zero;
   const int spans = scheme.sub_values == 16 ? 2 : 1;
-  return {spans, centre, false, scheme.has_offset ? spans : 1};
+  // IQ2's levels reach 43, so eight of them fit unless their inputs are all large.
+  const int lane_limit = kNarrowSums && scheme.bits == 7 ? INT16_MAX / 43 : 0;
+  return {spans, centre, false, scheme.has_offset ? spans : 1, lane_limit};
 }
 
 /// Sums that start from the bits of kRounder are already floats, kRounder above their value. The
@@ -66,13 +73,33 @@ struct InputBlock<Format> {
   float sums[1];
 };
 
+/// The code for a block's greatest magnitude: 127, or in a rare block less, to keep the limit.
+template <InputFormat Format>
+TOKENMILL_INLINE Floats largest_code(const Floats* values, Floats greatest) {
+  if constexpr (Format.lane_limit == 0) return splat(127.0F);
+  constexpr int kSpanVectors = kBlockVectors / Format.spans;
+  constexpr int kLaneInputs = kBlockInputs / Format.spans / 2;
+  constexpr float kLimit = Format.lane_limit - 0.5F * kLaneInputs;  // Rounding adds a half each.
+  Floats fullest = greatest;
+  TOKENMILL_UNROLL
+  for (int first = 0; first < kBlockVectors; first += kSpanVectors) {
+    Floats sums = {};
+    TOKENMILL_UNROLL
+    for (int i = first; i < first + kSpanVectors; ++i) sums += magnitude(values[i]);
+    fullest = max(sum_per_narrow_lane(sums), fullest);
+  }
+  const Floats room = kLimit * (greatest / max(fullest, swapped<2>(fullest)));
+  return to_floats(__builtin_convertvector(min(room, splat(127.0F)), Ints));
+}
+
 template <InputFormat Format>
 TOKENMILL_INLINE void round_evenly(const Floats* values, Ints* codes, InputBlock<Format>& block) {
   Floats greatest = splat(kLeastScale);
   TOKENMILL_UNROLL
   for (int i = 0; i < kBlockVectors; ++i) greatest = max(magnitude(values[i]), greatest);
   greatest = lane_max(greatest);
-  const Floats inverse = 127.0F / greatest;
+  const Floats largest = largest_code<Format>(values, greatest);
+  const Floats inverse = largest / greatest;
   Ints totals[Format.sums] = {};
   TOKENMILL_UNROLL
   for (int i = 0; i < kBlockVectors; ++i) {
@@ -80,7 +107,7 @@ TOKENMILL_INLINE void round_evenly(const Floats* values, Ints* codes, InputBlock
     totals[i * Format.sums / kBlockVectors] += codes[i];
   }
   // kRounder has two significant bits, for which the scale leaves room.
-  block.scale = as<float>(as<uint32_t>(greatest[0] * (1.0F / 127)) & ~3U);
+  block.scale = as<float>(as<uint32_t>(greatest[0] * (1 / largest[0])) & ~3U);
   block.lowering = -kRounder * block.scale;
   TOKENMILL_UNROLL
   for (int i = 0; i < Format.sums; ++i)

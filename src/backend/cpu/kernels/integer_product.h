@@ -51,13 +51,13 @@ TOKENMILL_INLINE void add_block(const Weights& weights, const InputBlock<Weights
     });
     add_steps<span * kSteps, kSteps>(weights, inputs, partial);
     for_each_sum(sums, [&](Floats& sum, int row, int part) TOKENMILL_INLINE_LAMBDA {
-      if constexpr (kNarrowSums) {
+      if constexpr (joins_spans(kFormat, Weights::kHasFactors)) {
         const Ints wide = widen_span(partial[row][part], weights, inputs[row], span, part);
         totals[row][part] = span == 0 ? wide : totals[row][part] + wide;
         if constexpr (kLast)
           sum = add_scaled<true>(sum, totals[row][part], weights, inputs[row], 0, part);
       } else {
-        sum = add_scaled<kLast>(sum, partial[row][part], weights, inputs[row], span, part);
+        sum = add_scaled<kLast>(sum, widen(partial[row][part]), weights, inputs[row], span, part);
       }
     });
   });
@@ -108,7 +108,34 @@ template <typename Weights>
   });
 }
 
-template <DType Type>
+template <typename Weights>
+TOKENMILL_INLINE void add_slab(const Weights* slab, int blocks,
+                               const InputBlock<Weights::kFormat>* inputs, SumsView sums,
+                               SlabPrefetcher& next) {
+  int left = sums.panel_rows;
+  for (; left >= kIntegerRows; left -= kIntegerRows) {
+    forget_memory();
+    add_blocks<kIntegerRows>(slab, kSlabBlocks == 1 ? 1 : blocks, inputs, sums,
+                             [&]() TOKENMILL_INLINE_LAMBDA {
+                               if constexpr (kSlabBlocks > 1) next.fetch_some();
+                             });
+    inputs += kIntegerRows;
+    sums = sums.from(0, kIntegerRows);
+  }
+  if (left > 0) add_slab_to_last_rows(slab, blocks, inputs, left, sums);
+}
+
+template <typename Weights>
+[[gnu::noinline]] void add_slab_in_shared_code(const Weights* slab, int blocks,
+                                               const InputBlock<Weights::kFormat>* inputs,
+                                               SumsView sums, SlabPrefetcher& next) {
+  SlabPrefetcher own = next;  // Stays in registers.
+  add_slab(slab, blocks, inputs, sums, own);
+}
+
+/// A type that is not `Common` has code of its own only to unpack and to multiply one row, which
+/// takes a fraction of the time to compile.
+template <DType Type, bool Common>
 void multiply_many_rows(PanelSet panels, const InputsFor<Type>* all_inputs, SumsView all_sums) {
   using Packed = PackedBlock<Type>;
   constexpr PanelLayout kLayout = Packed::kLayout;
@@ -116,7 +143,7 @@ void multiply_many_rows(PanelSet panels, const InputsFor<Type>* all_inputs, Sums
   const int rows = all_sums.panel_rows;
   SlabPrefetcher next(
       panels, kSlabBlocks * kLayout.block_bytes + kSlabBlocks * kLayout.codes_at / group_blocks,
-      rows / kIntegerRows * kSlabBlocks);
+      (rows < kIntegerRows ? 1 : rows / kIntegerRows) * kSlabBlocks);
   UnpackedBlock<Packed::kFormat, Packed::kHasOffset, Packed::kHasFactors> slab[kSlabBlocks];
   for_each_block<Type, kSlabBlocks == 1>(
       panels, [&](const Packed& block, int panel, int number) TOKENMILL_INLINE_LAMBDA {
@@ -125,33 +152,28 @@ void multiply_many_rows(PanelSet panels, const InputsFor<Type>* all_inputs, Sums
         slab[blocks - 1].unpack(block);
         if (blocks < kSlabBlocks && number + 1 < panels.blocks) return;
         const InputsFor<Type>* inputs = all_inputs + (number + 1 - blocks) * rows;
-        SumsView sums = all_sums.from(panel, 0);
-        int left = rows;
-        for (; left >= kIntegerRows; left -= kIntegerRows) {
-          forget_memory();
-          add_blocks<kIntegerRows>(slab, blocks, inputs, sums, [&]() TOKENMILL_INLINE_LAMBDA {
-            if constexpr (kSlabBlocks > 1) next.fetch_some();
-          });
-          inputs += kIntegerRows;
-          sums = sums.from(0, kIntegerRows);
+        if constexpr (Common) {
+          add_slab(slab, blocks, inputs, all_sums.from(panel, 0), next);
+        } else {
+          add_slab_in_shared_code(slab, blocks, inputs, all_sums.from(panel, 0), next);
         }
-        if (left > 0) add_slab_to_last_rows(slab, blocks, inputs, left, sums);
       });
 }
 
-template <DType Type>
+template <DType Type, bool Common>
 void multiply_integers(PanelSet panels, const std::byte* prepared, int rows, float* output) {
   const auto* inputs = reinterpret_cast<const InputsFor<Type>*>(prepared);
   const SumsView sums = SumsView::cleared(output, panels, rows);
-  if (rows > kFewRows) return multiply_many_rows<Type>(panels, inputs, sums);
-  with_constant<kFewRows>(
+  constexpr int kInPlaceRows = Common ? kFewRows : 1;
+  if (rows > kInPlaceRows) return multiply_many_rows<Type, Common>(panels, inputs, sums);
+  with_constant<kInPlaceRows>(
       rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums.first); });
 }
 
-template <DType Type>
+template <DType Type, bool Common = true>
 constexpr ProductKernels kIntegerProduct = {sizeof(InputsFor<Type>), kMaxChunkRows,
                                             prepare_integers<input_format(Type)>,
-                                            multiply_integers<Type>};
+                                            multiply_integers<Type, Common>};
 
 }  // namespace
 }  // namespace tokenmill::cpu

@@ -21,6 +21,14 @@ constexpr LevelCodes kLevelCodes = [] {
   return made;
 }();
 
+/// Whether a block's spans are added up as integers, and so share one scale.
+constexpr bool joins_spans(InputFormat format, bool has_factors) {
+  return kNarrowSums && (has_factors || format.bounded || format.spans == 1);
+}
+
+/// The numbers of a group's entries in 16 bits, as [block][entry % 2][output][entry / 2].
+using WideEntries = Words[kBlockSteps][2][kParts];
+
 template <DType Type>
 struct PackedBlock {
   static constexpr QuantScheme kScheme = quant_scheme(Type);
@@ -29,19 +37,45 @@ struct PackedBlock {
   static constexpr bool kHasOffset = unpacked_scheme(Type).has_offset;
   /// Sub-scales that change within a block go into the widening multiply, where there is one, and
   /// else give each span a scale of its own.
-  static constexpr bool kHasFactors = kScheme.sub_values == 16 && kNarrowSums;
+  static constexpr bool kHasFactors =
+      unpacked_scheme(Type).sub_values == 16 && kNarrowSums && Type != DType::nvfp4;
 
   const std::byte* groups[kIntegerPanels];
   const int8_t* factor_rows[kIntegerPanels];
+  /// This block's: in its group, or in WideEntries if their numbers pass eight bits.
+  const std::byte* entries[kIntegerPanels];
+  const uint32_t* book;
   int index;
+
+  /// A plane of 4-bit codes, from the code book and the signs.
+  TOKENMILL_INLINE Words spelt_plane(int plane, int part, const std::byte* signs) const {
+    const std::byte* numbers = entries[part / kParts] + part % kParts * kVectorBytes;
+    Words nibbles;
+    if constexpr (kScheme.entry_bits > 8) {
+      nibbles = gather<uint16_t>(book, numbers + plane % 2 * kPlaneBytes + plane / 2 * 2);
+    } else if constexpr (kScheme.entry_values == 8) {
+      nibbles = gather<uint8_t>(book, numbers + plane);
+    } else {
+      numbers += plane / 2 * kPlaneBytes + plane % 2 * 2;
+      nibbles = gather<uint8_t>(book, numbers) | gather<uint8_t>(book, numbers + 1) << 4;
+    }
+    if constexpr (kScheme.own_bits() == 0) return nibbles;
+    return nibbles | (load<Words>(signs) << (3 - plane) & in_every_byte(0x88));
+  }
 
   TOKENMILL_INLINE Words codes(int step, int part) const {
     const std::byte* planes = groups[part / kParts] + kLayout.codes_at +
                               index * kLayout.block_bytes + part % kParts * kVectorBytes;
     const Words unpacked = unpack_step(kScheme.bits, step, [&](int plane) TOKENMILL_INLINE_LAMBDA {
-      return load<Words>(planes + plane * kPlaneBytes);
+      if constexpr (kScheme.entry_values != 0) {
+        return spelt_plane(plane, part, planes);
+      } else {
+        return load<Words>(planes + plane * kPlaneBytes);
+      }
     });
-    if constexpr (kScheme.levels != Levels::even) {
+    if constexpr (kScheme.levels == Levels::sign) {
+      return unpacked << 1;
+    } else if constexpr (kScheme.levels != Levels::even) {
       return look_up(kLevelCodes<kScheme.levels, kFormat.centre>.codes, unpacked);
     } else if constexpr (Type == DType::int4_asymmetric) {
       return unpacked + as<Words>(kFormat.centre - zero_points(part)) * in_every_byte(1);
@@ -51,7 +85,7 @@ struct PackedBlock {
   }
 
   TOKENMILL_INLINE Ints factors(int span, int part) const {
-    return load_factors(factors_at(2 * index + span, part));
+    return load_factors(factors_at(factor_row(span), part));
   }
 
   TOKENMILL_INLINE Floats scales(int span, int part) const {
@@ -61,10 +95,16 @@ struct PackedBlock {
       // The two least exponents, whose scales would be subnormal, give zero.
       const Ints exponents = load_int8(field<int8_t>(0, part)) & 0xff;
       return max(as<Floats>((exponents - 1) << 23), Floats{});
-    } else if constexpr (kScheme.sub_values == 0 || kHasFactors) {
-      return load_halves(field<uint16_t>(0, part));
+    } else if constexpr (Type == DType::nvfp4) {
+      // Half of an E4M3 number. Where that is subnormal, its leading one is taken off again.
+      const Ints bits = load_int8(factors_at(factor_row(span), part));
+      const auto normal = as<Floats>((bits << 20) + (119 << 23));
+      return min(normal, fma(normal, splat(2.0F), splat(-0x1p-7F)));
     } else {
-      return load_halves(field<uint16_t>(0, part)) * sub_factors(0, span, part);
+      Floats stored = load_halves(field<uint16_t>(0, part));
+      if constexpr (kScheme.unit != 1) stored *= kScheme.unit;
+      if constexpr (kScheme.sub_values != 0 && !kHasFactors) stored *= sub_factors(0, span, part);
+      return stored;
     }
   }
 
@@ -96,8 +136,11 @@ struct PackedBlock {
   }
 
   TOKENMILL_INLINE Floats sub_factors(int first_row, int span, int part) const {
-    const int row = first_row + (kScheme.sub_values == 16 ? 2 * index + span : index);
-    return to_floats(load_int8(factors_at(row, part)));
+    return to_floats(load_int8(factors_at(first_row + factor_row(span), part)));
+  }
+
+  TOKENMILL_INLINE int factor_row(int span) const {
+    return kScheme.sub_values == 16 ? 2 * index + span : index;
   }
 };
 
@@ -117,11 +160,17 @@ struct UnpackedBlock {
     TOKENMILL_UNROLL
     for (int part = 0; part < kTileParts; ++part) {
       TOKENMILL_UNROLL
-      for (int step = 0; step < kBlockSteps; ++step)
-        all_codes[step][part] = block.codes(step, part);
+      for (int step = 0; step < kBlockSteps; step += 2) {
+        // Both are read before either is stored, so that they share the reading of their plane.
+        const Words early = block.codes(step, part);
+        const Words late = block.codes(step + 1, part);
+        all_codes[step][part] = early;
+        all_codes[step + 1][part] = late;
+      }
       TOKENMILL_UNROLL
       for (int span = 0; span < Format.spans; ++span) {
-        if (span == 0 || !kNarrowSums) all_scales[span][part] = block.scales(span, part);
+        if (span == 0 || !joins_spans(Format, HasFactors))
+          all_scales[span][part] = block.scales(span, part);
         if constexpr (HasFactors) all_factors[span][part] = block.factors(span, part);
         if constexpr (HasOffset) {
           if (span < Format.sums) all_offsets[span][part] = block.offsets(span, part);
@@ -147,7 +196,26 @@ TOKENMILL_INLINE void widen_factors(const std::byte* planes, Words (&rows)[Vecto
     // Subtracts from each byte without borrowing from the next.
     if constexpr (kLayout.factor_zero != 0)
       rows[i] = (rows[i] + in_every_byte(0x80 - kLayout.factor_zero)) ^ in_every_byte(0x80);
+    if constexpr (quant_scheme(Type).has_odd_sub_scales())
+      rows[i] = rows[i] << 1 | in_every_byte(1);
   });
+}
+
+template <int TopBits>
+[[gnu::noinline]] void widen_entries(const std::byte* tops, WideEntries& wide) {
+  constexpr uint32_t kLowBytes = 0x00ff00ff;
+  for (int part = 0; part < kParts; ++part) {
+    const auto plane = [&](int i) TOKENMILL_INLINE_LAMBDA {
+      return load<Words>(tops + i * kPlaneBytes + part * kVectorBytes);
+    };
+    TOKENMILL_UNROLL
+    for (int block = 0; block < kBlockSteps; ++block) {
+      const Words top = unpack_step(TopBits, block, plane);
+      const Words low = plane(TopBits + block);
+      wide[block][0][part] = (low & kLowBytes) | as<Words>(as<Shorts>(top) << 8);
+      wide[block][1][part] = as<Words>(as<Shorts>(low) >> 8) | (top & ~kLowBytes);
+    }
+  }
 }
 
 /// Calls `body(block, first panel, block number)` for the first block of all panels, then for the
@@ -161,12 +229,17 @@ TOKENMILL_INLINE void for_each_block(PanelSet panels, const Body& body) {
   constexpr int kShare = kLayout.group_bytes / kLayout.group_blocks;
   constexpr bool kSeparate = has_separate_scales(Type);
   const int group_blocks = kSeparate ? panels.scaled_blocks : kLayout.group_blocks;
+  constexpr int kEntryBits = Block::kScheme.entry_bits;
+  // A group's entries are all read at its start.
+  constexpr int kAhead = kPrefetchBytes + (kEntryBits != 0 ? kLayout.codes_at : 0);
+  const uint32_t* book = kEntryBits != 0 ? code_book(Type) : nullptr;
   Words widened[kPanelStreams][kFactorVectors];
+  [[maybe_unused]] WideEntries wide_entries[kEntryBits > 8 ? kPanelStreams : 1];
   for (int number = 0, counted = 0; number < panels.blocks; ++number, ++counted) {
     const int index = kSeparate ? counted : static_cast<unsigned>(number) % kLayout.group_blocks;
 #pragma GCC unroll 1
     for (int first = 0; first < panels.count; first += kIntegerPanels) {
-      Block block{.index = index};
+      Block block{.book = book, .index = index};
       TOKENMILL_UNROLL
       for (int member = 0; member < kIntegerPanels; ++member) {
         const int panel = member == 0 ? first : least(first + member, panels.count - 1);
@@ -174,11 +247,18 @@ TOKENMILL_INLINE void for_each_block(PanelSet panels, const Body& body) {
         // Unpacking, or a tile of several panels, keeps the processor from looking far enough
         // ahead by itself. Otherwise prefetches only get in the way of the hardware's.
         if constexpr (Prefetch && (Block::kScheme.bits < 8 || kIntegerPanels > 1))
-          prefetch<kShare>(group + index * (kSeparate ? kLayout.block_bytes : kShare) +
-                           kPrefetchBytes);
+          prefetch<kShare>(group + index * (kSeparate ? kLayout.block_bytes : kShare) + kAhead);
         const std::byte* factors = group + kLayout.factors_at;
         if constexpr (kPackedFactors) {
           if (index == 0) widen_factors<Type>(factors, widened[panel]);
+        }
+        if constexpr (kEntryBits > 8) {
+          if (index == 0)
+            widen_entries<kEntryBits - 8>(group + kLayout.entry_tops_at, wide_entries[panel]);
+          block.entries[member] = reinterpret_cast<const std::byte*>(wide_entries[panel][index]);
+        } else if constexpr (kEntryBits != 0) {
+          block.entries[member] =
+              group + kLayout.entries_at + index * kLayout.entry_planes * kPlaneBytes;
         }
         block.groups[member] = group;
         block.factor_rows[member] = static_cast<const int8_t*>(

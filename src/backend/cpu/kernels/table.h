@@ -44,6 +44,29 @@ inline ProductKernels product_kernels(DType type) {
       return kIntegerProduct<DType::iq4_xs>;
     case DType::mxfp4:
       return kIntegerProduct<DType::mxfp4>;
+    case DType::nvfp4:
+      return kIntegerProduct<DType::nvfp4, false>;
+    case DType::iq1_s:
+      return kIntegerProduct<DType::iq1_s, false>;
+    case DType::iq1_m:
+      return kIntegerProduct<DType::iq1_m, false>;
+    case DType::iq2_xxs:
+      return kIntegerProduct<DType::iq2_xxs, false>;
+    case DType::iq2_xs:
+      return kIntegerProduct<DType::iq2_xs, false>;
+    case DType::iq2_s:
+      return kIntegerProduct<DType::iq2_s, false>;
+    case DType::iq3_xxs:
+      return kIntegerProduct<DType::iq3_xxs, false>;
+    case DType::iq3_s:
+      return kIntegerProduct<DType::iq3_s, false>;
+    case DType::tq1_0:  // Its panels are the same.
+    case DType::tq2_0:
+      return kIntegerProduct<DType::tq2_0, false>;
+    case DType::q1_0:
+      return kIntegerProduct<DType::q1_0, false>;
+    case DType::q2_0:
+      return kIntegerProduct<DType::q2_0, false>;
     case DType::int4:
       return kIntegerProduct<DType::int4>;
     case DType::int4_asymmetric:
