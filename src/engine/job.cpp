@@ -19,6 +19,7 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
       mailbox_(std::make_shared<Mailbox>(std::move(on_update))) {
   tokens = std::move(request.prompt);
   next_logit = params_.prompt_logprobs ? 0 : prompt_size_ - 1;
+  if (params_.reasoning_budget) reasoning_.emplace(*params_.reasoning_budget);
   priority = request.priority;
   tenant = request.tenant;
   if (!request.cache_salt.empty()) {
@@ -84,6 +85,15 @@ bool Job::would_stop_at(TokenId token) const {
   return is_stop(static_cast<int>(tokens.size()), token);
 }
 
+std::optional<TokenId> Job::forced_after(int position, std::span<const uint32_t> allowed) const {
+  if (!reasoning_) return std::nullopt;
+  ReasoningProgress progress = *reasoning_;
+  for (int at = known(); at <= position; ++at) progress.accept(tokens[at]);
+  const std::optional<TokenId> token = progress.forced();
+  const bool barred = token && !allowed.empty() && (allowed[*token / 32] >> (*token % 32) & 1) == 0;
+  return barred ? std::nullopt : token;
+}
+
 Job::Reading Job::reading_at(int position, bool with_favourites) {
   if (position + 1 < prompt_size_) return {.scored = &prompt_scores_[position], .scores = true};
   if (known() >= max_length_) return {};
@@ -91,6 +101,11 @@ Job::Reading Job::reading_at(int position, bool with_favourites) {
   work_->sampled[index].top.resize(params_.logprobs.value_or(0));
   DrawContext context = draw_context(position + 1);
   if (guide_) context.allowed = guide_->mask(index);
+  if (const std::optional<TokenId> forced = forced_after(position, context.allowed)) {
+    work_->sampled[index].token = *forced;
+    work_->favourites[index] = {Guess{*forced, 1}};
+    return params_.logprobs ? Reading{.scored = &work_->sampled[index], .scores = true} : Reading{};
+  }
   return {&work_->sampled[index], true, params_.logprobs.has_value(), context,
           with_favourites ? &work_->favourites[index] : nullptr};
 }
@@ -129,6 +144,7 @@ void Job::advance(Instant now) {
     undelivered_ = accepted_ + 1;
     for (int i = 0; i < undelivered_; ++i) work_->sampled[i].time = now;
     tokens.push_back(sampled(accepted_));
+    for (int i = 0; reasoning_ && i < undelivered_; ++i) reasoning_->accept(sampled(i));
     if (guide_ && !follow_grammar()) return;
     if (is_stop(known() - 1, tokens.back())) {
       finish(FinishReason::stop);

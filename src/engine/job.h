@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/mailbox.h"
+#include "engine/reasoning_budget.h"
 #include "engine/request.h"
 #include "engine/sampler.h"
 #include "engine/speculation/draft_state.h"
@@ -59,7 +60,7 @@ class Job : public Sequence {
   /// What is wanted of one position's logits, and where it goes. Valid until the next step.
   struct Reading {
     ScoredToken* scored = nullptr;     ///< Null if nothing is.
-    bool draws = false;                ///< Otherwise `scored` has a prompt token, to be scored.
+    bool draws = false;                ///< Otherwise `scored` has its token, to be scored.
     bool scores = false;               ///< Logprobs are wanted.
     DrawContext context;               ///< With the grammar's mask.
     Favourites* favourites = nullptr;  ///< Null unless they are wanted.
@@ -104,6 +105,7 @@ class Job : public Sequence {
   };
 
   bool is_stop(int position, TokenId token) const;
+  std::optional<TokenId> forced_after(int position, std::span<const uint32_t> allowed) const;
   bool follow_grammar();
 
   SamplingParams params_;
@@ -113,6 +115,7 @@ class Job : public Sequence {
   std::vector<TokenId> stop_tokens_;  ///< Sorted.
   std::shared_ptr<const Grammar> grammar_;
   std::unique_ptr<Guide> guide_;
+  std::optional<ReasoningProgress> reasoning_;  ///< After the known tokens.
   std::vector<ScoredToken> prompt_scores_;
   std::unique_ptr<Work> work_;
   bool has_sampled_ = false;

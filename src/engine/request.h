@@ -12,6 +12,7 @@
 namespace tokenmill {
 
 class Grammar;
+struct ReasoningBudget;
 
 inline constexpr int kMaxLogprobs = 20;
 inline constexpr int kMaxCacheSaltBytes = 1024;
@@ -32,6 +33,7 @@ struct SamplingParams {
   int min_tokens = 0;
   bool ignore_eos = false;
   std::vector<TokenId> stop_token_ids;
+  std::shared_ptr<const ReasoningBudget> reasoning_budget;  ///< May be null.
 
   std::optional<int> logprobs;         ///< Report each output token and this many alternatives.
   std::optional<int> prompt_logprobs;  ///< The same for the prompt, from its second token on.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/reasoning_budget.h"
 #include "text/grammar/grammar.h"
 
 namespace tokenmill {
@@ -78,6 +79,10 @@ void validate_request(const Request& request, int vocab_size, int context) {
   }
   for (const auto& [token, bias] : params.logit_bias) {
     require_token("logit_bias", token, vocab_size);
+  }
+  if (const auto& budget = params.reasoning_budget) {
+    if (budget->closing.empty()) fail<UsageError>("this model has no token that ends reasoning");
+    for (const TokenId token : budget->closing) require_token("reasoning's end", token, vocab_size);
   }
   if (request.grammar && request.grammar->vocab_size() != vocab_size) {
     fail<UsageError>("the grammar was compiled for another vocabulary");

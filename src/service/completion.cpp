@@ -110,11 +110,15 @@ class Completion final : public Stream<Event> {
 
   void add_step(Choice& choice, GenerationUpdate step, Delta& delta) {
     const TextDelta text = choice.text.feed(step);
+    bool reasons = false;
     if (!choice.parser) {
       delta.parts.content += text.text;
     } else {
+      const bool was_reasoning = choice.parser->in_reasoning();
       choice.parser->feed(text.text, delta.parts);
-      if (text.finish) choice.parser->finish(delta.parts);
+      reasons = (was_reasoning && choice.parser->in_reasoning()) || !delta.parts.reasoning.empty();
+      const bool cut = text.finish != FinishReason::stop || choice.text.matched_stop();
+      if (text.finish) choice.parser->finish(delta.parts, cut);
       delta.made_calls = choice.parser->made_calls();
     }
     delta.finish = text.finish;
@@ -124,6 +128,7 @@ class Completion final : public Stream<Event> {
 
     const ScoredToken& token = delta.token.emplace(std::move(step.tokens.front()));
     ++record_.usage.output;
+    if (reasons) ++record_.usage.reasoning;
     if (!record_.first_token) record_.first_token = token.time;
     metrics_.count_token(choice.times, token.time);
     if (text.finish == FinishReason::stop &&

@@ -3,34 +3,79 @@
 #include <algorithm>
 
 #include "base/json.h"
+#include "engine/reasoning_budget.h"
 #include "service/api_error.h"
+#include "service/infill_prompt.h"
 #include "text/chat_template.h"
-#include "text/reply/syntax.h"
+#include "text/reply/reasoning_start.h"
 
 namespace tokenmill {
 namespace {
 
 constexpr size_t kMaxDecodedBytes = size_t{32} << 20;
 
-/// Renders a chat, with its switch for reasoning if it has one. Throws a 400 if the template cannot
-/// do as that says.
+bool thinking_is_off(const ChatInput& chat) {
+  return chat.thinking ? !*chat.thinking : chat.reasoning_effort == "none";
+}
+
+/// Renders a chat, with what it says of reasoning. Throws a 400 if it switches on what the model
+/// does not have.
 Prompt render_with_thinking(const ChatTemplate& chat_template, const ChatInput& chat) {
-  if (!chat.thinking) return chat_template.render(*chat.variables);
-  const std::string& source = chat_template.source();
-  const bool always_reasons = !ReplySyntax::of_template(source).reasoning_opener.empty();
-  if (source.find("enable_thinking") == std::string::npos && *chat.thinking != always_reasons) {
+  if (!chat.thinking && !chat.reasoning_effort) return chat_template.render(*chat.variables);
+  if (chat.thinking == true && !chat_template.switches_thinking() &&
+      chat_template.syntax().reasoning_opener.empty()) {
     refuse_field(chat.thinking_field,
                  "cannot be honoured: this model's chat template has no enable_thinking switch");
   }
   Json variables = *chat.variables;
-  if (Json& kwargs = variables["chat_template_kwargs"]; kwargs.is_null() || kwargs.is_object()) {
+  if (chat.reasoning_effort) variables["reasoning_effort"] = *chat.reasoning_effort;
+  Json& kwargs = variables["chat_template_kwargs"];
+  if ((chat.thinking || thinking_is_off(chat)) && (kwargs.is_null() || kwargs.is_object())) {
     Json& given = kwargs["enable_thinking"];
-    if (given.is_boolean() && given.get<bool>() != *chat.thinking) {
+    if (chat.thinking && given.is_boolean() && given.get<bool>() != *chat.thinking) {
       refuse_field(chat.thinking_field, "contradicts 'enable_thinking'");
     }
-    given = *chat.thinking;
+    given = !thinking_is_off(chat);
   }
   return chat_template.render(variables);
+}
+
+/// Null if the reply needs none. A model whose template has no switch is stopped by a budget of 0.
+std::shared_ptr<const ReasoningBudget> reasoning_budget_for(const Runtime& runtime,
+                                                            const ChatInput& chat,
+                                                            const ReplyPlan& plan,
+                                                            std::span<const TokenId> prompt) {
+  const std::optional<int> tokens = thinking_is_off(chat) ? 0 : plan.reasoning_budget;
+  if (!tokens) return nullptr;
+  const Tokenizer& tokenizer = runtime.tokenizer();
+  const ReplySyntax& syntax = runtime.chat_template()->syntax();
+  const Reasoning start = reasoning_after(prompt, chat.continues_final_message, syntax, tokenizer);
+  if (start == Reasoning::none) return nullptr;
+  Prompt closing{fmt::format("{}{}", syntax.reasoning_closer, syntax.reasoning_gap)};
+  // Or the next message could be reasoning again.
+  if (syntax.form == CallForm::channels && plan.tools.empty()) {
+    closing.text += ReplySyntax::kFinalHeader;
+  }
+  return std::make_shared<ReasoningBudget>(
+      ReasoningBudget{*tokens, &tokenizer, start == Reasoning::open ? "" : syntax.reasoning_opener,
+                      syntax.reasoning_closer, tokenizer.encode_prompt(closing)});
+}
+
+/// For an end that the model's files may not list.
+void add_end_token(const Runtime& runtime, std::optional<TokenId> token, SamplingParams& sampling) {
+  if (token && *token < runtime.model().config().vocab_size && !sampling.ignore_eos) {
+    sampling.stop_token_ids.push_back(*token);
+  }
+}
+
+void fit_to_chat(const Runtime& runtime, const ChatInput& chat, const ReplyPlan& plan,
+                 EncodedPrompt& prompt) {
+  if (runtime.chat_template() == nullptr) return;
+  prompt.sampling.reasoning_budget = reasoning_budget_for(runtime, chat, plan, prompt.tokens);
+  for (const std::string_view end : runtime.chat_template()->syntax().turn_ends) {
+    const std::vector<TokenId> tokens = runtime.tokenizer().encode(end, {.add_special = false});
+    if (tokens.size() == 1) add_end_token(runtime, tokens[0], prompt.sampling);
+  }
 }
 
 /// True if tokens were dropped. A BOS that the tokenizer added stays, as models need it.
@@ -38,7 +83,11 @@ bool truncate_prompt(std::vector<TokenId>& tokens, const CompletionParams& param
                      bool added_bos) {
   if (!params.truncate_prompt_tokens) return false;
   int keep = *params.truncate_prompt_tokens;
-  if (keep < 0) keep = std::max(1, context - params.sampling.max_tokens.value_or(1));
+  if (keep < 0) {
+    // A limit that the context can never reach sets nothing aside.
+    const int output = params.sampling.max_tokens.value_or(1);
+    keep = std::max(1, context - (output < context ? output : 1));
+  }
   if (std::ssize(tokens) <= keep) return false;
   const int from_start =
       params.truncation_keeps_start ? keep : static_cast<int>(added_bos && keep > 1);
@@ -56,10 +105,10 @@ bool truncate_prompt(std::vector<TokenId>& tokens, const CompletionParams& param
                  {.param = params.chat ? "messages" : "prompt", .code = "context_length_exceeded"});
 }
 
-/// The output's limit: the request's own must fit, and a default shrinks to fit.
+/// The output's limit: lowered to fit, but not below `min_tokens` or one token.
 int fit_output(int64_t prompt_tokens, const CompletionParams& params, int context) {
   const int wanted = params.sampling.max_tokens.value_or(context);
-  const int needed = params.max_tokens_given ? wanted : std::max(1, params.sampling.min_tokens);
+  const int needed = std::max(std::min(wanted, 1), params.sampling.min_tokens);
   if (prompt_tokens + needed > context) {
     refuse_length(params, context,
                   fmt::format("{} tokens ({} in the prompt, {} in the completion)",
@@ -142,10 +191,17 @@ std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequ
     } else if (request.chat) {
       add(encode_chat(runtime, *request.chat, trusted, limits), nullptr);
     }
+    if (request.chat) fit_to_chat(runtime, *request.chat, params.reply, prompts.back());
     for (const PromptInput& input : request.prompts) {
       if (const auto* text = std::get_if<std::string>(&input)) {
         add(tokenizer.encode(*text, {.add_special = params.add_special_tokens, .limits = limits}),
             text);
+      } else if (const auto* gap = std::get_if<InfillInput>(&input)) {
+        add(encode_infill(tokenizer, *gap, limits), nullptr);
+        const InfillTokens markers = tokenizer.infill_tokens();
+        for (const auto& end : {markers.padding, markers.repository, markers.file}) {
+          add_end_token(runtime, end, prompts.back().sampling);
+        }
       } else {
         const auto& tokens = std::get<std::vector<TokenId>>(input);
         check_token_ids(runtime, tokens, "prompt");

@@ -25,8 +25,6 @@ class ReplyFormats {
                                      std::span<const TokenId> prompt, CompileBudget compile_budget);
 
  private:
-  Reasoning reasoning_after(std::span<const TokenId> prompt, bool continues) const;
-
   const Tokenizer& tokenizer_;
   const ReplySyntax syntax_;
   const std::vector<TokenId> markers_;

@@ -1,7 +1,5 @@
 #include "text/chat_template.h"
 
-#include <exception>
-
 #include "base/json.h"
 #include "text/chat/conversation.h"
 #include "text/chat/sources.h"
@@ -17,40 +15,36 @@ using TokenSpellings = std::map<std::string, std::string>;
 /// One of a model's templates, with what was learnt about the messages it wants.
 class CompiledChatTemplate {
  public:
-  explicit CompiledChatTemplate(std::string source) : source_(std::move(source)) {
+  CompiledChatTemplate(std::string source, TokenSpellings tokens)
+      : source_(std::move(source)), sample_tokens_(std::move(tokens)) {
+    sample_tokens_.insert({{"bos_token", ""}, {"eos_token", ""}});
     try {
       program_ = jinja::parse(source_);
     } catch (const Error& error) {
       fail("the chat template cannot be read: {}", error.what());
     }
-    style_.knows_developer = source_.find("'developer'") != std::string::npos ||
-                             source_.find("\"developer\"") != std::string::npos;
-    for (const char* role : kRolesWithParts) {
-      style_.roles_with_parts.emplace(role);
-      if (!reads_parts(role)) style_.roles_with_parts.erase(role);
-    }
+    const auto sample = [this](const Json& request, const TemplateTraits& traits) {
+      return render_sample(request, traits);
+    };
+    plain_ = probe_template(source_, false, sample);
+    with_tools_ = probe_template(source_, true, sample);
+    // Where the template leaves the tools out, the text that stands in for them shows the syntax.
+    if (!with_tools_.tools) with_tools_.syntax.knows_calls = true;
   }
 
-  const std::string& source() const { return source_; }
+  // The traits point into the source.
+  CompiledChatTemplate(const CompiledChatTemplate&) = delete;
+  CompiledChatTemplate& operator=(const CompiledChatTemplate&) = delete;
 
-  /// Templates disagree on the form of messages, and fail on the wrong one. This tries the
-  /// likeliest form, then the others, and reports the first failure.
-  jinja::Text render(const Conversation& conversation, const TokenSpellings& tokens) const {
-    std::exception_ptr first_failure;
-    for (const MessageStyle& style : conversation.styles_to_try(style_)) {
-      jinja::Dict variables;
-      for (const auto& [name, spelling] : tokens)
-        variables.set(name, jinja::Text::borrow(spelling));
-      conversation.define(variables, style);
-      try {
-        return run(variables);
-      } catch (const jinja::LimitError&) {
-        throw;
-      } catch (const UsageError&) {
-        if (!first_failure) first_failure = std::current_exception();
-      }
-    }
-    std::rethrow_exception(first_failure);
+  const std::string& source() const { return source_; }
+  const TemplateTraits& traits(bool with_tools) const { return with_tools ? with_tools_ : plain_; }
+
+  jinja::Text render(const Conversation& conversation, const TokenSpellings& tokens,
+                     const TemplateTraits& traits) const {
+    jinja::Dict variables;
+    for (const auto& [name, spelling] : tokens) variables.set(name, jinja::Text::borrow(spelling));
+    conversation.define(variables, traits);
+    return run(variables);
   }
 
  private:
@@ -66,45 +60,30 @@ class CompiledChatTemplate {
     }
   }
 
-  /// Whether a sample with content parts for `role` comes out as their text, rather than failing,
-  /// vanishing or printing as a list.
-  bool reads_parts(std::string_view role) const {
-    const std::string message = fmt::format(
-        R"({{"role": "{}", "tool_call_id": "call12345", "name": "f",
-             "content": [{{"type": "text", "text": "QZXSAMPLE"}}]}})",
-        role);
-    const std::string user = R"({"role": "user", "content": "a"})";
-    const std::string call = R"({"role": "assistant", "content": "", "tool_calls": [
-        {"id": "call12345", "type": "function", "function": {"name": "f", "arguments": "{}"}}]})";
-    std::string messages = message + "," + user;
-    if (role == "user") messages = message;
-    if (role == "assistant") messages = user + "," + messages;
-    if (role == "tool") messages = user + "," + call + "," + message;
-
+  std::optional<std::string> render_sample(const Json& request,
+                                           const TemplateTraits& traits) const {
     const jinja::Arena arena({.steps = 1'000'000, .bytes = size_t{16} << 20});
     try {
-      const Conversation sample(parse_json(R"({"messages": [)" + messages + "]}", "sample"));
-      const TokenSpellings tokens = {{"bos_token", ""}, {"eos_token", ""}};
-      const std::string_view text = render(sample, tokens).view();
-      const auto has = [&](std::string_view part) { return text.find(part) != std::string::npos; };
-      return has("QZXSAMPLE") && !has("'text':") && !has("\"text\":");
+      return std::string(render(Conversation(request), sample_tokens_, traits).view());
     } catch (const UsageError&) {
-      return false;
+      return std::nullopt;
     }
   }
 
   std::string source_;
+  TokenSpellings sample_tokens_;
   std::unique_ptr<const jinja::Program> program_;
-  MessageStyle style_;
+  TemplateTraits plain_;
+  TemplateTraits with_tools_;
 };
 
 class JinjaChatTemplate final : public ChatTemplate {
  public:
   explicit JinjaChatTemplate(ChatSources sources) : tokens_(std::move(sources.special_tokens)) {
     if (auto entry = sources.templates.extract("default"))
-      default_.emplace(std::move(entry.mapped()));
+      default_.emplace(std::move(entry.mapped()), tokens_);
     if (auto entry = sources.templates.extract("tool_use"))
-      tool_use_.emplace(std::move(entry.mapped()));
+      tool_use_.emplace(std::move(entry.mapped()), tokens_);
     if (!default_ && !tool_use_) {
       fail(
           "none of the model's chat templates is named \"default\"; give one with --chat-template");
@@ -117,13 +96,18 @@ class JinjaChatTemplate final : public ChatTemplate {
     const auto& chosen = conversation.has_tools() && tool_use_ ? tool_use_ : default_;
     if (!chosen)
       fail<UsageError>("tools must be given: the model has a chat template only for them");
-    return conversation.finish(chosen->render(conversation, tokens_)).to_prompt();
+    const TemplateTraits& traits = chosen->traits(conversation.has_tools());
+    return conversation.finish(chosen->render(conversation, tokens_, traits)).to_prompt();
   }
 
   const std::string& source() const override { return (default_ ? default_ : tool_use_)->source(); }
 
-  const std::string& source_with_tools() const override {
-    return (tool_use_ ? tool_use_ : default_)->source();
+  const ReplySyntax& syntax() const override {
+    return (tool_use_ ? tool_use_ : default_)->traits(true).syntax;
+  }
+
+  bool switches_thinking() const override {
+    return !(default_ ? default_ : tool_use_)->traits(false).thinking_switch.empty();
   }
 
  private:

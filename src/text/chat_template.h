@@ -7,6 +7,7 @@
 
 #include "base/json_fwd.h"
 #include "text/prompt.h"
+#include "text/reply/syntax.h"
 
 namespace tokenmill {
 
@@ -21,14 +22,18 @@ class ChatTemplate {
   virtual ~ChatTemplate() = default;
 
   /// Renders an OpenAI chat request: `messages`, `tools`, `documents`, `add_generation_prompt`,
-  /// `continue_final_message` and `chat_template_kwargs`. Other fields are not read. Throws
-  /// UsageError if the request is malformed, the template raises, or its work passes the limits.
+  /// `continue_final_message`, `reasoning_effort` and `chat_template_kwargs`. Other fields are not
+  /// read. Throws UsageError if the request is malformed, the template raises, or its work passes
+  /// the limits.
   virtual Prompt render(const Json& request) const = 0;
 
   virtual const std::string& source() const = 0;
 
-  /// Of the template that serves requests with tools, which is usually the same one.
-  virtual const std::string& source_with_tools() const = 0;
+  /// How the model writes its replies.
+  virtual const ReplySyntax& syntax() const = 0;
+
+  /// Whether `enable_thinking` in `chat_template_kwargs` has an effect.
+  virtual bool switches_thinking() const = 0;
 };
 
 }  // namespace tokenmill

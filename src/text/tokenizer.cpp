@@ -1,5 +1,7 @@
 #include "text/tokenizer.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "formats/gguf.h"
@@ -28,6 +30,18 @@ std::shared_ptr<const Tokenizer> Tokenizer::load(const std::filesystem::path& mo
     return naming_file(model, [&] { return bpe::read_gguf_pipeline(GgufFile(model)); });
   }
   const std::filesystem::path file = model / "tokenizer.json";
+  if (const auto ranks = model / "tiktoken.model";
+      !std::filesystem::exists(file) && std::filesystem::exists(ranks)) {
+    return naming_file(ranks, [&] {
+      bpe::Pipeline pipeline = bpe::read_tiktoken_pipeline(read_file(ranks, kMaxTokenizerBytes));
+      bpe::apply_tokenizer_config(model, pipeline);
+      if (std::ranges::count(pipeline.added_tokens, "<|im_middle|>", &bpe::AddedToken::content) ==
+          0) {
+        fail("it is not Kimi's, the only one whose splitting rule is known; add a tokenizer.json");
+      }
+      return pipeline;
+    });
+  }
   if (!std::filesystem::exists(file)) {
     fail(
         "{} has no tokenizer.json (tokenizer.model and vocab.json are not read; "

@@ -10,6 +10,7 @@
 
 #include "base/token.h"
 #include "text/encode_limits.h"
+#include "text/infill.h"
 #include "text/prompt.h"
 
 namespace tokenmill {
@@ -45,6 +46,8 @@ class Tokenizer {
   virtual bool is_special(TokenId token) const = 0;
   virtual std::optional<TokenId> bos() const = 0;
   virtual std::optional<TokenId> eos() const = 0;
+
+  virtual InfillTokens infill_tokens() const { return {}; }
 
   /// Whether decoding drops a text's first space, as SentencePiece vocabularies do.
   virtual bool strips_leading_space() const = 0;

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "engine/engine.h"
+#include "engine/reasoning_budget.h"
 #include "support/fake_model.h"
 #include "support/generations.h"
 #include "support/word_tokenizer.h"
@@ -85,6 +86,56 @@ TEST_F(GuidedEngine, OutputsMatchAndAreTheSameHoweverTheyAreComputed) {
         EXPECT_EQ(other->outputs[i].tokens[at].top, alone.outputs[i].tokens[at].top);
       }
     }
+  }
+}
+
+TEST_F(GuidedEngine, ReasoningEndsAtItsBudgetHoweverItIsComputed) {
+  const auto bytes = [](std::string_view text) {
+    std::vector<TokenId> tokens;
+    for (const char byte : text) tokens.push_back(WordTokenizer::of_byte(byte));
+    return tokens;
+  };
+  std::vector<Request> requests;
+  for (int seed = 0; seed < 12; ++seed) {
+    const bool opens = seed % 3 == 0;
+    Request& request = requests.emplace_back(request_for(
+        Constraint::Kind::regex, opens ? "<t>[ab]*</t>\n[ab]{70}" : "[ab]*</t>\n[ab]{70}", seed));
+    if (seed % 3 == 1) request.grammar = nullptr;
+    SamplingParams& sampling = request.sampling;
+    sampling.max_tokens = 120;
+    sampling.logit_bias = {{WordTokenizer::of_byte('a'), 100}, {WordTokenizer::of_byte('b'), 97}};
+    if (seed % 2 == 0) sampling.logprobs = 2;
+    sampling.reasoning_budget = std::make_shared<ReasoningBudget>(
+        ReasoningBudget{3 * seed, &tokenizer, opens ? "<t>" : "", "</t>", bytes("</t>\n")});
+  }
+  const Outcome alone = run(requests, {.max_num_seqs = 1, .speculation = {.enabled = false}});
+  const Outcome drafted = run(requests, {.speculation = eager}, 2);
+  const Outcome crowded =
+      run(requests, {.kv_cache_bytes = 16 * FakeModel::kBlockBytes, .speculation = eager});
+  EXPECT_GT(drafted.stats.drafts.accepted_tokens, 0);
+  EXPECT_GT(crowded.stats.preemptions, 0);
+  for (int i = 0; i < 12; ++i) {
+    EXPECT_THAT(text_of(alone.outputs[i]),
+                testing::MatchesRegex(fmt::format("(<t>)?[ab]{{{}}}</t>\n[ab]{{70,}}", 3 * i)));
+    for (const Outcome* other : {&drafted, &crowded}) {
+      ASSERT_EQ(token_ids(other->outputs[i]), token_ids(alone.outputs[i]));
+      for (size_t at = 0; at < alone.outputs[i].tokens.size(); ++at) {
+        EXPECT_EQ(other->outputs[i].tokens[at].logprob, alone.outputs[i].tokens[at].logprob);
+      }
+    }
+  }
+}
+
+TEST_F(GuidedEngine, ABudgetCutsNoCharacterAndNoReasoningThatIsNotThere) {
+  const ReasoningBudget budget = {2, &tokenizer, "<t>", "</t>", {WordTokenizer::kEnd}};
+  const auto is_forced_after = [&](std::string_view text) {
+    ReasoningProgress progress(budget);
+    for (const char byte : text) progress.accept(WordTokenizer::of_byte(byte));
+    return progress.forced().has_value();
+  };
+  for (const char* text : {"\n<t>ab", "<t>a日", "<t><<<<<<"}) EXPECT_TRUE(is_forced_after(text));
+  for (const char* text : {"<t>a", "<t>a\xE6\x97", "<t>a</", "<t></t>abc", "a<t>abc"}) {
+    EXPECT_FALSE(is_forced_after(text)) << text;
   }
 }
 

@@ -56,10 +56,17 @@ void walk_grammar(const Constraint& constraint) {
 }
 
 void parse_reply(std::string_view text) {
+  static const Tool kTool = [] {
+    Tool tool = {"f", R"({"properties": {"s": {"type": ["string", "null"]},
+                          "l": {"type": "array", "items": {"type": "integer"}}}})"};
+    tool.read_types();
+    return tool;
+  }();
   for (const char* marks : {"<tool_call> </think>", "<tool_call> <parameter=", "[TOOL_CALLS]",
-                            "[TOOL_CALLS] [ARGS]", "<|start_header_id|> ipython"}) {
-    ReplyPlan plan{.tools = {{.name = "f", .bare = {{"s", true}}}},
-                   .syntax = ReplySyntax::of_template(marks)};
+                            "[TOOL_CALLS] [ARGS]", "<|start_header_id|> ipython",
+                            "<tool_call> <arg_key>", "<|tool_call>call:", "<|tool_call_start|>",
+                            "<|tool_calls_section_begin|>", "<|channel|>final<|message|>"}) {
+    ReplyPlan plan{.tools = {kTool}, .syntax = ReplySyntax::of_template(marks)};
     if (!plan.syntax.reasoning_opener.empty()) plan.reasoning = Reasoning::possible;
     ReplyParser parser(plan);
     ReplyDelta reply;

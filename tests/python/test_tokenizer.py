@@ -1,5 +1,6 @@
 """Token ids against `tokenizers`, `transformers`, `sentencepiece` and public cases."""
 
+import base64
 import io
 import json
 import random
@@ -37,6 +38,8 @@ def cased_words(ending, digits):
 
 TEKKEN = cased_words("", r"\p{N}")
 GPT4O = cased_words("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", r"\p{N}{1,3}")
+NUM3 = cased_words("", r"\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}")
+KIMI = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"\n/]", r"\n]")
 
 
 def random_text(seed, parts=3000):
@@ -238,6 +241,10 @@ def write_vocabulary(path, model, tokens, types, architecture="llama", **fields)
         (None, [split(QWEN2)]),
         ("dbrx", [split(LLAMA3)]),
         ("tekken", [split(TEKKEN)]),
+        ("tekken-num3", [split(NUM3)]),
+        ("glm4", [split(LLAMA3)]),
+        ("lfm2", [split(LLAMA3)]),
+        ("kimi-k2", [split(KIMI)]),
         ("gpt-4o", [split(GPT4O)]),
         ("smollm", [pre.Digits(individual_digits=True), pre.ByteLevel(False)]),
     ],
@@ -245,7 +252,14 @@ def write_vocabulary(path, model, tokens, types, architecture="llama", **fields)
 def test_byte_level_gguf(tokenmill, tmp_path, small, rule, steps):
     spec = json.loads(small)
     spec["added_tokens"] = [t for t in spec["added_tokens"] if t["content"] in MARKERS[:3]]
-    spec["model"]["ignore_merges"] = rule in ("llama-bpe", "tekken")
+    spec["model"]["ignore_merges"] = rule in (
+        "llama-bpe",
+        "tekken",
+        "tekken-num3",
+        "glm4",
+        "lfm2",
+        "kimi-k2",
+    )
     reference = Tokenizer.from_str(json.dumps(spec))
     is_spelled = isinstance(steps[-1], pre.ByteLevel)
     reference.pre_tokenizer = pre.Sequence(steps) if is_spelled else byte_level(*steps)
@@ -274,6 +288,54 @@ def test_byte_level_gguf(tokenmill, tmp_path, small, rule, steps):
         add_bos_token=True,
     )
     assert_same_ids(tokenmill, path, reference)
+
+
+def test_a_long_number_is_cut_from_its_end(tokenmill, tmp_path):
+    fields = {"tokenizer_pre": "tekken-num3", "token_merges": ["7 7", "77 7"]}
+    path = write_vocabulary(tmp_path / "vocab.gguf", "gpt2", ["7", "77", "777"], [1] * 3, **fields)
+    assert tokenize(tokenmill, path, "7" * 300_002, "--plain") == [1] + [2] * 100_000
+
+
+def test_gemma4_gguf(tokenmill, tmp_path):
+    spec = json.loads(STYLES["gemma"]().to_str())
+    spec["added_tokens"] = [t for t in spec["added_tokens"] if t["content"] in MARKERS[:2]]
+    reference = Tokenizer.from_str(json.dumps(spec))
+    tokens = [reference.id_to_token(i) for i in range(reference.get_vocab_size())]
+    types = [3 if token in MARKERS[:2] else 1 for token in tokens]
+    merges = [" ".join(pair) for pair in spec["model"]["merges"]]
+    fields = {"token_merges": merges, "bos_token_id": 1, "add_bos_token": False}
+    path = write_vocabulary(
+        tmp_path / "vocab.gguf", "gemma4", [*tokens, "<|channel>"], [*types, 4], **fields
+    )
+    assert_same_ids(tokenmill, path, reference)
+    assert len(tokens) not in tokenize(tokenmill, path, "<|channel>", "--plain")
+
+
+def test_kimis_tiktoken_file(tokenmill, tmp_path, small):
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    learned = json.loads(small)["model"]["merges"]
+    pieces = dict.fromkeys([*byte_of, *("".join(pair) for pair in learned)])
+    ranks = {piece: rank for rank, piece in enumerate(pieces)}
+    # In tiktoken any two tokens merge that together are one, the lowest rank first.
+    cuts = [(piece[:at], piece[at:]) for piece in ranks for at in range(1, len(piece))]
+    merges = [pair for pair in cuts if pair[0] in ranks and pair[1] in ranks]
+    reference = Tokenizer(models.BPE(ranks, merges, ignore_merges=True))
+    reference.pre_tokenizer = byte_level(split(KIMI))
+    reference.add_special_tokens(["<|im_end|>", "<|im_middle|>"])
+
+    lines = [
+        b"%s %d\n" % (base64.b64encode(bytes(map(byte_of.get, p))), r) for p, r in ranks.items()
+    ]
+    (tmp_path / "tiktoken.model").write_bytes(b"".join(lines))
+    assert b"not Kimi's" in run(tokenmill, tmp_path, b"a").stderr
+    added = {
+        i: {"content": t.content, "special": True}
+        for i, t in reference.get_added_tokens_decoder().items()
+    }
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": added}))
+    assert_same_ids(tokenmill, tmp_path, reference)
 
 
 def test_sentencepiece_gguf(tokenmill, tmp_path):

@@ -88,11 +88,13 @@ TEST(ChatRequest, JoinsPartsForRolesWhoseTemplateWantsAString) {
       "«a»\n«b»;«a»+«b»;");
 }
 
-TEST(ChatRequest, KeepsPartsForATemplateThatNeedsTheirOtherFields) {
-  EXPECT_EQ(marked_prompt("{{ messages[0].content[0].lang + '.' }}",
-                          chat_with(R"({"role": "user", "content":
+TEST(ChatRequest, MakesPartsForATemplateThatReadsNothingElse) {
+  const std::string source =
+      "{% for m in messages %}{{ m.content[0].text + '.' }}{{ m.content[0].lang }}{% endfor %}";
+  EXPECT_EQ(marked_prompt(source), "«hi».");
+  EXPECT_EQ(marked_prompt(source, chat_with(R"({"role": "user", "content":
                               [{"type": "text", "text": "a", "lang": "en"}]})")),
-            "«en».");
+            "«a».«en»");
 }
 
 TEST(ChatRequest, DeveloperIsSystemUnlessTheTemplateKnowsIt) {
@@ -107,15 +109,21 @@ TEST(ChatRequest, GivesEarlierToolCallsInTheFormTheTemplateTakes) {
         [{{"function": {{"name": "f", "arguments": "{}"}}}}]}})",
                                  arguments));
   };
-  const std::string prefix =
-      "{% set m = messages[0] %}{% set a = m.tool_calls[0].function.arguments %}";
+  const auto source = [](const std::string& call) {
+    return "{% for m in messages %}{% for c in m.tool_calls %}{% set a = c.function.arguments %}"
+           "{{ c.function.name }}" +
+           call + "{% else %}{{ m.content }}{% endfor %}{% endfor %}";
+  };
   const std::string object = request(R"({\"x\":1})");
-  EXPECT_EQ(marked_prompt(prefix + "{{ a|tojson }}{{ m.content is defined }}", object),
-            R"({"«x»": 1}False)");
-  EXPECT_EQ(marked_prompt(prefix + "{{ m.content + '.' }}{{ a.x }}", object), ".1");
-  EXPECT_EQ(marked_prompt(prefix + "{{ '.' + a }}", object), R"(.«{"x":1}»)");
-  EXPECT_EQ(marked_prompt(prefix + "{{ a }}", request("")), "{}");
-  EXPECT_EQ(marked_prompt(prefix + "{{ a }}", request("{cut")), "«{cut»");
+  EXPECT_EQ(marked_prompt(source("{{ a|tojson }}{{ m.content is defined }}"), object),
+            R"(«f»{"«x»": 1}False)");
+  EXPECT_EQ(marked_prompt(source("{{ m.content + '.' }}{{ a|tojson }}"), object),
+            R"(«f».{"«x»": 1})");
+  EXPECT_EQ(marked_prompt(source("{{ a|tojson if m.content is none }}"), object),
+            R"(«f»{"«x»": 1})");
+  EXPECT_EQ(marked_prompt(source("{{ '.' + a }}"), object), R"(«f».«{"x":1}»)");
+  EXPECT_EQ(marked_prompt(source("{{ a }}"), request("")), "«f»{}");
+  EXPECT_EQ(marked_prompt(source(".{{ a }}"), request("{cut")), "«f».«{cut»");
 }
 
 TEST(ChatRequest, NullAndNoToolsMeanAbsent) {

@@ -51,6 +51,16 @@ std::string_view gguf_split_rule_name(const GgufFile& file) {
       "original model's; convert the model again, or use its folder");
 }
 
+void read_gguf_merges(const GgufFile& file, Pipeline& pipeline) {
+  if (!file.has("tokenizer.ggml.merges")) fail("tokenizer.ggml.merges is missing");
+  const std::vector<std::string_view> merges = file.strings("tokenizer.ggml.merges");
+  Vocabulary& vocabulary = pipeline.rules.vocabulary;
+  vocabulary = Vocabulary(read_gguf_pieces(file), merges.size());
+  for (const std::string_view merge : merges) vocabulary.add_merge(merge);
+  pipeline.bos = gguf_token_id(file, "bos", vocabulary.size());
+  pipeline.eos = gguf_token_id(file, "eos", vocabulary.size());
+}
+
 /// Returns whether such a model starts a text with BOS when the file does not say.
 bool read_byte_level(const GgufFile& file, Pipeline& pipeline) {
   const SplitRule& rule = find_split_rule(gguf_split_rule_name(file));
@@ -64,16 +74,28 @@ bool read_byte_level(const GgufFile& file, Pipeline& pipeline) {
   pipeline.pre_tokenizers.push_back(spell_byte_level());
   pipeline.spelling.byte_level = true;
 
-  if (!file.has("tokenizer.ggml.merges")) fail("tokenizer.ggml.merges is missing");
-  const std::vector<std::string_view> merges = file.strings("tokenizer.ggml.merges");
-  MergeRules& rules = pipeline.rules;
-  rules.vocabulary = Vocabulary(read_gguf_pieces(file), merges.size());
-  for (const std::string_view merge : merges) rules.vocabulary.add_merge(merge);
-  rules.ignore_merges = rule.ignore_merges;
-
-  pipeline.bos = gguf_token_id(file, "bos", rules.vocabulary.size());
-  pipeline.eos = gguf_token_id(file, "eos", rules.vocabulary.size());
+  read_gguf_merges(file, pipeline);
+  pipeline.rules.ignore_merges = rule.ignore_merges;
   return rule.add_bos;
+}
+
+/// SentencePiece's spelling, with a list of merges.
+void read_gemma4(const GgufFile& file, Pipeline& pipeline) {
+  const std::string space(kMetaspace);
+  pipeline.pre_tokenizers.push_back(spell_spaces(space));
+  pipeline.spelling = {.byte_fallback = true, .space = space};
+  read_gguf_merges(file, pipeline);
+  pipeline.rules.byte_fallback = true;
+}
+
+void read_gguf_infill_tokens(const GgufFile& file, Pipeline& pipeline) {
+  const auto id = [&](std::string_view role, std::string_view older_role = "") {
+    const TokenId size = pipeline.rules.vocabulary.size();
+    const std::optional<TokenId> token = gguf_token_id(file, role, size);
+    return token || older_role.empty() ? token : gguf_token_id(file, older_role, size);
+  };
+  pipeline.infill = {id("fim_pre", "prefix"), id("fim_suf", "suffix"), id("fim_mid", "middle"),
+                     id("fim_rep"),           id("fim_sep"),           id("fim_pad")};
 }
 
 void read_sentencepiece(const GgufFile& file, Pipeline& pipeline) {
@@ -117,12 +139,10 @@ void read_gguf_added_tokens(const GgufFile& file, Pipeline& pipeline) {
     const bool special = types[token] == kControlType || types[token] == kUnknownType;
     if (!special && types[token] != kUserDefinedType) continue;
     const std::string_view piece = vocabulary.piece(token);
-    // Older converters call Gemma's markers user-defined, which would let a message forge them.
-    const bool is_gemma_marker = piece == "<start_of_turn>" || piece == "<end_of_turn>";
     pipeline.added_tokens.push_back(
         {.content = std::string(piece),
          .id = token,
-         .special = special || is_gemma_marker,
+         .special = special,
          .rstrip = is_phi3 && piece != "<unk>" && piece != "<s>" && piece != "<|endoftext|>"});
   }
 }
@@ -138,13 +158,18 @@ Pipeline read_gguf_pipeline(const GgufFile& file) {
     usually_adds_bos = read_byte_level(file, pipeline);
   } else if (*model == "llama") {
     read_sentencepiece(file, pipeline);
+  } else if (*model == "gemma4") {
+    read_gemma4(file, pipeline);
   } else {
-    fail("the tokenizer model '{}' is not supported, only 'gpt2' and 'llama' are", *model);
+    fail("the tokenizer model '{}' is not supported, only 'gpt2', 'llama' and 'gemma4' are",
+         *model);
   }
+  read_gguf_infill_tokens(file, pipeline);
   read_gguf_added_tokens(file, pipeline);
-  if (pipeline.bos && file.boolean("tokenizer.ggml.add_bos_token").value_or(usually_adds_bos)) {
-    pipeline.prefix = {*pipeline.bos};
-  }
+  // The first files of Gemma 4 wrongly say that it takes no BOS.
+  const bool adds_bos =
+      *model == "gemma4" || file.boolean("tokenizer.ggml.add_bos_token").value_or(usually_adds_bos);
+  if (pipeline.bos && adds_bos) pipeline.prefix = {*pipeline.bos};
   if (pipeline.eos && file.boolean("tokenizer.ggml.add_eos_token").value_or(false)) {
     pipeline.suffix = {*pipeline.eos};
   }

@@ -1,6 +1,7 @@
 #include "text/bpe/pipeline.h"
 
 #include <algorithm>
+#include <array>
 
 #include "text/detokenizer.h"
 
@@ -36,6 +37,7 @@ class BpeTokenizer final : public Tokenizer {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : pipeline_.added_tokens) {
+      pipeline_.infill.recognize(token.content, token.id);
       if (token.normalized) token.content = normalize({token.content}).text;
       (token.normalized ? normalized : raw).push_back(std::move(token));
     }
@@ -84,6 +86,7 @@ class BpeTokenizer final : public Tokenizer {
   bool is_special(TokenId token) const override { return words_.is_special(token); }
   std::optional<TokenId> bos() const override { return pipeline_.bos; }
   std::optional<TokenId> eos() const override { return pipeline_.eos; }
+  InfillTokens infill_tokens() const override { return pipeline_.infill; }
   bool strips_leading_space() const override { return pipeline_.spelling.strip_leading_space; }
   bool has_byte_fallback() const override { return pipeline_.spelling.byte_fallback; }
 
@@ -135,6 +138,15 @@ class BpeTokenizer final : public Tokenizer {
 }  // namespace
 
 std::shared_ptr<const Tokenizer> make_tokenizer(Pipeline pipeline) {
+  // Some files do not call these markers of Gemma, DeepSeek and gpt-oss special, which would let a
+  // message forge them.
+  constexpr auto kTurnMarkers = std::to_array<std::string_view>(
+      {"<start_of_turn>", "<end_of_turn>", "<|channel>", "<channel|>", "<|tool_call>",
+       "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>", "<｜User｜>",
+       "<｜Assistant｜>", "<|start|>", "<|channel|>", "<|message|>", "<|constrain|>"});
+  for (AddedToken& token : pipeline.added_tokens) {
+    token.special = token.special || std::ranges::count(kTurnMarkers, token.content) > 0;
+  }
   return std::make_shared<const BpeTokenizer>(std::move(pipeline));
 }
 

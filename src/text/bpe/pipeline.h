@@ -29,10 +29,14 @@ struct Pipeline {
   Spelling spelling;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;
+  InfillTokens infill;  ///< Those that the file names. The rest are known by their spelling.
 };
 
 /// From the text of tokenizer.json.
 Pipeline read_json_pipeline(std::string_view text);
+
+/// From the text of Kimi's tiktoken.model, which leaves the splitting rule to the model's code.
+Pipeline read_tiktoken_pipeline(std::string_view text);
 
 /// Adds what tokenizer_config.json and special_tokens_map.json in `folder` say.
 void apply_tokenizer_config(const std::filesystem::path& folder, Pipeline& pipeline);

@@ -30,6 +30,23 @@ constexpr std::string_view kTekkenPattern =
     R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
     R"(|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
 
+// Tekken's, but numbers are cut into threes from their end. Done in one pattern, as in the model's
+// tokenizer, that takes quadratic time.
+constexpr std::string_view kTekkenNumbersPattern =
+    R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
+    R"(|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*)"
+    R"(|\p{N}+| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+constexpr std::string_view kThousandsPattern = R"(\A\p{N}{1,2}(?=(?:\p{N}{3})*+\z)|\p{N}{3})";
+
+// The two negated classes are GPT-4o's letters and marks without Han.
+constexpr std::string_view kKimiPattern =
+    R"(\p{Han}+)"
+    R"(|[^\r\n\p{L}\p{N}]?[^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]*)"
+    R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|[^\r\n\p{L}\p{N}]?[^\p{Han}\p{Ll}\p{N}\p{P}\p{S}\p{Z}\p{C}]+)"
+    R"([^\p{Han}\p{Lu}\p{Lt}\p{N}\p{P}\p{S}\p{Z}\p{C}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
+    R"(|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+
 constexpr std::string_view kGpt4oPattern =
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+)"
     R"((?i:'s|'t|'re|'ve|'m|'ll|'d)?)"
@@ -59,11 +76,12 @@ std::vector<SplitRule> all_split_rules() {
       {{"smollm", "starcoder", "refact", "codeshell", "exaone", "minerva-7b"},
        {R"(\p{N})", kGpt2Pattern}},
       {.names = {"command-r"}, .patterns = {R"(\p{N})", kGpt2Pattern}, .nfc = true},
-      {.names = {"llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0"},
+      {.names = {"llama3", "llama-v3", "llama-bpe", "falcon3", "midm-2.0", "lfm2"},
        .patterns = {kLlama3Pattern},
        .ignore_merges = true,
        .add_bos = true},
-      {{"dbrx", "smaug-bpe"}, {kLlama3Pattern}},
+      {{"dbrx", "smaug-bpe", "chatglm-bpe"}, {kLlama3Pattern}},
+      {.names = {"glm4", "glm5"}, .patterns = {kLlama3Pattern}, .ignore_merges = true},
       {.names = {"qwen2", "deepseek-r1-qwen"}, .patterns = {kQwen2Pattern}, .nfc = true},
       {{"stablelm2", "megrez", "kormo"}, {kQwen2Pattern}},
       {.names = {"qwen35"}, .patterns = {kQwen35Pattern}, .nfc = true},
@@ -72,6 +90,11 @@ std::vector<SplitRule> all_split_rules() {
        .patterns = {kTekkenPattern},
        .ignore_merges = true,
        .add_bos = true},
+      {.names = {"tekken-num3"},
+       .patterns = {kTekkenNumbersPattern, kThousandsPattern},
+       .ignore_merges = true,
+       .add_bos = true},
+      {.names = {"kimi-k2"}, .patterns = {kKimiPattern}, .ignore_merges = true},
       {{"gpt-4o", "llama4"}, {kGpt4oPattern}},
       {{"falcon"}, {R"([\p{P}$+<=>^~|`]+)", kGpt2Pattern, "[0-9]{3}"}},
       {{"bloom", "poro-chat", "gpt3-finnish"}, {kBloomPattern}},

@@ -1,45 +1,25 @@
 #include "text/chat/conversation.h"
 
+#include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <set>
 
 #include "base/json.h"
+#include "text/chat/normalize.h"
+#include "text/chat/tools.h"
 #include "text/jinja/strings.h"
 
 namespace tokenmill {
 namespace jinja {
 namespace {
 
-constexpr auto kStandardRoles = std::to_array<std::string_view>(
-    {"system", "developer", "user", "assistant", "tool", "function"});
+constexpr auto kStandardRoles =
+    std::to_array<std::string_view>({"system", "developer", "user", "assistant", "tool"});
 
 /// Follows the content to be continued, to find its end in the output. It ends in a space so that
 /// it also shows whether the template trims.
 constexpr std::string_view kContinuationMark = "TOKENMILL_CONTINUES_HERE ";
-
-/// A copy in the current Arena. Its strings and keys are request text.
-Value from_json(const Json& json) {
-  Arena::descend();
-  if (json.is_string()) return Text::copy(json.get_ref<const std::string&>(), Origin::kRequest);
-  if (json.is_boolean()) return json.get<bool>();
-  if (json.is_number_float()) return json.get<double>();
-  if (json.is_number_unsigned() && json.get<uint64_t>() > INT64_MAX) {
-    return LargeInteger{json.get<uint64_t>()};
-  }
-  if (json.is_number()) return json.get<int64_t>();
-  if (json.is_array()) {
-    Values items;
-    items.reserve(json.size());
-    for (const Json& item : json) items.push_back(from_json(item));
-    return as_list(items);
-  }
-  if (!json.is_object()) return None{};
-  Dict& dict = Dict::create();
-  dict.reserve(json.size());
-  for (const auto& [key, value] : json.get_ref<const Json::object_t&>()) {
-    dict.set(Value(Text::copy(key, Origin::kRequest)), from_json(value));
-  }
-  return &dict;
-}
 
 /// A value of the request with its path, for messages. Null and absent are the same.
 class Field {
@@ -73,16 +53,13 @@ class Field {
     return {member == nullptr ? None{} : *member, fmt::format("{}.{}", path_, key)};
   }
 
-  /// The list of `convert(element)`.
-  template <typename Convert>
-  List map(Convert convert) const {
+  template <typename Visit>
+  void for_each(Visit visit) const {
     require(value_.is<List>(), "an array");
-    Values converted;
-    converted.reserve(length_of(value_));
+    size_t index = 0;
     for (const Value& item : items_of(value_)) {
-      converted.push_back(convert(Field(item, fmt::format("{}[{}]", path_, converted.size()))));
+      visit(Field(item, fmt::format("{}[{}]", path_, index++)));
     }
-    return as_list(converted);
   }
 
  private:
@@ -104,31 +81,23 @@ Dict& without_nulls(const Dict& dict) {
   return copy;
 }
 
-const Dict* with_member(const Dict& dict, std::string_view key, const Value& value) {
-  Dict& copy = Dict::create();
-  copy.update(dict);
-  copy.set(key, value);
-  return &copy;
-}
-
 /// None for an empty list, which clients send to mean no tools.
 Value objects_or_none(const Field& list) {
   if (!list.given()) return None{};
-  const Value objects = list.map([](const Field& item) { return &item.object(); });
-  return objects.truthy() ? objects : None{};
+  list.for_each([](const Field& item) { item.object(); });
+  return list.value().truthy() ? list.value() : None{};
 }
 
 /// Standard roles are template text, because templates build special tokens from them.
-Text role_for_template(const Field& role, const MessageStyle& style) {
+Text read_role(const Field& role) {
   const std::string_view name = role.text().view();
   role.require(!name.empty(), "the name of a role");
-  if (name == "developer" && !style.knows_developer) return Text::borrow("system");
-  const auto standard = std::find(kStandardRoles.begin(), kStandardRoles.end(), name);
+  const auto* standard = std::ranges::find(kStandardRoles, name == "function" ? "tool" : name);
   return standard == kStandardRoles.end() ? role.text() : Text::borrow(*standard);
 }
 
-Value text_of_part(const Field& part) {
-  if (part.value().is<Text>()) return part.value();
+Text text_of_part(const Field& part) {
+  if (part.value().is<Text>()) return part.text();
   const Field type = part["type"];
   const std::string_view name = type.text().view();
   if (name == "refusal") return part["refusal"].text();
@@ -137,81 +106,96 @@ Value text_of_part(const Field& part) {
   return part["text"].text();
 }
 
-Value content_for_template(const Field& content, bool keeps_parts, const Text& suffix) {
-  if (content.value().is<Text>()) return content.text() + suffix;
-  content.require(content.value().is<List>(), "a string or an array of text parts");
-  const auto texts = items_of(content.map(text_of_part));
-  if (!keeps_parts || texts.empty()) return join(Text::borrow("\n"), texts) + suffix;
+void read_parts(const Field& content, const Text& suffix, ChatMessage& message) {
+  Values texts;
   Values parts;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    Dict& part = Dict::create();
-    const Value& given = content.value().sequence()->data[i];
-    if (given.is<const Dict*>()) part.update(given.dict());
-    part.set("type", Text::borrow("text"));
-    part.set("text", i + 1 == texts.size() ? texts[i].text() + suffix : texts[i]);
-    parts.push_back(&part);
-  }
-  return as_list(parts);
-}
-
-/// Text that is no JSON object stays text: models write such calls, and clients send them back.
-Value parsed_arguments(const Field& arguments) {
-  if (!arguments.given()) return &Dict::create();
-  if (arguments.value().is<const Dict*>()) return arguments.value();
-  if (strip(arguments.text(), Side::kBoth).empty()) return &Dict::create();
-  Json parsed;
-  try {
-    parsed = parse_json(arguments.text().view(), "arguments");
-  } catch (const UsageError&) {
-    return arguments.value();
-  }
-  return parsed.is_object() ? from_json(parsed) : arguments.value();
-}
-
-Value tool_call_for_template(const Field& call, const MessageStyle& style) {
-  const Field function = call["function"];
-  if (!function.given()) return call.value();
-  function["name"].text();
-  const Value arguments = parsed_arguments(function["arguments"]);
-  if (style.needs_argument_text) return call.value();
-  return with_member(call.object(), "function",
-                     with_member(function.object(), "arguments", arguments));
-}
-
-/// Clients and templates name the reasoning differently; transformers supplies these two names.
-Dict& with_reasoning_aliases(Dict& message) {
-  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
-    if (const Value* reasoning = message.find(name)) {
-      Dict& aliased = Dict::create();
-      aliased.set("thinking", *reasoning);
-      aliased.update(message);
-      aliased.set("reasoning_content", *reasoning);
-      return aliased;
+  content.for_each([&](const Field& given) {
+    const bool is_object = given.value().is<const Dict*>();
+    if (is_object && message.is("assistant") && given["type"].text().view() == "thinking") {
+      message.reasoning = message.reasoning.value_or(Text()) + given["thinking"].text();
+      return;
     }
+    texts.push_back(text_of_part(given));
+    Dict& part = Dict::create();
+    if (is_object) part.update(given.object());
+    part.set("type", Text::borrow("text"));
+    part.set("text", texts.back());
+    parts.push_back(&part);
+  });
+  message.text = join(Text::borrow("\n"), texts.span()) + suffix;
+  if (parts.empty()) return;
+  parts.back() = with_member(parts.back().dict(), "text", texts.back().text() + suffix);
+  message.parts = as_list(parts);
+}
+
+void read_content(const Field& given, bool is_continued, ChatMessage& message) {
+  const Text suffix = Text::borrow(is_continued ? kContinuationMark : "");
+  const Field content = given["content"];
+  if (content.value().is<Text>()) {
+    message.text = content.text() + suffix;
+  } else if (content.value().is<List>()) {
+    read_parts(content, suffix, message);
+  } else if (content.given()) {
+    content.require(message.is("tool"), "a string or an array of text parts");
+    message.text = json_text_of(content.value());
+  } else {
+    content.require(!is_continued, "given to continue the final message");
+    // Without even a null, the text is likely under a misspelt name.
+    content.require(
+        given.object().find("content") != nullptr || (!message.is("user") && !message.instructs()),
+        "a string or an array of text parts");
+    message.has_content = false;
+    if (given["refusal"].value().is<Text>()) message.text = given["refusal"].text();
+  }
+}
+
+/// Empty if there is none.
+Text read_id(const Field& id) {
+  if (!id.given()) return {};
+  return id.value().is_integral() ? json_text_of(id.value()) : id.text();
+}
+
+/// The older API, and transformers too, have the function's members in the call itself.
+ToolCall read_call(const Field& call) {
+  const Field function = call["function"].given() ? call["function"] : call;
+  return {&call.object(), &function.object(), read_id(call["id"]), function["name"].text(),
+          function["arguments"].value()};
+}
+
+ChatMessage read_message(const Field& given, bool is_continued) {
+  ChatMessage message = {.role = read_role(given["role"]), .fields = &given.object()};
+  read_content(given, is_continued, message);
+  if (message.is("tool")) message.call_id = read_id(given["tool_call_id"]);
+  if (!message.is("assistant")) return message;
+  for (const char* name : {"reasoning_content", "thinking", "reasoning"}) {
+    const Field reasoning = given[name];
+    if (reasoning.value().is<Text>() && message.reasoning.value_or(Text()).empty()) {
+      message.reasoning = reasoning.text();
+    }
+  }
+  if (const Field calls = given["tool_calls"]; calls.given()) {
+    calls.for_each([&](const Field& call) { message.calls.push_back(read_call(call)); });
+  } else if (given["function_call"].given()) {
+    message.calls.push_back(read_call(given["function_call"]));
   }
   return message;
 }
 
-Value message_for_template(const Field& message, const MessageStyle& style, bool is_continued) {
-  Dict& result = without_nulls(message.object());
-  const Text role = role_for_template(message["role"], style);
-  result.set("role", role);
-  const Field content = message["content"];
-  if (content.given()) {
-    result.set("content",
-               content_for_template(content, style.roles_with_parts.contains(role.view()),
-                                    Text::borrow(is_continued ? kContinuationMark : "")));
-  } else {
-    content.require(!is_continued, "given to continue the final message");
-    content.require(role.view() != "user" && role.view() != "system" && role.view() != "developer",
-                    "a string or an array of text parts");
-    if (style.needs_content) result.set("content", Text());
+/// The nearest effort that the template takes. An unknown word has none.
+std::optional<Text> effort_for(const Text& effort, const TemplateTraits& traits) {
+  if (traits.refused_efforts.empty()) return effort;
+  const auto* wanted = std::ranges::find(kReasoningEfforts, effort.view());
+  if (wanted == kReasoningEfforts.end()) return std::nullopt;
+  const char* const* nearest = nullptr;
+  for (const char* const& level : kReasoningEfforts) {
+    if (traits.refused_efforts.contains(level)) continue;
+    // Any effort above none asks for some reasoning.
+    if (nearest == nullptr || (nearest == kReasoningEfforts.begin() && wanted != nearest) ||
+        std::abs(&level - wanted) < std::abs(nearest - wanted)) {
+      nearest = &level;
+    }
   }
-  if (const Field calls = message["tool_calls"]; calls.given()) {
-    result.set("tool_calls",
-               calls.map([&](const Field& call) { return tool_call_for_template(call, style); }));
-  }
-  return &with_reasoning_aliases(result);
+  return Text::borrow(*nearest);
 }
 
 }  // namespace
@@ -224,11 +208,14 @@ Conversation::Conversation(const Json& request) {
   const jinja::Field messages = field("messages");
   messages.require(messages.value().is<jinja::List>() && messages.value().truthy(),
                    "an array of at least one message");
-  messages_ = items_of(messages.value());
+  continues_ = field("continue_final_message").flag(false);
+  size_t remaining = length_of(messages.value());
+  messages.for_each([&](const jinja::Field& message) {
+    messages_.push_back(jinja::read_message(message, --remaining == 0 && continues_));
+  });
 
-  if (const jinja::Field effort = field("reasoning_effort"); effort.given()) {
-    variables_.set("reasoning_effort", effort.text());
-  }
+  if (const jinja::Field effort = field("reasoning_effort"); effort.given())
+    effort_ = effort.text();
   if (const jinja::Field kwargs = field("chat_template_kwargs"); kwargs.given()) {
     for (const char* name : {"messages", "tools", "documents", "add_generation_prompt",
                              "continue_final_message", "chat_template"}) {
@@ -236,43 +223,53 @@ Conversation::Conversation(const Json& request) {
     }
     variables_.update(jinja::without_nulls(kwargs.object()));
   }
-  variables_.set("tools", jinja::objects_or_none(field("tools")));
+  const jinja::Value tools = jinja::objects_or_none(field("tools"));
+  if (tools.truthy()) tools_ = items_of(tools);
   variables_.set("documents", jinja::objects_or_none(field("documents")));
 
-  continues_ = field("continue_final_message").flag(false);
   const jinja::Field add_prompt = field("add_generation_prompt");
   add_prompt.require(!continues_ || !add_prompt.flag(false), "false with continue_final_message");
   variables_.set("add_generation_prompt", add_prompt.flag(!continues_));
 }
 
-std::vector<MessageStyle> Conversation::styles_to_try(const MessageStyle& usual) const {
-  bool lacks_content = false;
-  bool has_calls = false;
-  bool has_parts = false;
-  for (const jinja::Value& value : messages_) {
-    if (!value.is<const jinja::Dict*>()) continue;  // define() reports it.
-    const jinja::Field message(value, "");
-    lacks_content = lacks_content || !message["content"].given();
-    has_calls = has_calls || message["tool_calls"].given();
-    has_parts = has_parts || message["content"].value().is<jinja::List>();
+void Conversation::define_reasoning(jinja::Dict& variables, const TemplateTraits& traits) const {
+  if (effort_) {
+    if (const auto effort = jinja::effort_for(*effort_, traits))
+      variables.set("reasoning_effort", *effort);
   }
-  std::vector styles = {usual};
-  if (lacks_content) styles.emplace_back(usual).needs_content = true;
-  if (has_calls) styles.emplace_back(MessageStyle(styles.back())).needs_argument_text = true;
-  if (has_parts) {
-    styles.emplace_back(usual).roles_with_parts.insert(kRolesWithParts.begin(),
-                                                       kRolesWithParts.end());
+  if (traits.thinking_switch.empty()) return;
+  if (const jinja::Value* given = variables_.find("enable_thinking")) {
+    variables.set(traits.thinking_switch, *given);
+  } else if (effort_) {
+    variables.set(traits.thinking_switch, effort_->view() != "none");
   }
-  return styles;
 }
 
-void Conversation::define(jinja::Dict& variables, const MessageStyle& style) const {
+void Conversation::define(jinja::Dict& variables, const TemplateTraits& traits) const {
+  define_reasoning(variables, traits);
   variables.update(variables_);
-  const jinja::Field messages(jinja::List{messages_.data(), messages_.size()}, "messages");
-  size_t remaining = messages_.size();
-  variables.set("messages", messages.map([&](const jinja::Field& message) {
-    return jinja::message_for_template(message, style, --remaining == 0 && continues_);
-  }));
+
+  jinja::Values tools;
+  for (const jinja::Value& tool : tools_) tools.push_back(completed_tool(tool, traits));
+  const bool is_null = tools.empty() && traits.null_tools;
+  variables.set("tools", is_null ? jinja::Value(jinja::None{}) : as_list(tools));
+
+  std::vector<jinja::ChatMessage> messages = messages_;
+  const bool knows_developer = traits.names("developer");
+  std::set<std::string_view> roles(jinja::kStandardRoles.begin(), jinja::kStandardRoles.end());
+  for (size_t i = 0; i < messages.size(); ++i) {
+    jinja::Text& role = messages[i].role;
+    if (role.view() == "developer" && !knows_developer) role = jinja::Text::borrow("system");
+    if (!traits.other_roles && roles.insert(role.view()).second && !traits.names(role.view())) {
+      fail<UsageError>(R"(messages[{}].role must be one that the chat template has, not "{:.40}")",
+                       i, role.view());
+    }
+  }
+  jinja::Values values;
+  for (const jinja::ChatMessage& message : normalized(std::move(messages), tools_, traits)) {
+    values.push_back(message_value(message, traits));
+  }
+  variables.set("messages", as_list(values));
 }
 
 jinja::Text Conversation::finish(const jinja::Text& rendered) const {

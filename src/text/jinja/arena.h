@@ -20,7 +20,7 @@ struct Limits {
   size_t bytes = size_t{256} << 20;  ///< All that is ever allocated, the output included.
 };
 
-/// A template went past a limit. Unlike other failures, it is never worth another try.
+/// A template went past a limit.
 class LimitError : public UsageError {
  public:
   using UsageError::UsageError;

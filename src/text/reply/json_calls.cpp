@@ -1,180 +1,186 @@
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_member.h"
 #include "text/reply/call_reader.h"
 
 namespace tokenmill {
 namespace {
 
-/// Empty unless `json` is a string.
-std::string decoded_string(std::string_view json) {
-  try {
-    const Json value = parse_json(json, "a tool call");
-    return value.is_string() ? value.get<std::string>() : std::string();
-  } catch (const UsageError&) {
-    return {};
-  }
+/// What models put around calls in JSON, beside the markers that they were taught.
+constexpr auto kCallWrappers = std::to_array<std::string_view>(
+    {"```", "json", "<tools>", "</tools>", "<function_call>", "</function_call>"});
+
+bool is_name_key(std::string_view key) {
+  return key == "name" || key == "function" || key == "tool" || key == "tool_name";
+}
+
+bool is_arguments_key(std::string_view key) {
+  return key == "arguments" || key == "parameters";
 }
 
 /// Reads objects with a name and arguments, alone or in a list. Arguments stream if they are an
 /// object and come after the name, as they nearly always do.
 class JsonCallReader final : public CallReader {
  public:
-  JsonCallReader(const ReplyPlan& plan, CallSink sink)
-      : plan_(plan), sink_(sink), bare_(plan.syntax.form == CallForm::bare_json) {}
+  JsonCallReader(CallSink sink, bool marked) : sink_(sink), marked_(marked) {}
 
   bool read(char byte) override {
     if (failed_) return false;
-    if (call_.nesting.depth() == 0) {
-      if (!is_blank_byte(byte) && std::string_view(",;[]{").find(byte) == std::string::npos) {
-        return false;
-      }
-      if (byte == '{') call_.nesting.read(byte);
-      unused_ += byte;
-      return true;
-    }
-    const bool outside_strings = !call_.nesting.in_string();
-    const bool on_top = outside_strings && call_.nesting.depth() == 1;
-    if (outside_strings && byte == '<') return false;  // A closing tag, where a brace is missing.
-    if (!call_.begun) unused_ += byte;
-    call_.nesting.read(byte);
-    if (on_top) {
-      read_on_top(byte);
-    } else if (call_.streaming) {
-      sink_.add_arguments({&byte, 1});
-      call_.streaming = call_.nesting.depth() > 1;
-      if (!call_.streaming) sink_.end();
-    } else {
-      call_.text += byte;
-    }
-    return true;
+    if (call_.streamed && call_.streamed->read(byte)) return true;
+    const bool kept = call_.phase != Phase::outside && !call_.streamed;
+    if (kept) unused_ += byte;
+    if (read_in_turn(byte)) return true;
+    if (kept) unused_.pop_back();
+    return false;
   }
 
-  std::string finish() override {
-    if (!any_) return unused_;
-    return unused_.substr(std::min(unused_.find_first_not_of(" \t\r\n,;]"), unused_.size()));
+  std::string finish(bool cut) override {
+    if (call_.streamed) {
+      call_.streamed->finish(cut);
+    } else if (!cut && !failed_ && call_.phase == Phase::member && call_.arguments) {
+      end_object();
+    }
+    return unused_ + wrapper_;
   }
 
  private:
+  enum class Phase : uint8_t { outside, member, key, colon, value };
+
   struct Call {
-    JsonNesting nesting;
+    Phase phase = Phase::outside;
+    std::optional<LiteralReader> token;  ///< The key or the value that is being read.
     std::string key;
-    std::string text;  ///< Of the key or the value that is being read.
     std::string name;
     std::optional<std::string> arguments;
-    bool begun = false;
-    bool streaming = false;
+    std::string others;  ///< Members that may be arguments without their object.
+    std::optional<StreamedArguments> streamed;
   };
 
-  bool at_arguments() const { return call_.key == "arguments" || call_.key == "parameters"; }
+  bool read_in_turn(char byte) {
+    if (call_.token) {
+      if (call_.token->read(byte)) {
+        if (call_.token->ended()) end_token();
+        return true;
+      }
+      end_token();
+    }
+    if (failed_) return false;
+    if (call_.phase == Phase::outside) return read_outside(byte);
+    if (is_blank_byte(byte)) return true;
+    if (call_.phase == Phase::colon) {
+      call_.phase = Phase::value;
+      return byte == ':';
+    }
+    if (call_.phase == Phase::value) return begin_value(byte);
+    if (byte == '}') end_object();
+    if (is_among(byte, ",}")) return true;
+    if (!is_among(byte, "\"'")) return false;
+    call_.phase = Phase::key;
+    return call_.token.emplace(ValueTypes::any()).read(byte);
+  }
+
+  bool read_outside(char byte) {
+    const bool trails = any_ && unused_.empty();
+    if (wrapper_.empty() && (is_blank_byte(byte) || is_among(byte, ",;[]{}"))) {
+      if (byte == '{') call_.phase = Phase::member;
+      if (!trails || is_among(byte, "[{")) unused_ += byte;
+      return true;
+    }
+    const std::string longer = wrapper_ + byte;
+    const auto fits = [&](std::string_view each) { return each.starts_with(longer); };
+    if (std::ranges::none_of(kCallWrappers, fits)) return false;
+    wrapper_ = longer;
+    if (std::ranges::count(kCallWrappers, wrapper_) == 0) return true;
+    const bool closes = wrapper_ == "```" ? std::exchange(fenced_, !fenced_) : wrapper_[1] == '/';
+    if (!trails || !closes) unused_ += wrapper_;
+    wrapper_.clear();
+    return true;
+  }
 
   /// Without a marker, only a tool's name tells a call from an answer in JSON.
   bool is_named() const {
-    return bare_ ? plan_.find_tool(call_.name) != nullptr : !call_.name.empty();
+    return marked_ ? !call_.name.empty() : sink_.find_tool(call_.name) != nullptr;
   }
 
-  void begin() {
-    sink_.begin(call_.name);
-    any_ = call_.begun = true;
+  bool begin_value(char byte) {
+    if (byte != '{' || !is_arguments_key(call_.key) || !is_named() || call_.streamed) {
+      return call_.token.emplace(ValueTypes::any()).read(byte);
+    }
+    call_.phase = Phase::member;
+    any_ = true;
     unused_.clear();
+    return call_.streamed.emplace(sink_, call_.name).read(byte);
   }
 
-  void read_on_top(char byte) {
-    if (byte == ':') {
-      call_.key = decoded_string(std::exchange(call_.text, {}));
-      failed_ = bare_ && !call_.begun && !at_arguments() && call_.key != "name" &&
-                call_.key != "type" && call_.key != "id";
-    } else if (byte == ',' || call_.nesting.depth() == 0) {
-      end_member();
-      if (byte != ',') end_object();
-    } else if (byte == '{' && call_.text.empty() && at_arguments() && is_named() && !call_.begun) {
-      begin();
-      call_.streaming = true;
-      sink_.add_arguments("{");
-    } else if (!is_blank_byte(byte)) {
-      call_.text += byte;
+  void end_token() {
+    const std::string json = call_.token->take();
+    call_.token.reset();
+    if (call_.phase == Phase::value) return end_member(json);
+    call_.key = decoded_string(json);
+    call_.phase = Phase::colon;
+    failed_ = !marked_ && !call_.streamed && !is_name_key(call_.key) &&
+              !is_arguments_key(call_.key) && call_.key != "type" && call_.key != "id";
+  }
+
+  void end_member(const std::string& json) {
+    call_.phase = Phase::member;
+    if (call_.key == "function" && json.starts_with('{')) {
+      read_function(json);
+    } else if (is_name_key(call_.key) && call_.name.empty()) {
+      call_.name = decoded_string(json);
+    } else if (is_arguments_key(call_.key)) {
+      call_.arguments = json.starts_with('"') ? decoded_string(json) : json;
+    } else if (call_.key != "type" && call_.key != "id") {
+      call_.others += fmt::format(R"({}"{}": {})", call_.others.empty() ? "" : ", ",
+                                  json_escaped(call_.key), json);
     }
   }
 
-  void end_member() {
-    const std::string value = std::exchange(call_.text, {});
-    if (call_.key == "name") call_.name = decoded_string(value);
-    if (at_arguments()) call_.arguments = value.starts_with('"') ? decoded_string(value) : value;
-    call_.key.clear();
+  /// A call in the form of OpenAI's API.
+  void read_function(const std::string& json) {
+    try {
+      const Json function = parse_json(json, "a tool call");
+      call_.name = json_text(function, "name");
+      for (const auto& [key, value] : function.get_ref<const Json::object_t&>()) {
+        if (!is_arguments_key(key)) continue;
+        call_.arguments = value.is_string() ? value.get<std::string>() : dump_json(value);
+      }
+    } catch (const UsageError&) {
+      failed_ = !call_.streamed;
+    }
   }
 
   void end_object() {
-    failed_ = !call_.begun && (!is_named() || (bare_ && !call_.arguments));
-    if (!call_.begun && !failed_) {
-      const std::string arguments = call_.arguments.value_or("");
-      begin();
-      sink_.add_arguments(arguments.empty() || arguments == "null" ? "{}" : arguments);
+    failed_ = !call_.streamed && (!is_named() || (!marked_ && !call_.arguments));
+    if (!call_.streamed && !failed_) {
+      std::string arguments = call_.arguments.value_or('{' + call_.others + '}');
+      if (arguments.empty() || arguments == "null") arguments = "{}";
+      const ValueTypes& types = sink_.begin(call_.name);
+      sink_.add_arguments(literal_as_json(arguments, types).value_or(arguments));
       sink_.end();
+      any_ = true;
+      unused_.clear();
     }
     call_ = {};
   }
 
-  const ReplyPlan& plan_;
   CallSink sink_;
-  const bool bare_;
+  const bool marked_;
   Call call_;
   std::string unused_;
+  std::string wrapper_;
+  bool fenced_ = false;
   bool any_ = false;
   bool failed_ = false;
 };
 
-/// Reads `NAME[ARGS]{...}`, in which some models put `[CALL_ID]` and an id after the name.
-class NamedCallReader final : public CallReader {
- public:
-  explicit NamedCallReader(CallSink sink) : sink_(sink) {}
-
-  bool read(char byte) override {
-    if (!begun_) return read_head(byte);
-    if (nesting_.depth() == 0) return false;
-    add(byte);
-    return true;
-  }
-
-  std::string finish() override { return begun_ ? std::string() : head_; }
-
- private:
-  bool read_head(char byte) {
-    constexpr size_t kLongestHead = 512;
-    if (byte != '{') {
-      if (head_.size() == kLongestHead || byte == '\n') return false;
-      head_ += byte;
-      return true;
-    }
-    const std::string_view name = trimmed(std::string_view(head_).substr(0, head_.find('[')));
-    if (name.empty() || std::ranges::any_of(name, is_blank_byte)) return false;
-    sink_.begin(name);
-    begun_ = true;
-    add(byte);
-    return true;
-  }
-
-  void add(char byte) {
-    nesting_.read(byte);
-    sink_.add_arguments({&byte, 1});
-    if (nesting_.depth() == 0) sink_.end();
-  }
-
-  CallSink sink_;
-  std::string head_;
-  JsonNesting nesting_;
-  bool begun_ = false;
-};
-
 }  // namespace
 
-std::unique_ptr<CallReader> json_call_reader(const ReplyPlan& plan, CallSink sink) {
-  return std::make_unique<JsonCallReader>(plan, sink);
-}
-
-std::unique_ptr<CallReader> named_call_reader(CallSink sink) {
-  return std::make_unique<NamedCallReader>(sink);
+std::unique_ptr<CallReader> json_call_reader(CallSink sink, bool marked) {
+  return std::make_unique<JsonCallReader>(sink, marked);
 }
 
 }  // namespace tokenmill

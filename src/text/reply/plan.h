@@ -9,14 +9,19 @@
 #include "text/grammar/quota.h"
 #include "text/grammar/schema/parameters.h"
 #include "text/reply/syntax.h"
+#include "text/reply/value_types.h"
 
 namespace tokenmill {
 
 struct Tool {
   std::string name;
-  std::string parameters;        ///< A JSON schema.
-  bool strict = false;           ///< The schema holds even if the model chooses to call.
-  grammar::BareParameters bare;  ///< Only for CallForm::tagged_xml.
+  std::string parameters;  ///< A JSON schema.
+  bool strict = false;     ///< The schema holds even if the model chooses to call.
+  grammar::BareParameters bare;
+  ValueTypes types;
+
+  /// Sets `bare` and `types` from `parameters`.
+  void read_types();
 };
 
 /// Where a reply starts.

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
+#include "text/grammar/schema/document.h"
 
 namespace tokenmill {
 namespace grammar {
@@ -21,18 +22,21 @@ class ReplyCompiler {
     const Node answer = add_reasoning(reply.start);
     if (!plan_.tools.empty()) {
       const Rule calls = out_.rule_of([&](Node from) { return add_calls(from); });
-      const bool after_text = !plan_.must_call && !plan_.content && !is_bare();
+      const bool after_text = !plan_.must_call && !plan_.content && !is_bare() && !has_channels();
       out_.link(out_.call(after_text ? add_free_text(answer) : answer, calls), reply.end());
     }
     if (plan_.must_call) return reply;
-    out_.link(plan_.content ? out_.call(answer, add_constraint(out_, *plan_.content))
-                            : add_free_text(answer),
-              reply.end());
+    const Node text = out_.literal(answer, at_header() ? ReplySyntax::kFinalHeader : "");
+    out_.link(
+        plan_.content ? out_.call(text, add_constraint(out_, *plan_.content)) : add_free_text(text),
+        reply.end());
     return reply;
   }
 
  private:
   bool is_bare() const { return syntax_.form == CallForm::bare_json; }
+  bool has_channels() const { return syntax_.form == CallForm::channels; }
+  bool at_header() const { return has_channels() && plan_.reasoning != Reasoning::none; }
 
   Node add_text_without(Node from, std::string_view marker) {
     return out_.text(from, texts_without(marker, out_.budget()), Spelling::plain);
@@ -43,7 +47,7 @@ class ReplyCompiler {
     const Node answer = out_.node();
     if (plan_.reasoning == Reasoning::possible) {
       out_.link(from, answer);
-      from = out_.literal(from, syntax_.reasoning_opener);
+      from = out_.literal(out_.optional(from, syntax_.reasoning_lead), syntax_.reasoning_opener);
     }
     from = out_.literal(add_text_without(from, syntax_.reasoning_closer), syntax_.reasoning_closer);
     out_.link(out_.literal(from, syntax_.reasoning_gap), answer);
@@ -52,13 +56,20 @@ class ReplyCompiler {
 
   /// Text in which the parser finds no call.
   Node add_free_text(Node from) {
-    if (!is_bare()) return add_text_without(from, syntax_.call_opener);
-    std::string start = R"(\s*(\{|)" + escape_regex(syntax_.call_opener) + ")";
-    // Otherwise reasoning could pass for this text, and an unchecked call follow it.
-    if (plan_.reasoning == Reasoning::possible) {
-      start += R"(|\s*)" + escape_regex(syntax_.reasoning_opener);
+    Budget& budget = out_.budget();
+    if (!is_bare()) {
+      Dfa texts = Dfa::of_length(0, -1, budget);
+      for (const std::string_view opener : syntax_.call_openers) {
+        texts = intersect(texts, texts_without(opener, budget), budget);
+      }
+      return out_.text(from, texts, Spelling::plain);
     }
-    const Dfa texts = compile_regex("^(?!" + start + ")", Match::anywhere, out_.budget());
+    std::string start = R"(\{)";
+    for (const std::string_view opener : syntax_.call_openers) start += '|' + escape_regex(opener);
+    // Otherwise reasoning could pass for this text, and an unchecked call follow it.
+    if (plan_.reasoning == Reasoning::possible)
+      start += '|' + escape_regex(syntax_.reasoning_opener);
+    const Dfa texts = compile_regex(R"(^(?!\s*()" + start + "))", Match::anywhere, budget);
     return out_.text(from, texts, Spelling::plain);
   }
 
@@ -69,52 +80,65 @@ class ReplyCompiler {
       if (!any_object_) any_object_ = add_schema(out_, true, Notation::json_object);
       return out_.call(from, *any_object_);
     }
+    if (!tool.types.allows(kObject)) {
+      fail<ToolSchemaError>("in the tool {}, the parameters must be an object", tool.name);
+    }
     try {
-      return out_.call(from, add_schema(out_, parse_json(tool.parameters, "the schema"),
-                                        xml ? Notation::parameters : Notation::json_object));
+      return out_.call(from,
+                       add_schema(out_, parse_json(tool.parameters, "the schema"),
+                                  xml ? Notation::parameters : Notation::json_object, tool.strict));
     } catch (const UsageError& error) {
       fail<ToolSchemaError>("in the tool {}, {}", tool.name, error.what());
     }
   }
 
-  /// The text before a call's arguments, and after them.
-  std::pair<std::string, std::string> frame_of(const Tool& tool) const {
-    if (syntax_.form == CallForm::name_and_json) {
-      return {fmt::format("{}{}{}", syntax_.call_opener, tool.name, ReplySyntax::kArgumentsMarker),
-              ""};
+  /// What comes before a call's arguments.
+  Node add_head(Node from, const Tool& tool) {
+    const CallSpelling& spelling = syntax_.spelling;
+    Node at = out_.literal(out_.literal(from, spelling.before_name), tool.name);
+    if (spelling.numbered) {
+      const Rule digit = out_.character_rule({{'0', '9'}}, Spelling::plain);
+      at = out_.repeat(out_.literal(at, ":"), digit, {1, 5});
     }
-    std::string before = fmt::format(R"({{"name": {}, "{}": )", dump_json(tool.name),
-                                     is_bare() ? "parameters" : "arguments");
-    std::string after = "}";
-    if (syntax_.form == CallForm::tagged_xml) {
-      before = fmt::format("{}{}>\n", ReplySyntax::kFunctionOpener, tool.name);
-      after = ReplySyntax::kFunctionCloser;
+    at = out_.literal(at, spelling.after_name);
+    if (has_channels()) {  // The model writes the first order, and its template this one.
+      const std::string header =
+          fmt::format(" to=functions.{}<|channel|>commentary json<|message|>", tool.name);
+      out_.link(out_.literal(from, header), at);
     }
-    if (syntax_.call_closer.empty()) return {before, after};
-    return {fmt::format("{}\n{}", syntax_.call_opener, before),
-            fmt::format("{}\n{}", after, syntax_.call_closer)};
+    return at;
   }
 
   Node add_calls(Node from) {
+    const CallSpelling& spelling = syntax_.spelling;
     const Rule call = out_.rule();
     for (const Tool& tool : plan_.tools) {
-      const auto [before, after] = frame_of(tool);
-      out_.link(out_.literal(add_arguments(out_.literal(call.start, before), tool), after),
-                call.end());
+      const Node end = add_arguments(add_head(call.start, tool), tool);
+      out_.link(out_.literal(end, spelling.after_arguments), call.end());
     }
-    // Llama's templates refuse a turn with several calls.
-    if (is_bare()) return out_.call(out_.optional(from, syntax_.call_opener), call);
+    // Llama's templates refuse a turn with several calls, and in channels a call ends the turn.
+    if (is_bare()) {
+      for (const std::string_view opener : syntax_.call_openers) from = out_.optional(from, opener);
+      return out_.call(from, call);
+    }
+    if (has_channels()) {
+      if (at_header()) return out_.call(from, call);
+      from = out_.literal(out_.literal(from, syntax_.reasoning_closer), syntax_.reasoning_gap);
+      return out_.call(from, call);
+    }
 
-    const bool list = syntax_.form == CallForm::json_list;
-    if (list) from = out_.literal(out_.optional(out_.literal(from, syntax_.call_opener), " "), "[");
+    if (syntax_.form == CallForm::json_list) {
+      from = out_.literal(out_.optional(out_.literal(from, syntax_.call_openers[0]), " "), "[");
+    } else {
+      from = out_.literal(from, spelling.start);
+    }
     from = out_.call(from, call);
     if (plan_.parallel_calls) {
-      const char* separator = syntax_.call_closer.empty() ? "" : "\n";
       const Rule another = out_.rule_of(
-          [&](Node at) { return out_.call(out_.literal(at, list ? ", " : separator), call); });
+          [&](Node at) { return out_.call(out_.literal(at, spelling.separator), call); });
       from = out_.repeat(from, another, {});
     }
-    return out_.literal(from, list ? "]" : "");
+    return out_.literal(from, spelling.end);
   }
 
   const ReplyPlan& plan_;
@@ -130,10 +154,11 @@ std::string source_of_reply(const ReplyPlan& plan) {
   for (const Tool& tool : plan.tools) {
     const std::string_view schema =
         plan.must_call || tool.strict ? std::string_view(tool.parameters) : "";
-    source += fmt::format("\ntool {} {} {}", tool.name, schema.size(), schema);
+    source += fmt::format("\ntool {} {} {} {}", tool.name, tool.strict, schema.size(), schema);
   }
   if (plan.content) {
-    source += fmt::format("\n{} {}", static_cast<int>(plan.content->kind), plan.content->text);
+    source += fmt::format("\n{} {} {}", static_cast<int>(plan.content->kind), plan.content->strict,
+                          plan.content->text);
   }
   return source;
 }

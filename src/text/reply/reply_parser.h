@@ -31,7 +31,8 @@ class CallReader;
 
 /// Splits a model's text into reasoning, content and tool calls. It reads a byte at a time, so how
 /// the text is cut changes nothing, and it holds back only what could still be a marker. What
-/// starts like a call but does not get as far as its arguments is content.
+/// starts like a call but does not get as far as its arguments is content. A call in the
+/// reasoning, or in JSON without a marker, is held back, and counts only if the reply ends on it.
 class ReplyParser {
  public:
   /// `plan` must outlive the parser.
@@ -43,15 +44,18 @@ class ReplyParser {
   /// `text` is whole characters. Adds to `delta`.
   void feed(std::string_view text, ReplyDelta& delta);
 
-  /// Adds all that was held back.
-  void finish(ReplyDelta& delta);
+  /// Adds all that was held back. The text was `cut` unless the model ended it.
+  void finish(ReplyDelta& delta, bool cut = false);
+
+  bool in_reasoning() const { return phase_ == Phase::reasoning; }
 
   /// There are calls, and the last is whole.
   bool made_calls() const { return calls_ > 0 && !call_open_; }
 
  private:
   friend class CallSink;
-  enum class Phase : uint8_t { opening, reasoning, gap, leading, content, calls };
+  enum class Phase : uint8_t { opening, reasoning, gap, leading, content, calls, header };
+  struct Trial;
 
   void read(char byte);
   void read_opening(char byte);
@@ -59,9 +63,15 @@ class ReplyParser {
   void read_gap(char byte);
   void read_leading(char byte);
   void read_content(char byte);
+  void read_header(char byte);
+  void read_on_trial(char byte);
   void start_answer();
-  void start_calls();
-  void end_calls();
+  void start_message();
+  void start_calls(bool marked);
+  void end_calls(bool cut);
+  void start_trial(bool marked);
+  void end_trial(bool cut);
+  void reject_trial();
   void reread_held();
   void write(std::string_view text, std::string& part);
 
@@ -72,6 +82,11 @@ class ReplyParser {
   std::string held_;           ///< The start of a marker, or the opener of the calls in hand.
   bool drops_blanks_ = false;  ///< At the start of the reasoning, or after a call.
   bool seeks_calls_ = false;
+  bool may_try_ = false;  ///< Whether a trial may start.
+  bool at_line_start_ = true;
+  bool has_reasoned_ = false;
+  bool has_answered_ = false;  ///< In an earlier message of CallForm::channels.
+  std::unique_ptr<Trial> trial_;
   size_t gap_size_ = 0;
   std::unique_ptr<CallReader> reader_;
   int calls_ = 0;

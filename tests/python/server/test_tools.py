@@ -192,6 +192,11 @@ def test_a_two_step_tool_loop_on_the_real_model(tokenmill, smollm, tmp_path):
         "meta-llama-Llama-3.2-3B-Instruct",
         "mistralai-Mistral-Nemo-Instruct-2407",
         "mistralai-Ministral-3-14B-Reasoning-2512",
+        "GLM-4.6",
+        "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B",
+        "google-gemma-4-31B-it",
+        "ibm-granite-granite-3.3-2B-Instruct",
+        "openai-gpt-oss-120b",
     ],
 )
 def test_forced_calls_are_valid_and_go_back_into_the_template(start, conformance, name):
@@ -219,11 +224,20 @@ def test_forced_calls_are_valid_and_go_back_into_the_template(start, conformance
     server.post(CHAT, messages=[*QUESTION, clock["message"], result], tools=tools, max_tokens=1)
 
 
-def test_a_template_without_tools_can_only_be_forced(server):
-    assert "tool_choice" in server.refusal(CHAT, messages=QUESTION, tools=TOOLS)["message"]
-    reply = server.post(CHAT, messages=QUESTION, tools=TOOLS[1:], tool_choice="required", seed=1)
-    (call,) = reply["choices"][0]["message"]["tool_calls"]
+def test_a_template_without_tools_is_given_them_as_text(server):
+    body = {"messages": QUESTION, "tools": TOOLS[1:], "seed": 1}
+    prompt = server.post("/detokenize", tokens=server.tokenize(messages=QUESTION, tools=TOOLS[1:]))
+    assert '"name": "Clock"' in prompt["prompt"]
+    assert server.post(CHAT, **body, max_tokens=1)["choices"]
+    (call,) = server.post(CHAT, **body, tool_choice="required")["choices"][0]["message"][
+        "tool_calls"
+    ]
     Clock.model_validate_json(call["function"]["arguments"])
+
+
+def test_a_template_with_an_unknown_syntax_can_only_be_forced(start):
+    server = start("--chat-template", TEMPLATE.replace("tool_call>", "invoke>"))
+    assert "tool_choice" in server.refusal(CHAT, messages=QUESTION, tools=TOOLS)["message"]
 
 
 @pytest.mark.parametrize(
