@@ -64,12 +64,12 @@ def decimal_multiple(validator: Any, divisor: float, value: Any, _: Any) -> Iter
 def complaint(schema: Any, text: str, *, by_the_letter: bool) -> str | None:
     """With `by_the_letter`, patterns and `multipleOf` are read as the specification has them."""
     kind = jsonschema.validators.validator_for(schema, jsonschema.Draft202012Validator)
-    # With a registry of its own, it fetches no reference.
-    validator = kind(schema, format_checker=FORMATS, registry=referencing.Registry())
     with (
         mock.patch.dict(kind.VALIDATORS, {"multipleOf": decimal_multiple} if by_the_letter else {}),
         mock.patch.object(re, "search", ecmascript_search if by_the_letter else PYTHON_SEARCH),
     ):
+        # With a registry of its own, it fetches no reference.
+        validator = kind(schema, format_checker=FORMATS, registry=referencing.Registry())
         error = next(validator.iter_errors(json.loads(text)), None)
     return None if error is None else f"{error.validator} at {error.json_path}: {error.message}"
 

@@ -23,6 +23,7 @@ Network::Network(std::vector<Edge> edges, std::vector<bool> ends, Rule root)
   for (const Edge& edge : edges_) {
     ++offsets_[edge.from + 1];
     has_distinct_ |= edge.opens_distinct;
+    has_sets_ |= edge.opens_distinct && edge.first == '[';
     if (edge.reads == kBytes) starts_class[edge.first] = starts_class[edge.last + 1] = true;
   }
   std::partial_sum(offsets_.begin(), offsets_.end(), offsets_.begin());

@@ -38,6 +38,7 @@ class Network {
 
   Rule root() const { return root_; }
   bool has_distinct() const { return has_distinct_; }
+  bool has_sets() const { return has_sets_; }
   bool is_end(Node node) const { return ends_[node]; }
   bool matches_empty(Node start) const { return nullable_[start]; }
   std::span<const Edge> edges(Node node) const {
@@ -58,6 +59,7 @@ class Network {
   std::array<uint8_t, 256> classes_{};
   Rule root_;
   bool has_distinct_ = false;
+  bool has_sets_ = false;
 };
 
 /// `found` and the nodes that have a path to one of them, which calls only rules that end too.

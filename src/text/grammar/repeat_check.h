@@ -38,10 +38,11 @@ class RepeatCheck {
   void narrow(const Place& place, const TokenIndex& tokens, std::span<uint32_t> mask);
 
  private:
-  Place copy(const Place& place);
+  void copy(const Place& from, Place& to);
   bool step(Place& place, char byte);
   bool can_go_on(const Place& start);
-  bool escapes_in_one_byte(const Place& place, std::vector<Place>& others);
+  bool gets_past_by_first_bytes(Place& place);
+  bool gets_past_in_one_byte(const Place& place, std::vector<Place>& others);
   void narrow_entry(const Place& place, const TokenIndex& tokens, std::span<uint32_t> mask);
 
   Automaton& automaton_;

@@ -89,7 +89,8 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int vocab_size, std::span<con
     texts_[token] = bytes;
     if (const size_t comma = bytes.rfind(','); comma != std::string_view::npos) {
       with_comma_.push_back(token);
-      if (bytes.find_first_of("\"[") < comma) with_late_comma_.push_back(token);
+      if (bytes.find('"') < comma) with_comma_after_quote_.push_back(token);
+      if (bytes.find('[') < comma) with_comma_after_bracket_.push_back(token);
     }
     if (bytes.find_first_of("]}") != std::string_view::npos) with_closing_bracket_.push_back(token);
     const int length = plain_length(bytes);

@@ -31,8 +31,8 @@ class TokenIndex {
   std::optional<TokenId> longest_prefix(std::string_view bytes) const;
 
   std::span<const TokenId> with_comma() const { return with_comma_; }
-  /// With one after a quote or a `[`.
-  std::span<const TokenId> with_late_comma() const { return with_late_comma_; }
+  std::span<const TokenId> with_comma_after_quote() const { return with_comma_after_quote_; }
+  std::span<const TokenId> with_comma_after_bracket() const { return with_comma_after_bracket_; }
   std::span<const TokenId> with_closing_bracket() const { return with_closing_bracket_; }
 
   /// Walks the tokens' texts depth first. `enter(depth, byte, token)` is told the token that ends
@@ -71,7 +71,8 @@ class TokenIndex {
   Trie others_;
   std::vector<std::vector<uint32_t>> plain_up_to_;  ///< Masks, by a count of characters.
   std::vector<TokenId> with_comma_;
-  std::vector<TokenId> with_late_comma_;
+  std::vector<TokenId> with_comma_after_quote_;
+  std::vector<TokenId> with_comma_after_bracket_;
   std::vector<TokenId> with_closing_bracket_;
 };
 

@@ -49,7 +49,7 @@ Choices::Facts& Choices::facts(const Demands* demands) {
 }
 
 const Demands* Choices::property(const Demands* demands, const std::string& name) {
-  document_.budget().spend(1 + name.size() / 64);
+  document_.budget().spend(1 + name.size() / 16);
   const Demands*& known = facts(demands).properties[name];
   if (known == nullptr) known = document_.shared(document_.property(*demands, name));
   return known;

@@ -48,13 +48,20 @@ class ConstantJudge {
   std::optional<NumberDemands> numbers_;
 };
 
+/// What negations leave of arrays and objects shows only when their rules are made.
+bool is_countable(Choices& choices, const Demands& demands, Types type) {
+  return (type != kArray && type != kObject) || choices.exclusions(demands, type).empty();
+}
+
 int64_t count_plain_values(Choices& choices, SchemaDocument& document, const Demands& demands,
                            int64_t enough, int depth) {
   constexpr int kDeepestEntry = 3;
   Budget& budget = document.budget();
   const Types types = document.written_types(demands);
   auto total = static_cast<int64_t>(admitted_literals(document, demands).size());
-  const auto wants = [&](Types some) { return (types & some) != 0 && total < enough; };
+  const auto wants = [&](Types some) {
+    return (types & some) != 0 && total < enough && is_countable(choices, demands, some);
+  };
   const auto count_inner = [&](Demands inner) {
     return depth == kDeepestEntry
                ? 1
@@ -113,6 +120,7 @@ int64_t count_values(Choices& choices, SchemaDocument& document, Demands demands
   for (const Demands* option : choices.closed_options(std::move(demands))) {
     const std::optional<JsonList> values = admitted_values(document, *option);
     for (const Json* value : values.value_or(JsonList())) {
+      if (!is_countable(choices, *option, type_of(*value))) continue;
       const Json plain = value->is_number() ? Json(value->get<double>()) : *value;
       document.budget().spend(8 + constants.insert(dump_json(plain)).first->size());
       of_constants |= type_of(*value);
