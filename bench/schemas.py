@@ -12,6 +12,7 @@ import argparse
 import json
 import random
 import re
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -28,6 +29,15 @@ WALKER = Path(__file__).parents[1] / "build/release/bin/walk_schemas"
 FORMATS = jsonschema.Draft202012Validator.FORMAT_CHECKER
 SPACES = r"\t-\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 PYTHON_SEARCH = re.search
+JUDGING_SECONDS = 3
+# How `jsonschema` fails on a schema, as on one with \p{L} or with an object for its `id`.
+UNREADABLE = (
+    re.error,
+    AttributeError,
+    RecursionError,
+    TimeoutError,
+    referencing.exceptions.Unresolvable,
+)
 
 
 def walk(walker: Path, schemas: list[Any], walks: int, seed: int) -> list[dict[str, Any]]:
@@ -74,8 +84,14 @@ def complaint(schema: Any, text: str, *, by_the_letter: bool) -> str | None:
     return None if error is None else f"{error.validator} at {error.json_path}: {error.message}"
 
 
+def give_up(*_: object) -> None:
+    raise TimeoutError("a pattern backtracks without end")
+
+
 def judge(schema: Any, text: str) -> tuple[str, str]:
     """A verdict, and its reason."""
+    signal.signal(signal.SIGVTALRM, give_up)
+    signal.setitimer(signal.ITIMER_VIRTUAL, JUDGING_SECONDS)
     try:
         reason = complaint(schema, text, by_the_letter=False)
         if reason is None:
@@ -83,8 +99,10 @@ def judge(schema: Any, text: str) -> tuple[str, str]:
         if (exact := complaint(schema, text, by_the_letter=True)) is not None:
             return "invalid", exact
         return "valid with ECMAScript's patterns and decimal division", reason
-    except (re.error, RecursionError, referencing.exceptions.Unresolvable) as error:
+    except UNREADABLE as error:
         return "beyond jsonschema", str(error)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def main() -> int:
