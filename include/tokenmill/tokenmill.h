@@ -133,7 +133,7 @@ class TOKENMILL_API Llm {
                             const SamplingParams& params = {}) const;
 
   /// The whole HTTP API without a socket: tools, log-probabilities, tokenizing. `route` is
-  /// "/v1/chat/completions", "/v1/completions", "/tokenize" or "/detokenize".
+  /// "/v1/chat/completions", "/v1/responses", "/v1/messages", "/tokenize" or another POST route.
   [[nodiscard]] Reply post(const std::string& route, std::string json) const;
 
  private:

@@ -1,1 +1,3 @@
-tokenmill_library(api PUBLIC tokenmill_service)
+find_package(OpenSSL REQUIRED)
+
+tokenmill_library(api PUBLIC tokenmill_service PRIVATE OpenSSL::Crypto)

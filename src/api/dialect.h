@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,9 +17,14 @@ class Service;
 
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
+inline constexpr size_t kMaxBodyNumbers = 4'000'000;
+
 struct ApiRequest {
   /// Throws UsageError for bad JSON, or for too many values.
   Json json() const;
+
+  /// What follows the first `part` of the path, without a closing slash.
+  std::string path_after(std::string_view part) const;
 
   std::string path;
   std::optional<std::string> model;  ///< From the query.
@@ -28,6 +34,8 @@ struct ApiRequest {
 };
 
 struct ApiReply {
+  using FailureWriter = std::function<void(const ApiError& error, std::vector<std::string>& out)>;
+
   /// A reply that is ready.
   static ApiReply of(std::string body);
   /// The JSON object whose members `write` writes.
@@ -40,6 +48,8 @@ struct ApiReply {
   bool streamed = false;
   std::string content_type = "application/json";
   HttpHeaders headers;
+  /// Appends the events with which `parts` ends if it fails. Default: the dialect's error.
+  FailureWriter write_failure;
 };
 
 /// The key that a route needs.
@@ -55,7 +65,8 @@ enum class Lane : uint8_t {
 };
 
 struct Route {
-  /// Whether this answers at `wanted`. A path that ends in a slash is a prefix, but for the root.
+  /// Whether this answers at `wanted`, which may leave out a leading `/v1`. A path that ends in a
+  /// slash is a prefix, but for the root, and a closing `{id}` stands for one segment.
   bool matches(std::string_view wanted) const;
 
   std::string_view method;
@@ -69,21 +80,29 @@ struct Route {
 struct Dialect {
   std::span<const Route> routes;
   std::string (*write_error)(const ApiError& error);
-  std::string_view last_event;  ///< Ends every stream.
+  std::string_view last_event;  ///< Ends every stream, if given.
+  bool names_events = false;  ///< Each starts with its "type", which is also its name in a stream.
 };
 
 extern const Dialect kOpenAiDialect;
+extern const Dialect kResponsesDialect;
+extern const Dialect kAnthropicDialect;
+extern const Dialect kLlamaCppDialect;
 extern const Dialect kAdminDialect;
 
 struct Endpoint {
-  const Dialect& dialect;  ///< OpenAI's, for a path that none has.
-  const Route* route;      ///< Null then.
+  const Dialect* dialect;  ///< OpenAI's, for a path that none has.
+  const Route* route;      ///< Null then. It has another method if the path lacks this one.
+  std::string methods;     ///< All that the path takes, as the header Allow lists them.
 };
 
-Endpoint find_endpoint(std::string_view path);
+/// The endpoint of one route, which may be null.
+Endpoint endpoint_of(const Dialect& dialect, const Route* route);
+
+Endpoint find_endpoint(std::string_view method, std::string_view path);
 
 /// Throws the 404 or 405 unless there is a route and it takes `method`.
-void check_route(const Route* route, std::string_view method);
+void check_route(const Endpoint& endpoint, std::string_view method, std::string_view path);
 
 /// Answers a POST without a socket.
 StreamPtr<std::string> post_to_dialect(Service& service, const ApiRequest& request, Call& call);

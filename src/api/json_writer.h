@@ -19,6 +19,7 @@ class JsonWriter {
   JsonWriter& end_array() { return append(']'); }
   JsonWriter& key(std::string_view name) { return value(name).append(':'); }
   JsonWriter& null() { return raw("null"); }
+  JsonWriter& flag(std::string_view name, bool on) { return key(name).raw(on ? "true" : "false"); }
 
   /// Bytes that are not UTF-8 become U+FFFD.
   JsonWriter& value(std::string_view text);
@@ -41,6 +42,14 @@ class JsonWriter {
   JsonWriter& array(const Range& items) {
     begin_array();
     for (const auto& item : items) value(item);
+    return end_array();
+  }
+
+  /// An array of texts that are JSON already.
+  template <typename Range>
+  JsonWriter& raw_array(const Range& items) {
+    begin_array();
+    for (const auto& item : items) raw(item);
     return end_array();
   }
 

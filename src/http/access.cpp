@@ -72,25 +72,28 @@ void Access::check_origin(const HttpHead& head) const {
                  {.code = "origin_not_allowed"});
 }
 
-std::optional<int> Access::check_key(const HttpHead& head, Guard guard) const {
-  if (guard == Guard::none || (guard == Guard::metrics && public_metrics_)) return std::nullopt;
+void Access::check_key(const HttpHead& head, Guard guard, Call& call) const {
+  if (guard == Guard::none || (guard == Guard::metrics && public_metrics_)) return;
   if (guard == Guard::admin && admin_keys_.empty()) {
     throw ApiError(404, "The admin routes are off. The server's --admin-key turns them on.");
   }
   const std::vector<Digest>& keys = guard == Guard::admin ? admin_keys_ : api_keys_;
-  if (keys.empty()) return std::nullopt;
+  if (keys.empty()) return;
 
   // Digests have one length, and all are compared, so the time taken tells nothing of a key.
-  const Digest given = sha256(bearer_token(head.header("authorization")));
-  std::optional<int> match;
-  for (int i = 0; i < std::ssize(keys); ++i) {
-    if (CRYPTO_memcmp(given.data(), keys[i].data(), given.size()) == 0) match = i;
+  for (const Digest& given :
+       {sha256(head.header("x-api-key")), sha256(bearer_token(head.header("authorization")))}) {
+    for (int i = 0; i < std::ssize(keys); ++i) {
+      if (CRYPTO_memcmp(given.data(), keys[i].data(), given.size()) == 0) call.key = i;
+    }
   }
-  if (!match) {
-    throw ApiError(401, "The key is missing or wrong. Send it as 'Authorization: Bearer KEY'.",
+  if (!call.key) {
+    throw ApiError(401,
+                   "The key is missing or wrong. Send it as 'Authorization: Bearer KEY' or as "
+                   "'X-Api-Key: KEY'.",
                    {.code = "invalid_api_key"});
   }
-  return match;
+  call.key_digest = keys[*call.key];
 }
 
 }  // namespace tokenmill

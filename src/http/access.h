@@ -19,8 +19,8 @@ class Access {
   /// Throws a 403 if a browser sent the request for a page that is not allowed.
   void check_origin(const HttpHead& head) const;
 
-  /// The position of the request's key in its list, if the route needs one. Throws a 401.
-  std::optional<int> check_key(const HttpHead& head, Guard guard) const;
+  /// Notes the request's key in `call`, if the route needs one. Throws a 401.
+  void check_key(const HttpHead& head, Guard guard, Call& call) const;
 
  private:
   using Digest = Sha256;

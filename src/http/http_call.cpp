@@ -28,7 +28,9 @@ void write_record(JsonWriter& json, const Call& call) {
     json.field("first_token_ms", milliseconds_between(arrival, *record.first_token));
   }
   if (record.finish) json.field("finish", finish_reason_name(*record.finish));
-  if (!call.ignored_fields.empty()) json.key("ignored_fields").array(call.ignored_fields);
+  if (!call.omissions.ignored_fields.empty())
+    json.key("ignored_fields").array(call.omissions.ignored_fields);
+  if (!call.omissions.unenforced.empty()) json.key("unenforced").array(call.omissions.unenforced);
   if (!record.outputs.empty()) json.key("output").array(record.outputs);
 }
 

@@ -1,12 +1,13 @@
 #include "http/router.h"
 
+#include "base/strings.h"
 #include "http/http_call.h"
 #include "http/page_routes.h"
 
 namespace tokenmill {
 namespace {
 
-/// No GET route reads a body, and some take requests from anyone.
+/// Only POST routes read a body, and some others take requests from anyone.
 constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
 
 ServiceOptions service_options(const ServerOptions& options) {
@@ -19,8 +20,47 @@ ServiceOptions service_options(const ServerOptions& options) {
   return service;
 }
 
-void append_event(std::string& out, std::string_view data) {
+void append_event(std::string& out, std::string_view data, const Dialect& dialect) {
+  if (dialect.names_events) {
+    constexpr size_t kStart = std::string_view(R"({"type":")").size();
+    out.append("event: ").append(data.substr(kStart, data.find('"', kStart) - kStart)) += '\n';
+  }
   out.append("data: ").append(data).append("\n\n");
+}
+
+std::string_view method_of(const HttpHead& head) {
+  return head.method == "HEAD" ? "GET" : std::string_view(head.method);
+}
+
+/// Anthropic's clients get its errors also where their path is shared, or unknown.
+Endpoint endpoint_for(const HttpHead& head, std::string_view path) {
+  Endpoint endpoint = find_endpoint(method_of(head), path);
+  if (endpoint.route == nullptr) endpoint = endpoint_of(kOpenAiDialect, find_page_route(path));
+  const bool shared = endpoint.route == nullptr || endpoint.route->method == "GET";
+  if (shared && !head.header("anthropic-version").empty()) endpoint.dialect = &kAnthropicDialect;
+  return endpoint;
+}
+
+void check_encoding(const HttpHead& head) {
+  constexpr size_t kMaxQuotedBytes = 64;
+  const std::string_view encoding = head.header("content-encoding");
+  if (encoding.empty() || lowercase(encoding) == "identity") return;
+  throw ApiError(415,
+                 fmt::format("The Content-Encoding '{}' is not supported. Send the body as it is.",
+                             encoding.substr(0, kMaxQuotedBytes)),
+                 {.code = "unsupported_content_encoding"});
+}
+
+/// A header's list. A keyword may hold a request's text, so only plain ones are written.
+std::string list_keywords(const std::vector<std::string>& keywords) {
+  constexpr size_t kMaxBytes = 1024;
+  std::string list;
+  for (const std::string& keyword : keywords) {
+    if (list.size() + keyword.size() > kMaxBytes) continue;
+    if (!list.empty()) list += ", ";
+    for (const char byte : keyword) list += byte >= ' ' && byte <= '~' ? byte : '?';
+  }
+  return list;
 }
 
 }  // namespace
@@ -31,9 +71,10 @@ class Router::Exchange final : public HttpExchange {
       : router_(router),
         service_(router.service_),
         call_(std::make_shared<HttpCall>(std::move(head), std::move(wake), router.log_)),
-        endpoint_(find_endpoint(call_->request.path)),
-        route_(endpoint_.route != nullptr ? endpoint_.route : find_page_route(call_->request.path)),
+        endpoint_(endpoint_for(call_->head, call_->request.path)),
+        route_(endpoint_.route),
         headers_{{"X-Request-Id", call_->id}} {
+    if (endpoint_.dialect == &kAnthropicDialect) headers_.emplace_back("Request-Id", call_->id);
     service_.metrics.open_request();
     attempt([this] { screen(); });
   }
@@ -49,7 +90,7 @@ class Router::Exchange final : public HttpExchange {
   bool is_expendable() const override { return expendable_; }
 
   void hold_body(size_t bytes) override {
-    if (route_->method == "GET" && bytes > kMaxUnusedBodyBytes) {
+    if (route_->method != "POST" && bytes > kMaxUnusedBodyBytes) {
       throw ApiError(413, "This route takes no body.");
     }
     if (!call_->body_memory->resize(bytes)) throw memory_full();
@@ -74,6 +115,7 @@ class Router::Exchange final : public HttpExchange {
   void abort(const ApiError& error) override {
     call_->error = error;
     call_->cancelled = true;
+    if (const auto write = std::exchange(write_failure_, nullptr)) write(error, failure_events_);
     reply_.reset();
   }
 
@@ -91,10 +133,14 @@ class Router::Exchange final : public HttpExchange {
     bool last = true;
     std::vector<std::string> events;
     if (reply_) attempt([&] { last = reply_->get()->parts->poll(events); });
-    if (call_->error) events.push_back(endpoint_.dialect.write_error(*call_->error));
-    for (const std::string& event : events) append_event(out, event);
+    const Dialect& dialect = *endpoint_.dialect;
+    if (call_->error && failure_events_.empty())
+      events.push_back(dialect.write_error(*call_->error));
+    for (const std::string& event : events) append_event(out, event, dialect);
+    for (const std::string& event : failure_events_) append_event(out, event, dialect);
     if (!last) return false;
-    append_event(out, endpoint_.dialect.last_event);
+    write_failure_ = nullptr;
+    if (!dialect.last_event.empty()) append_event(out, dialect.last_event, dialect);
     call_->status = call_->error ? call_->error->status : 200;
     return true;
   }
@@ -114,23 +160,24 @@ class Router::Exchange final : public HttpExchange {
     const HttpHead& head = call_->head;
     // Browsers name an origin when they fetch a script. Where it is not allowed, the page must
     // still load to say so.
-    const bool is_page = route_ != endpoint_.route;
+    const bool is_page = find_page_route(call_->request.path) != nullptr;
     if (const std::string_view origin = head.header("origin"); !origin.empty() && !is_page) {
       router_.access_.check_origin(head);
       headers_.emplace_back("Access-Control-Allow-Origin", origin);
-      headers_.emplace_back("Access-Control-Expose-Headers", "X-Request-Id, Retry-After");
+      headers_.emplace_back("Access-Control-Expose-Headers",
+                            "X-Request-Id, Retry-After, X-Unenforced-Keywords");
       headers_.emplace_back("Vary", "Origin");
       if (head.method == "OPTIONS") {  // A browser's preflight, which carries no key.
         reply_.emplace(nullptr, [this] { return preflight_reply(); }, nullptr);
         return;
       }
     }
-    call_->key = router_.access_.check_key(head, route_ != nullptr ? route_->guard : Guard::api);
-    const std::string_view method = head.method == "HEAD" ? "GET" : std::string_view(head.method);
-    if (route_ != nullptr && method != route_->method) {
-      headers_.emplace_back("Allow", route_->method == "GET" ? "GET, HEAD" : route_->method);
+    router_.access_.check_key(head, route_ != nullptr ? route_->guard : Guard::api, *call_);
+    if (route_ != nullptr && method_of(head) != route_->method) {
+      headers_.emplace_back("Allow", endpoint_.methods);
     }
-    check_route(route_, method);
+    check_route(endpoint_, method_of(head), call_->request.path);
+    if (route_->method == "POST") check_encoding(head);
     if (router_.draining_ && (route_->lane != Lane::probe || route_->path == "/ready")) {
       throw ApiError(503, "The server is shutting down.", {.retry_after = 1});
     }
@@ -163,6 +210,8 @@ class Router::Exchange final : public HttpExchange {
     ApiReply* made = reply_->get();
     if (made == nullptr || !made->parts->accepted()) return std::nullopt;
     if (made->streamed) {
+      name_unenforced();
+      write_failure_ = made->write_failure;
       return HttpReply{.content_type = "text/event-stream; charset=utf-8",
                        .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
                        .streamed = true};
@@ -170,13 +219,19 @@ class Router::Exchange final : public HttpExchange {
     std::vector<std::string> body;
     if (!made->parts->poll(body)) return std::nullopt;
     call_->hold_reply(body.at(0).size());
+    name_unenforced();
     return HttpReply{200, made->content_type, made->headers, std::move(body[0])};
+  }
+
+  void name_unenforced() {
+    if (call_->omissions.unenforced.empty()) return;
+    headers_.emplace_back("X-Unenforced-Keywords", list_keywords(call_->omissions.unenforced));
   }
 
   ApiReply preflight_reply() const {
     ApiReply reply = ApiReply::of("");
     reply.content_type = "text/plain";
-    reply.headers = {{"Access-Control-Allow-Methods", "GET, POST"},
+    reply.headers = {{"Access-Control-Allow-Methods", "GET, POST, DELETE"},
                      {"Access-Control-Allow-Headers",
                       std::string(call_->head.header("access-control-request-headers"))},
                      {"Access-Control-Max-Age", "600"}};
@@ -184,8 +239,9 @@ class Router::Exchange final : public HttpExchange {
   }
 
   HttpReply error_reply(const ApiError& error) const {
-    HttpReply reply{.status = error.status, .body = endpoint_.dialect.write_error(error)};
+    HttpReply reply{.status = error.status, .body = endpoint_.dialect->write_error(error)};
     if (error.status == 401) reply.headers.emplace_back("WWW-Authenticate", "Bearer");
+    if (error.status == 415) reply.headers.emplace_back("Accept-Encoding", "identity");
     if (error.details.retry_after > 0) {
       reply.headers.emplace_back("Retry-After", std::to_string(error.details.retry_after));
     }
@@ -196,11 +252,13 @@ class Router::Exchange final : public HttpExchange {
   Service& service_;
   const std::shared_ptr<HttpCall> call_;
   const Endpoint endpoint_;
-  const Route* route_;  ///< The endpoint's, or the page's.
+  const Route* const route_;  ///< The endpoint's.
   HttpHeaders headers_;
   std::optional<FairBudget::Claim> place_;
   bool expendable_ = true;
   std::optional<Deferred<ApiReply>> reply_;
+  ApiReply::FailureWriter write_failure_;  ///< While `reply_` streams.
+  std::vector<std::string> failure_events_;
 };
 
 Router::Router(const ServerOptions& options)

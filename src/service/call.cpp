@@ -16,6 +16,12 @@ std::string request_id(std::string_view given) {
       std::all_of(given.begin(), given.end(), plain)) {
     return std::string(given);
   }
+  return random_id();
+}
+
+}  // namespace
+
+std::string random_id() {
   thread_local std::mt19937_64 random = [] {
     std::random_device device;
     std::seed_seq seeds{device(), device(), device(), device()};
@@ -23,8 +29,6 @@ std::string request_id(std::string_view given) {
   }();
   return fmt::format("{:016x}{:016x}", random(), random());
 }
-
-}  // namespace
 
 Call::Call(std::string_view given_id, Wake waker)
     : id(request_id(given_id)), wake(std::move(waker)) {}

@@ -9,6 +9,7 @@
 #include "base/clock.h"
 #include "service/events.h"
 #include "service/fair_budget.h"
+#include "service/sha256.h"
 #include "service/stream.h"
 
 namespace tokenmill {
@@ -26,6 +27,15 @@ struct CompletionRecord {
   std::vector<std::string> outputs;    ///< Only if contents are logged.
 };
 
+/// What a request has that its answer does without.
+struct Omissions {
+  std::vector<std::string> ignored_fields;
+  std::vector<std::string> unenforced;  ///< Keywords that the reply may not keep to.
+};
+
+/// 128 random bits, in hexadecimal.
+std::string random_id();
+
 /// Who asks, and what the request has cost so far. Its consumer shares it with the worker that
 /// prepares its answer.
 struct Call : std::enable_shared_from_this<Call> {
@@ -40,7 +50,8 @@ struct Call : std::enable_shared_from_this<Call> {
   const Instant arrival = steady_now();
 
   // Set before any worker sees the call.
-  std::optional<int> key;
+  std::optional<int> key;            ///< Its position in the list of keys.
+  std::optional<Sha256> key_digest;  ///< The same in every process, whatever that list.
   int tenant = 0;
   int64_t deposit = 0;  ///< From Admission::enter().
   bool records_outputs = false;
@@ -52,7 +63,7 @@ struct Call : std::enable_shared_from_this<Call> {
 
   // The worker's, and then the answer's.
   std::optional<CompletionRecord> completion;
-  std::vector<std::string> ignored_fields;
+  Omissions omissions;
 };
 
 }  // namespace tokenmill

@@ -133,7 +133,7 @@ class CascadeEvents final : public Stream<Event> {
 /// Then the request means something else in another vocabulary.
 bool uses_token_ids(const CompletionRequest& request) {
   const auto is_tokens = [](const PromptInput& input) {
-    return !std::holds_alternative<std::string>(input);
+    return std::holds_alternative<std::vector<TokenId>>(input);
   };
   const CompletionParams& params = request.params;
   return std::ranges::any_of(request.prompts, is_tokens) || params.reads_token_ids ||
@@ -168,6 +168,7 @@ StreamPtr<Event> start_cascade(Service& service, Call& call, const ModelRegistry
   const GenerationOptions& options = service.options.generation;
   PreparedCompletion large(cascade.large, request, call, options);
   auto small = prepare_small(cascade.small, large, call, request, options);
+  large.note_unenforced(call);
   if (!small) {
     auto ticket = large.admit(service.admission, call);
     note_outcome(service.metrics, *call.completion, CascadeOutcome::unfit);

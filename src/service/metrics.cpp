@@ -114,6 +114,8 @@ struct ModelMetrics::Series {
   Histogram& queue = histogram("request_queue_time_seconds", "Arrival to first step.");
   Histogram& prefill = histogram("request_prefill_time_seconds", "First step to first token.");
   Histogram& decode = histogram("request_decode_time_seconds", "First token to last.");
+  Histogram& per_token =
+      histogram("request_time_per_output_token_seconds", "A sequence's mean time between tokens.");
   Histogram& prompt_length = histogram("request_prompt_tokens", "Tokens in a prompt.");
   Histogram& output_length = histogram("request_generation_tokens", "Tokens in an output.");
 };
@@ -148,7 +150,11 @@ void ModelMetrics::count_finish(FinishReason reason, const SequenceTimes& times,
   series_->queue.Observe(seconds_between(times.arrival, *times.scheduled));
   if (!times.first_token) return;
   series_->prefill.Observe(seconds_between(*times.scheduled, *times.first_token));
-  series_->decode.Observe(seconds_between(*times.first_token, times.last_token));
+  const double decoding = seconds_between(*times.first_token, times.last_token);
+  series_->decode.Observe(decoding);
+  if (output_tokens > 1) {
+    series_->per_token.Observe(decoding / static_cast<double>(output_tokens - 1));
+  }
 }
 
 void ModelMetrics::count_engine_work(const EngineStats& before, const EngineStats& after) {

@@ -38,6 +38,14 @@ size_t request_bytes(const CompletionParams& params, std::span<const EncodedProm
   return bytes;
 }
 
+/// Cached blocks outlive the process, so only a key's secret may stand for it. Hashed, so that no
+/// request's salt can spell another key's, and the longest still fits.
+std::string salt_of_key(const Sha256& key, std::string_view request_salt) {
+  std::string input = "tokenmill cache salt 1";
+  const Sha256 salt = sha256(input.append(key.begin(), key.end()).append(request_salt));
+  return {salt.begin(), salt.end()};
+}
+
 Request request_for(const Call& call, const CompletionParams& params, const EncodedPrompt& prompt,
                     int choice) {
   return {.prompt = prompt.tokens,
@@ -72,10 +80,16 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
     check_reply_size((prompt_tokens - prompts.size()) * params.n *
                      (1 + *params.sampling.prompt_logprobs));
   }
-  // Hashed, so that no salt can spell another key's, and the longest still fits.
-  if (call.key && !options.keys_share_prefixes) {
-    const Sha256 salt = sha256(params.cache_salt);
-    params.cache_salt = fmt::format("{} ", *call.key).append(salt.begin(), salt.end());
+  if (call.key_digest && !options.keys_share_prefixes) {
+    params.cache_salt = salt_of_key(*call.key_digest, params.cache_salt);
+  }
+}
+
+void PreparedCompletion::note_unenforced(Call& call) const {
+  if (const auto& grammar = prompts.front().grammar) {
+    const std::vector<std::string>& keywords = grammar->unenforced();
+    std::vector<std::string>& noted = call.omissions.unenforced;
+    noted.insert(noted.end(), keywords.begin(), keywords.end());
   }
 }
 

@@ -19,6 +19,9 @@ struct PreparedCompletion {
   PreparedCompletion(std::shared_ptr<ModelVersion> version, const CompletionRequest& request,
                      const Call& call, const GenerationOptions& options);
 
+  /// Adds what the grammar leaves out to `call.omissions.unenforced`.
+  void note_unenforced(Call& call) const;
+
   Admission::Demand demand(const Call& call) const;
   std::unique_ptr<Admission::Ticket> admit(Admission& admission, const Call& call) const;
   Generations submit(const Call& call) const;

@@ -22,15 +22,18 @@ void check_request(const CompletionRequest& request) {
   if (request.chat && !has_messages(*request.chat->variables)) {
     refuse_field("messages", "must be an array of at least one message");
   }
-  const std::vector<std::string>& stops = request.params.text.stop;
-  const auto is_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
-  if (stops.size() > kMaxStopStrings || std::ranges::any_of(stops, is_long)) {
-    refuse_field("stop", fmt::format("may hold at most {} strings of at most {} bytes",
-                                     kMaxStopStrings, kMaxStopBytes));
-  }
+  check_stop_strings(request.params.text.stop, "stop");
 }
 
 }  // namespace
+
+void check_stop_strings(const std::vector<std::string>& stops, std::string_view field) {
+  const auto is_long = [](const std::string& stop) { return stop.size() > kMaxStopBytes; };
+  if (stops.size() > kMaxStopStrings || std::ranges::any_of(stops, is_long)) {
+    refuse_field(field, fmt::format("may hold at most {} strings of at most {} bytes",
+                                    kMaxStopStrings, kMaxStopBytes));
+  }
+}
 
 SamplingParams SamplingOverrides::applied_to(SamplingParams defaults) const {
   for (const SamplingRange& range : kSamplingRanges) {
@@ -50,6 +53,29 @@ ChatInput ChatInput::of(const std::vector<Message>& messages) {
   return {std::move(variables)};
 }
 
+ChatInput ChatInput::with_default_kwargs(const Json& defaults) const {
+  const Json& own = json_member(*variables, "chat_template_kwargs");
+  if (!own.is_null() && !own.is_object()) return *this;  // Rendering refuses it.
+  const Json& own_switch = json_member(own, "enable_thinking");
+  const bool has_effort = reasoning_effort || !json_member(own, "reasoning_effort").is_null();
+  const bool has_switch = thinking || !own_switch.is_null();
+  const bool switched_on = thinking.value_or(own_switch == true);
+  const auto is_overruled = [&](const std::string& name, const Json& value) {
+    if (name == "enable_thinking" || name == "thinking") return has_effort || has_switch;
+    if (name != "reasoning_effort") return false;
+    return has_effort || (has_switch && switched_on == (value == "none"));
+  };
+
+  auto merged = std::make_shared<Json>(*variables);
+  Json& kwargs = (*merged)["chat_template_kwargs"];
+  for (const auto& [name, value] : defaults.get_ref<const Json::object_t&>()) {
+    if (json_member(own, name).is_null() && !is_overruled(name, value)) kwargs[name] = value;
+  }
+  ChatInput chat = *this;
+  chat.variables = std::move(merged);
+  return chat;
+}
+
 CompletionParams params_for(const CompletionRequest& request, const SamplingParams& defaults) {
   check_request(request);
   CompletionParams params = request.params;
@@ -59,6 +85,7 @@ CompletionParams params_for(const CompletionRequest& request, const SamplingPara
   for (const SamplingRange& range : kSamplingRanges) sampling.*range.value = defaults.*range.value;
   sampling.top_k = defaults.top_k;
   sampling.max_tokens = defaults.max_tokens ? defaults.max_tokens : request.default_max_tokens;
+  if (request.unlimited_output) sampling.max_tokens.reset();
   sampling = request.settings.applied_to(std::move(sampling));
   if (sampling.top_p == 0) {  // OpenAI allows it; only the likeliest token is left.
     sampling.top_p = 1;

@@ -83,6 +83,9 @@ struct ChatInput {
 
   static ChatInput of(const std::vector<Message>& messages);
 
+  /// With those of the template's variables in `defaults` that this leaves open.
+  ChatInput with_default_kwargs(const Json& defaults) const;
+
   /// `messages`, `tools` and the other variables, in the form that transformers gives a template.
   std::shared_ptr<const Json> variables;
   bool continues_final_message = false;
@@ -123,11 +126,15 @@ struct CompletionRequest {
   /// What these leave open comes from the model's defaults, and not from `params.sampling`.
   SamplingOverrides settings;
   std::optional<int> default_max_tokens;  ///< If the model has none either. Default: the context.
+  bool unlimited_output = false;          ///< No default applies: only the context ends it.
   CompletionParams params;
 };
 
 /// The request's parameters for a model with these defaults. Throws a 400.
 CompletionParams params_for(const CompletionRequest& request, const SamplingParams& defaults);
+
+/// Throws a 400 about `field` if there are too many, or one is too long.
+void check_stop_strings(const std::vector<std::string>& stops, std::string_view field);
 
 /// Throws if a reply that is held whole may not have this many tokens and alternatives.
 void check_reply_size(size_t entries);

@@ -27,6 +27,7 @@ Service::Service(ServiceOptions service_options)
       open_requests({static_cast<size_t>(options.max_open_requests), options.keys > 1 ? 0.875 : 1},
                     guest() + 1),
       models(options, metrics),
+      responses(guest()),
       workers_({.tenants = guest() + 1,
                 .threads_per_tenant = options.keys > 1 ? 1 : FairQueue::kThreadsPerSize,
                 .others_wait = [this](int tenant) { return open_requests.held_by_others(tenant); },
@@ -62,13 +63,20 @@ void Service::address(Call& call, const ModelRegistry::Name& model) {
   }
 }
 
+ChatInput Service::with_defaults(const ChatInput& chat) const {
+  const auto& defaults = options.generation.chat_template_kwargs;
+  return defaults ? chat.with_default_kwargs(*defaults) : chat;
+}
+
 StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
   address(call, request.model);
+  if (request.chat) request.chat = with_defaults(*request.chat);
   try {
     if (const auto cascade = models.find_cascade(request.model)) {
       return start_cascade(*this, call, *cascade, request);
     }
     PreparedCompletion prepared(models.find(request.model), request, call, options.generation);
+    prepared.note_unenforced(call);
     auto ticket = prepared.admit(admission, call);
     return start_completion(call, std::move(prepared), std::move(ticket));
   } catch (const CompileBudgetExceeded&) {
@@ -87,9 +95,10 @@ std::vector<TokenId> Service::tokenize(ModelVersion& model, const CompletionRequ
   Runtime& runtime = model.runtime;
   const EncodeLimits limits =
       request_encode_limits(kMaxReplyEntries, runtime.engine().max_model_len(), &call.cancelled);
-  if (request.chat)
-    return encode_chat(runtime, *request.chat, options.generation.special_tokens_in_messages,
-                       limits);
+  if (request.chat) {
+    return encode_chat(runtime, with_defaults(*request.chat),
+                       options.generation.special_tokens_in_messages, limits);
+  }
   return runtime.tokenizer().encode(
       std::get<std::string>(request.prompts.at(0)),
       {.add_special = request.params.add_special_tokens, .limits = limits});

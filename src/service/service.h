@@ -9,6 +9,7 @@
 #include "service/metrics.h"
 #include "service/model_registry.h"
 #include "service/request.h"
+#include "service/response_store.h"
 
 namespace tokenmill {
 
@@ -39,13 +40,21 @@ class Service {
   std::vector<TokenId> tokenize(ModelVersion& model, const CompletionRequest& request,
                                 const Call& call) const;
 
+  /// How many those are, for the model that the request names.
+  size_t count_tokens(const CompletionRequest& request, const Call& call) {
+    return tokenize(*models.find(request.model), request, call).size();
+  }
+
   const ServiceOptions options;
   Metrics metrics;
   Admission admission;
   FairBudget open_requests;
   ModelRegistry models;
+  ResponseStore responses;
 
  private:
+  ChatInput with_defaults(const ChatInput& chat) const;
+
   std::atomic<bool> loaded_ = false;
   FairQueue workers_;  ///< Last, as its tasks use the rest.
 };

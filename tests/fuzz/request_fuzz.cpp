@@ -2,7 +2,9 @@
 #include <cstdint>
 #include <cstdlib>
 
+#include "api/anthropic/protocol.h"
 #include "api/openai/protocol.h"
+#include "api/responses/protocol.h"
 #include "base/json.h"
 #include "http/wire.h"
 
@@ -15,16 +17,24 @@ void check_refusal() {
   if (error.status >= 500 || !Json::accept(kOpenAiDialect.write_error(error))) std::abort();
 }
 
+template <typename Parse>
+void read_body_with(std::string_view body, const Parse& parse) {
+  try {
+    const auto request = std::make_shared<const Json>(ApiRequest{.body = std::string(body)}.json());
+    params_for(parse(request).request, {});
+  } catch (const std::exception&) {
+    check_refusal();
+  }
+}
+
 void read_body(std::string_view body) {
   for (const bool chat : {false, true}) {
-    try {
-      const auto request =
-          std::make_shared<const Json>(ApiRequest{.body = std::string(body)}.json());
-      params_for(parse_completion(request, chat).request, {});
-    } catch (const std::exception&) {
-      check_refusal();
-    }
+    read_body_with(body, [&](const auto& request) { return parse_completion(request, chat); });
   }
+  ResponseStore store(1);
+  read_body_with(body,
+                 [&](const auto& request) { return responses::parse_request(*request, store, 0); });
+  read_body_with(body, [](const auto& request) { return anthropic::parse_request(*request); });
 }
 
 void read_connection(std::string_view bytes) {

@@ -426,3 +426,17 @@ def test_a_terminal_shows_progress(job):
         while piece := terminal.read(4096):
             shown += piece
     assert b"\r\x1b[K0 of 3 lines" in shown
+
+
+def test_lines_of_the_other_apis_and_without_a_version(job):
+    asked = {"temperature": 0, "ignore_eos": True}
+    chat, response, message = job.run(
+        [
+            line("chat", "/chat/completions", messages=user("Hi"), max_tokens=3, **asked),
+            line("response", "/v1/responses", input="Hi", max_output_tokens=3, **asked),
+            line("message", "/v1/messages", messages=user("Hi"), max_tokens=3, **asked),
+        ]
+    )
+    text = chat["response"]["body"]["choices"][0]["message"]["content"]
+    assert response["response"]["body"]["output"][0]["content"][0]["text"] == text
+    assert message["response"]["body"]["content"][0]["text"] == text

@@ -1,9 +1,9 @@
 // Reads the requests of the OpenAI API. It needs no model.
 #pragma once
 
-#include <array>
 #include <memory>
 
+#include "api/common/toolbox.h"
 #include "api/fields.h"
 #include "service/request.h"
 
@@ -11,12 +11,7 @@ namespace tokenmill {
 
 inline constexpr int kMaxChoices = 128;
 inline constexpr int kMaxSequencesPerRequest = 1024;
-/// For logit_bias and stop_token_ids, of which every sequence gets a copy.
-inline constexpr size_t kMaxTokensInField = 4096;
 inline constexpr int kDefaultCompletionTokens = 16;
-
-/// Fields that turn a model's reasoning on or off, as Ollama and Qwen's API spell them.
-inline constexpr std::array<std::string_view, 2> kThinkingSwitches = {"think", "enable_thinking"};
 
 /// How a request wants its reply written.
 struct ReplyOptions {
@@ -26,24 +21,19 @@ struct ReplyOptions {
   bool stream = false;
   bool include_usage = false;
   bool continuous_usage = false;
+  std::vector<ToolName> tools;
 };
 
 struct ParsedCompletion {
   CompletionRequest request;
   ReplyOptions reply;
-  std::vector<std::string> ignored_fields;
+  Omissions omissions;
 };
 
 /// Throws UsageError or a 400.
 ParsedCompletion parse_completion(const std::shared_ptr<const Json>& body, bool chat);
 
-/// The conversation in `body`, which `fields` reads.
-ChatInput read_chat(const std::shared_ptr<const Json>& body, Fields& fields);
-
-/// Throws a 400 for any field that asks for an answer this server cannot give.
-void refuse_unsupported(Fields& fields, bool chat);
-
-/// Reads the fields that constrain the output or offer tools into `params.reply`. Throws a 400.
-void read_reply_fields(Fields& fields, bool chat, CompletionParams& params);
+/// Reads the conversation in `body`, which `fields` reads, with its tools and its reasoning.
+void read_chat(const std::shared_ptr<const Json>& body, Fields& fields, ParsedCompletion& parsed);
 
 }  // namespace tokenmill

@@ -3,8 +3,8 @@
 #include <ctime>
 #include <utility>
 
+#include "api/common/ids.h"
 #include "api/openai/logprobs.h"
-#include "scheduler/hash.h"
 #include "service/prepared.h"
 
 namespace tokenmill {
@@ -23,7 +23,7 @@ struct ChoiceOutput {
   std::optional<FinishReason> finish;
   StopReason stop_reason;
   bool made_calls = false;
-  uint64_t call_seed = 0;  ///< Makes the ids of tool calls.
+  std::optional<CallDelta> custom_call;  ///< Held until it ends, as only then is its text known.
   bool role_sent = false;
   std::string written;  ///< For a whole reply, once the choice has ended.
 };
@@ -43,6 +43,7 @@ void ChoiceOutput::add(ReplyDelta more) {
 size_t ChoiceOutput::bytes() const {
   size_t held = parts.content.size() + parts.reasoning.size() + token_ids.size() * sizeof(TokenId);
   for (const CallDelta& call : parts.calls) held += sizeof(call) + call.arguments.size();
+  if (custom_call) held += custom_call->arguments.size();
   return held + written.size() + (logprobs ? logprobs->bytes() : 0);
 }
 
@@ -51,7 +52,8 @@ void write_usage(JsonWriter& json, const TokenUsage& usage) {
   json.field("prompt_tokens", usage.prompt).field("completion_tokens", usage.output);
   json.field("total_tokens", usage.prompt + usage.output);
   json.key("prompt_tokens_details").begin_object().field("cached_tokens", usage.cached);
-  json.end_object().end_object();
+  json.end_object().key("completion_tokens_details").begin_object();
+  json.field("reasoning_tokens", usage.reasoning).end_object().end_object();
 }
 
 void write_finish(JsonWriter& json, const ChoiceOutput& choice) {
@@ -71,29 +73,10 @@ void write_finish(JsonWriter& json, const ChoiceOutput& choice) {
   }
 }
 
-std::string tool_call_id(uint64_t seed, bool short_form) {
-  constexpr std::string_view kSymbols =
-      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-  std::string id = short_form ? "" : "call_";
-  for (int i = 0; i < (short_form ? 9 : 24); ++i) {
-    id += kSymbols[hash_step(seed, i) % kSymbols.size()];
-  }
-  return id;
-}
-
-/// The same for a request that is run again, and another for each turn of a conversation, even
-/// from a client that repeats its request id.
-uint64_t seed_of_calls(std::string_view request_id, std::span<const TokenId> prompt) {
-  uint64_t seed = 0;
-  for (const char byte : request_id) seed = hash_step(seed, static_cast<unsigned char>(byte));
-  for (const TokenId token : prompt) seed = hash_step(seed, token);
-  return seed;
-}
-
 class ReplyWriter final : public Stream<std::string> {
  public:
-  ReplyWriter(StreamPtr<Event> events, const ReplyOptions& options, Call& call)
-      : call_(call.shared_from_this()), options_(options), events_(std::move(events)) {}
+  ReplyWriter(StreamPtr<Event> events, ReplyOptions options, Call& call)
+      : call_(call.shared_from_this()), options_(std::move(options)), events_(std::move(events)) {}
 
   bool accepted() override { return events_->accepted(); }
   bool poll(std::vector<std::string>& out) override;
@@ -101,7 +84,8 @@ class ReplyWriter final : public Stream<std::string> {
  private:
   void start(Started started);
   void add(Delta delta, std::vector<std::string>& out);
-  void write_call(JsonWriter& json, const CallDelta& call, uint64_t seed) const;
+  void unwrap_custom_calls(ChoiceOutput& choice, Delta& delta) const;
+  void write_call(JsonWriter& json, const CallDelta& call, int choice) const;
   void write_message(JsonWriter& json, ChoiceOutput& choice) const;
   void write_choice(std::string& out, ChoiceOutput& choice) const;
   std::string closed(std::string text, bool with_usage) const;
@@ -112,6 +96,7 @@ class ReplyWriter final : public Stream<std::string> {
   std::shared_ptr<const PreparedCompletion> request_;
   std::string opening_;  ///< Every object's text, up to its first choice.
   std::vector<ChoiceOutput> choices_;
+  ToolCallIds call_ids_;
   TokenUsage usage_;
   size_t held_bytes_ = 0;  ///< Of a whole reply.
 };
@@ -152,12 +137,9 @@ void ReplyWriter::start(Started started) {
   json.field("created", std::time(nullptr)).field("model", request_->model->name());
   json.key("choices").begin_array();
 
-  const uint64_t seed =
-      params.reply.tools.empty() ? 0 : seed_of_calls(call_->id, request_->prompts.front().tokens);
+  call_ids_ = ToolCallIds(call_->id, *request_, "call_");
   for (int index = 0; index < request_->choices(); ++index) {
-    choices_.push_back({.index = index,
-                        .prompt_ids = request_->prompt_of(index).tokens,
-                        .call_seed = hash_step(seed, index)});
+    choices_.push_back({.index = index, .prompt_ids = request_->prompt_of(index).tokens});
     if (!params.sampling.logprobs) continue;
     choices_.back().logprobs.emplace(request_->model->runtime.tokenizer(), params,
                                      options_.tokens_as_ids);
@@ -171,6 +153,7 @@ void ReplyWriter::add(Delta delta, std::vector<std::string>& out) {
     const EncodedPrompt& prompt = request_->prompt_of(delta.choice);
     choice.logprobs->add_prompt(prompt.tokens.front(), delta.prompt_scores, prompt.echo);
   }
+  unwrap_custom_calls(choice, delta);
   choice.add(std::move(delta.parts));
   if (delta.token && options_.return_token_ids) choice.token_ids.push_back(delta.token->token);
   if (delta.token && choice.logprobs) choice.logprobs->add_output(*delta.token);
@@ -188,18 +171,38 @@ void ReplyWriter::add(Delta delta, std::vector<std::string>& out) {
   }
 }
 
-void ReplyWriter::write_call(JsonWriter& json, const CallDelta& call, uint64_t seed) const {
+void ReplyWriter::unwrap_custom_calls(ChoiceOutput& choice, Delta& delta) const {
+  const auto release = [&] {
+    if (!choice.custom_call) return;
+    choice.custom_call->arguments = custom_tool_input(choice.custom_call->arguments);
+    delta.parts.calls.push_back(*std::exchange(choice.custom_call, std::nullopt));
+  };
+  for (CallDelta& call : std::exchange(delta.parts.calls, {})) {
+    if (choice.custom_call && choice.custom_call->index == call.index) {
+      choice.custom_call->arguments += call.arguments;
+      continue;
+    }
+    release();
+    if (!call.name.empty() && find_called_tool(options_.tools, call.name).custom) {
+      choice.custom_call = std::move(call);
+    } else {
+      delta.parts.calls.push_back(std::move(call));
+    }
+  }
+  if (delta.finish) release();
+}
+
+void ReplyWriter::write_call(JsonWriter& json, const CallDelta& call, int choice) const {
+  const bool named = !call.name.empty();
+  const bool custom = named && find_called_tool(options_.tools, call.name).custom;
+  const char* type = custom ? "custom" : "function";
   json.begin_object();
   if (options_.stream) json.field("index", call.index);
   // Clients join the strings of a call's deltas, so these come once.
-  if (!call.name.empty()) {
-    json.field("id",
-               tool_call_id(hash_step(seed, call.index), request_->params.reply.syntax.short_ids));
-    json.field("type", "function");
-  }
-  json.key("function").begin_object();
-  if (!call.name.empty()) json.field("name", call.name);
-  json.field("arguments", call.arguments).end_object().end_object();
+  if (named) json.field("id", call_ids_.of(choice, call.index)).field("type", type);
+  json.key(type).begin_object();
+  if (named) json.field("name", call.name);
+  json.field(custom ? "input" : "arguments", call.arguments).end_object().end_object();
 }
 
 void ReplyWriter::write_message(JsonWriter& json, ChoiceOutput& choice) const {
@@ -219,7 +222,7 @@ void ReplyWriter::write_message(JsonWriter& json, ChoiceOutput& choice) const {
   }
   if (!parts.calls.empty()) {
     json.key("tool_calls").begin_array();
-    for (const CallDelta& call : parts.calls) write_call(json, call, choice.call_seed);
+    for (const CallDelta& call : parts.calls) write_call(json, call, choice.index);
     json.end_array();
   }
   if (!options_.stream) json.key("refusal").null();

@@ -1,4 +1,6 @@
 // OpenAI's routes, with those that vLLM adds for tokenizers.
+#include <fmt/chrono.h>
+
 #include "api/dialect.h"
 #include "api/openai/logprobs.h"
 #include "api/openai/reply_writer.h"
@@ -9,8 +11,6 @@
 namespace tokenmill {
 namespace {
 
-constexpr std::string_view kModelPathPrefix = "/v1/models/";
-
 template <bool kChat>
 ApiReply answer_completion(Service& service, const ApiRequest& request, Call& call) {
   const auto body = std::make_shared<const Json>(request.json());
@@ -19,20 +19,25 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
   if (kChat && request.trusted) {
     parsed.request.chat->tokens = Fields(*body, "The request").tokens("prompt_token_ids");
   }
-  call.ignored_fields = std::move(parsed.ignored_fields);
+  call.omissions = std::move(parsed.omissions);
   return {write_completion(service.submit(std::move(parsed.request), call), parsed.reply, call),
           parsed.reply.stream};
 }
 
+/// With the members that OpenAI's, vLLM's and Anthropic's clients read.
 void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
   json.field("id", name).field("object", "model").field("created", model.created);
   json.field("owned_by", "tokenmill").field("root", model.served.runtime.model);
-  json.field("max_model_len", model.runtime.engine().max_model_len());
+  const int context = model.runtime.engine().max_model_len();
+  json.field("max_model_len", context).field("max_input_tokens", context);
+  json.field("type", "model").field("display_name", name).field("lifecycle", "active");
+  std::tm created{};
+  json.field("created_at", fmt::format("{:%FT%TZ}", *gmtime_r(&model.created, &created)));
 }
 
 ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
   return ApiReply::object([&](JsonWriter& json) {
-    json.field("object", "list").key("data").begin_array();
+    json.field("object", "list").flag("has_more", false).key("data").begin_array();
     for (const ModelRegistry::Versions& versions : service.models.all()) {
       for (const std::string& name : versions.current->served.names) {
         write_model(json.begin_object(), name, *versions.current);
@@ -48,7 +53,7 @@ ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*
 }
 
 ApiReply answer_model(Service& service, const ApiRequest& request, Call& /*call*/) {
-  const std::string name = request.path.substr(kModelPathPrefix.size());
+  const std::string name = request.path_after("/models/");
   const auto model = service.models.find(name);
   return ApiReply::object([&](JsonWriter& json) { write_model(json, name, *model); });
 }
@@ -85,10 +90,11 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
   const auto body = std::make_shared<const Json>(request.json());
   Fields fields(*body, "The request");
   const auto model = service.models.find(fields.text("model"));
-  CompletionRequest input;
+  ParsedCompletion parsed;
+  CompletionRequest& input = parsed.request;
   if (fields.find("messages") != nullptr) {
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
-    input.chat = read_chat(body, fields);
+    read_chat(body, fields, parsed);
   } else if (std::optional<std::string> prompt = fields.text("prompt")) {
     input.prompts.emplace_back(std::move(*prompt));
     input.params.add_special_tokens = fields.flag("add_special_tokens").value_or(true);
@@ -111,7 +117,7 @@ constexpr auto kOpenAiRoutes = std::to_array<Route>({
     {"POST", "/v1/chat/completions", Guard::api, Lane::metered, answer_completion<true>},
     {"POST", "/v1/completions", Guard::api, Lane::metered, answer_completion<false>},
     {"GET", "/v1/models", Guard::api, Lane::worker, answer_models},
-    {"GET", kModelPathPrefix, Guard::api, Lane::worker, answer_model},
+    {"GET", "/v1/models/", Guard::api, Lane::worker, answer_model},
     {"POST", "/tokenize", Guard::api, Lane::metered, answer_tokenize},
     {"POST", "/detokenize", Guard::api, Lane::metered, answer_detokenize},
     {"GET", "/tokenizer_info", Guard::api, Lane::worker, answer_tokenizer_info},

@@ -1,5 +1,8 @@
 #include "tools/batch/entry.h"
 
+#include <algorithm>
+#include <array>
+
 #include "api/fields.h"
 #include "api/json_writer.h"
 #include "base/json.h"
@@ -9,6 +12,8 @@ namespace tokenmill::batch {
 namespace {
 
 constexpr std::string_view kResultIdPrefix = "batch_req_";
+constexpr auto kBatchRoutes = std::to_array<std::string_view>(
+    {"/chat/completions", "/completions", "/responses", "/messages"});
 
 [[noreturn]] void refuse_line(const char* code, const std::string& message) {
   throw ApiError(400, message, {.code = code});
@@ -28,7 +33,8 @@ Json parse_line(const Line& line) {
 /// In the order in which a template writes them.
 std::string prompt_fields(const Json& body) {
   std::string text;
-  for (const char* name : {"cache_salt", "tools", "documents", "messages", "prompt"}) {
+  for (const char* name : {"cache_salt", "tools", "documents", "instructions", "system", "messages",
+                           "input", "prompt"}) {
     if (const auto found = body.find(name); found != body.end()) text += dump_json(*found);
   }
   return text;
@@ -59,8 +65,11 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   entry.custom_id = dump_json(*id);
   if (fields.text("method").value_or("POST") != "POST") refuse_field("method", "must be POST");
   const std::string url = fields.text("url").value_or("");
-  if (url != "/v1/chat/completions" && url != "/v1/completions") {
-    refuse_line("invalid_url", "'url' must be /v1/chat/completions or /v1/completions");
+  const std::string_view route = std::string_view(url).substr(url.starts_with("/v1/") ? 3 : 0);
+  if (std::ranges::count(kBatchRoutes, route) == 0) {
+    refuse_line(
+        "invalid_url",
+        "'url' must be /v1/chat/completions, /v1/completions, /v1/responses or /v1/messages");
   }
   if (const Json* body = fields.find("body"); body == nullptr || !body->is_object()) {
     refuse_field("body", "must be a JSON object");
@@ -72,6 +81,7 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   Json& body = request["body"];
   body.erase("stream");
   body.erase("stream_options");
+  if (route == "/responses") body["store"] = false;  // Lines run in any order.
   if (const auto model = body.find("model"); !check_model_ && model != body.end()) {
     if (model->is_string()) {
       entry.model = model->get<std::string>();

@@ -62,6 +62,9 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   identity["--tensor-parallel-size"] = runtime.loading.parallel.tensor;
   identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);
   identity["--chat-template"] = Digest::of(runtime.chat_template.value_or("")).hex();
+  const auto& kwargs = settings.generation.chat_template_kwargs;
+  identity["--default-chat-template-kwargs"] =
+      kwargs ? Json(Digest::of(dump_json(*kwargs)).hex()) : Json();
   identity["--served-model-name"] = settings.model.names;
   identity["--generation-config"] = settings.generation.model_defaults;
   identity["--allow-special-tokens"] = settings.generation.special_tokens_in_messages;

@@ -198,9 +198,16 @@ class BatchJob {
   void count_tokens(const Reply& reply) {
     if (reply.status != 200) return;
     const Json usage = parse_json(reply.json, "A reply").at("usage");
-    prompt_tokens_ += usage.at("prompt_tokens").get<uint64_t>();
-    cached_tokens_ += usage.at("prompt_tokens_details").at("cached_tokens").get<uint64_t>();
-    output_tokens_ += usage.at("completion_tokens").get<uint64_t>();
+    // Each dialect has some of these. Anthropic's leaves cached tokens out of its input.
+    const auto sum = [&](std::initializer_list<const char*> paths) {
+      uint64_t tokens = 0;
+      for (const char* path : paths) tokens += usage.value(Json::json_pointer(path), uint64_t{0});
+      return tokens;
+    };
+    prompt_tokens_ += sum({"/prompt_tokens", "/input_tokens", "/cache_read_input_tokens"});
+    cached_tokens_ += sum({"/prompt_tokens_details/cached_tokens",
+                           "/input_tokens_details/cached_tokens", "/cache_read_input_tokens"});
+    output_tokens_ += sum({"/completion_tokens", "/output_tokens"});
   }
 
   double seconds() const { return seconds_between(started_, steady_now()); }

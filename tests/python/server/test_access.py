@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from serving import COMPLETIONS, ENDLESS, PATIENCE, bearer, read_to_end
+from serving import COMPLETIONS, ENDLESS, PATIENCE, bearer, read_to_end, wait_until
 
 SHORT = {"prompt": "a", "max_tokens": 1}
 
@@ -26,6 +26,20 @@ def test_keys_guard_every_route_but_the_probes(start):
     reply = server.http.post(COMPLETIONS, json=SHORT, headers=bearer("key-two"))
     assert server.log_entry(reply.headers["X-Request-Id"])["key"] == 1
     assert "key-" not in server.log()
+
+
+def test_a_keys_cache_follows_its_secret_and_not_its_place(start, tmp_path, monkeypatch):
+    def cached(server, key):
+        body = SHORT | {"prompt": list(range(100, 140))}
+        reply = server.http.post(COMPLETIONS, json=body, headers={"X-Api-Key": key})
+        return reply.json()["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
+    shared = ["--prefix-cache-dir", tmp_path / "kv"]
+    assert cached(start(*shared, "--api-key", "alice", "bob"), "alice") == 0
+    wait_until(lambda: len(list(tmp_path.glob("kv/*/" + "?" * 64))) == 2, "the writes")
+    replica = start(*shared, "--api-key", "carol", "alice")
+    assert [cached(replica, "carol"), cached(replica, "alice")] == [0, 32]
 
 
 def test_admin_routes_are_off_without_their_key(server):

@@ -2,7 +2,6 @@
 
 import json
 
-import jsonschema
 import openai
 import pytest
 
@@ -12,41 +11,23 @@ QUESTION = user("What is the capital of France?")
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": {}}}]
 
 
-def with_nullable(schema):
-    """The file mixes OpenAPI 3.0's `nullable` into JSON Schema, where it would mean nothing."""
-    if isinstance(schema, list):
-        return [with_nullable(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    plain = {key: with_nullable(value) for key, value in schema.items()}
-    return {"anyOf": [plain, {"type": "null"}]} if schema.get("nullable") is True else plain
-
-
-def test_replies_follow_the_openapi_file(server, conformance):
-    components = json.loads((conformance / "openapi/openapi.json").read_text())["components"]
-    root = {"components": with_nullable(components)}
-
-    def check(name, value):
-        jsonschema.Draft202012Validator(root | {"$ref": f"#/components/schemas/{name}"}).validate(
-            value
-        )
-
+def test_replies_follow_the_openapi_file(server, check_openapi):
     usage = {"stream_options": {"include_usage": True}}
     for extra in ({}, {"logprobs": True, "top_logprobs": 2, "n": 2}):
         body = {"messages": QUESTION, "max_tokens": 3, **extra}
-        check("CreateChatCompletionResponse", server.post(CHAT, **body))
+        check_openapi("CreateChatCompletionResponse", server.post(CHAT, **body))
         for event in server.events(CHAT, **body, **usage):
-            check("CreateChatCompletionStreamResponse", event)
+            check_openapi("CreateChatCompletionStreamResponse", event)
     for extra in ({}, {"logprobs": 2, "n": 2}):
         body = {"prompt": "Hi", "max_tokens": 3, **extra}
-        check("CreateCompletionResponse", server.post(COMPLETIONS, **body))
+        check_openapi("CreateCompletionResponse", server.post(COMPLETIONS, **body))
         for event in server.events(COMPLETIONS, **body, **usage):
             for choice in event["choices"]:  # The file has no schema for an unfinished one.
                 choice["finish_reason"] = choice["finish_reason"] or "stop"
-            check("CreateCompletionResponse", event)
-    check("ListModelsResponse", server.http.get("/v1/models").json())
-    check("Model", server.http.get("/v1/models/smol").json())
-    check("ErrorResponse", server.http.post(CHAT, json={}).json())
+            check_openapi("CreateCompletionResponse", event)
+    check_openapi("ListModelsResponse", server.http.get("/v1/models").json())
+    check_openapi("Model", server.http.get("/v1/models/smol").json())
+    check_openapi("ErrorResponse", server.http.post(CHAT, json={}).json())
 
 
 def test_the_openai_client_holds_a_streamed_chat(server):
@@ -146,7 +127,6 @@ def test_a_salt_keeps_cached_prefixes_apart(server):
     ("path", "body"),
     [
         (COMPLETIONS, {"prompt": [5] * 1001, "stream": True}),
-        (COMPLETIONS, {"prompt": [5] * 990, "max_tokens": 11}),
         (CHAT, {"messages": user("word " * 2000)}),
     ],
 )
@@ -164,7 +144,7 @@ def test_a_prompt_is_cut_only_on_request(server):
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        ("tools", TOOLS),
+        ("tools", TOOLS * 2),
         ("tool_choice", "required"),
         ("structural_tag", "{}"),
         ("best_of", 3),
@@ -235,10 +215,10 @@ def test_truncation_keeps_the_end_that_was_asked_for(server, side, kept):
     [
         ("truncation_side", "middle"),
         ("logprob_token_ids", [1]),
-        ("reasoning", {"effort": "low"}),
-        ("thinking", {"type": "enabled"}),
+        ("reasoning_effort", "plenty"),
+        ("thinking", "yes"),
+        ("suffix", "b"),
         ("think", True),
-        ("think", "high"),
         ("stop_sequences", ["."]),
         ("system", "Be brief."),
     ],

@@ -1,16 +1,12 @@
+#include "api/common/unsupported.h"
+
 #include <array>
 
-#include "api/openai/protocol.h"
 #include "base/json.h"
 #include "service/api_error.h"
 
 namespace tokenmill {
 namespace {
-
-struct UnsupportedField {
-  std::string_view name;
-  std::string_view neutral = "[]";  ///< A JSON array of the values that ask for nothing.
-};
 
 constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     // OpenAI
@@ -23,9 +19,21 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"reasoning_effort"},
     {"reasoning", "[{}]"},
     {"thinking"},
-    {"verbosity", R"(["medium"])"},
+    {"n", "[1]"},
+    {"best_of", "[0, 1]"},
+    {"echo", "[false]"},
+    {"logprobs", "[false]"},
+    {"top_logprobs", "[0]"},
+    {"stop", R"([[], ""])"},
+    {"max_tokens"},
+    {"max_completion_tokens"},
+    {"response_format", R"([{"type": "text"}])"},
+    {"tools", "[[]]"},
     {"web_search_options"},
     // vLLM
+    {"add_special_tokens", "[false]"},
+    {"truncate_prompt_tokens"},
+    {"continue_final_message", "[false]"},
     {"structural_tag"},
     {"guided_whitespace_pattern"},
     {"use_beam_search", "[false]"},
@@ -54,7 +62,6 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"max_new_tokens"},
     {"num_beams", "[1]"},
     {"no_repeat_ngram_size", "[0]"},
-    {"repeat_penalty", "[1]"},
     {"typical_p", "[1]"},
     {"tfs_z", "[1]"},
     {"top_a", "[0]"},
@@ -69,18 +76,22 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"custom_logit_processor"},
     {"do_sample", "[true]"},
     {"reasoning_budget", "[-1]"},
+    {"reasoning_budget_tokens", "[-1]"},
+    {"thinking_budget_tokens", "[-1]"},
     {"thinking_budget"},
+    {"enable_thinking"},
     // Anthropic, Ollama and OpenAI's Responses API
     {"stop_sequences", "[[]]"},
     {"system", R"([""])"},
     {"instructions", R"([""])"},
     {"format", R"([""])"},
     {"options", "[{}]"},
+    {"think"},
     {"max_output_tokens"},
 });
 
 void require_neutral(Fields& fields, const UnsupportedField& field) {
-  const Json* value = fields.find(field.name);
+  const Json* value = fields.find_unread(field.name);
   if (value == nullptr) return;
   const Json neutral = parse_json(field.neutral, field.name);
   if (std::find(neutral.begin(), neutral.end(), *value) != neutral.end()) return;
@@ -90,15 +101,11 @@ void require_neutral(Fields& fields, const UnsupportedField& field) {
 
 }  // namespace
 
-void refuse_unsupported(Fields& fields, bool chat) {
+void refuse_or_ignore_rest(Fields& fields, Omissions& omissions,
+                           std::initializer_list<UnsupportedField> route) {
+  for (const UnsupportedField& field : route) require_neutral(fields, field);
   for (const UnsupportedField& field : kUnsupportedFields) require_neutral(fields, field);
-  if (chat) {
-    require_neutral(fields, {"echo", "[false]"});
-    require_neutral(fields, {"add_special_tokens", "[false]"});
-  } else {
-    require_neutral(fields, {"top_logprobs", "[0]"});
-    for (const std::string_view name : kThinkingSwitches) require_neutral(fields, {name});
-  }
+  for (std::string& name : fields.unread()) omissions.ignored_fields.push_back(std::move(name));
 }
 
 }  // namespace tokenmill

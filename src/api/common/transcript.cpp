@@ -1,0 +1,77 @@
+#include "api/common/transcript.h"
+
+#include <utility>
+
+namespace tokenmill {
+
+void append_text_part(std::string& text, std::string_view part) {
+  if (!text.empty() && !part.empty()) text += '\n';
+  text += part;
+}
+
+void Transcript::add_message(std::string role, std::string text) {
+  messages_.push_back({std::move(role), std::move(text)});
+}
+
+void Transcript::add_result(std::string call_id, std::string text) {
+  messages_.push_back(
+      {.role = "tool", .text = std::move(text), .answered_call = std::move(call_id)});
+}
+
+Transcript::Message& Transcript::assistant_turn() {
+  if (messages_.empty() || messages_.back().role != "assistant") add_message("assistant", "");
+  return messages_.back();
+}
+
+void Transcript::add_reasoning(std::string_view text) {
+  if (!text.empty()) append_text_part(assistant_turn().reasoning, text);
+}
+
+void Transcript::add_answer(std::string_view text) {
+  Message& turn = assistant_turn();
+  // Text that a call cut in two has kept its own blanks.
+  if (turn.calls.empty()) {
+    append_text_part(turn.text, text);
+  } else {
+    turn.text += text;
+  }
+}
+
+void Transcript::add_call(std::string id, std::string name, std::string arguments) {
+  assistant_turn().calls.push_back({std::move(id), std::move(name), std::move(arguments)});
+}
+
+void Transcript::continue_last_answer() {
+  if (messages_.empty()) return;
+  const Message& last = messages_.back();
+  if (last.role != "assistant" || !last.calls.empty()) return;
+  continues_ = !last.text.empty();
+  if (!continues_) messages_.pop_back();
+}
+
+ChatInput Transcript::finish(const Toolbox& tools, Fields& fields) {
+  Json messages = Json::array();
+  for (Message& given : std::exchange(messages_, {})) {
+    Json message = {{"role", std::move(given.role)}};
+    if (given.answered_call) message["tool_call_id"] = std::move(*given.answered_call);
+    if (!given.reasoning.empty()) message["reasoning_content"] = std::move(given.reasoning);
+    if (!given.text.empty() || given.calls.empty()) message["content"] = std::move(given.text);
+    for (ToolCall& call : given.calls) {
+      Json function = {{"name", std::move(call.name)}, {"arguments", std::move(call.arguments)}};
+      message["tool_calls"].push_back(
+          {{"id", std::move(call.id)}, {"type", "function"}, {"function", std::move(function)}});
+    }
+    messages.push_back(std::move(message));
+  }
+  // An object copies its members as it grows, so the large ones come last.
+  auto variables = std::make_shared<Json>(Json::object());
+  (*variables)["continue_final_message"] = continues_;
+  for (const char* name : {"chat_template_kwargs", "documents"}) {
+    if (const Json* value = fields.find(name)) (*variables)[name] = *value;
+  }
+  (*variables)["tools"] = tools.definitions();
+  (*variables)["messages"] = std::move(messages);
+  return {std::move(variables), continues_};
+}
+
+}  // namespace tokenmill
