@@ -114,8 +114,9 @@ TEST(ChatHistory, AnAgentsNextPromptStartsWithItsLastOne) {
   // A template may open the reply with a few tokens that it leaves out of the history.
   constexpr size_t kOpening = 40;
   for (const auto& [name, chat_template] : templates) {
-    // This one puts the tools and the system message before the user's last words.
-    const bool moves_tools = name.starts_with("mistralai-Mistral-Nemo");
+    // These put the tools before the user's last words.
+    const bool moves_tools =
+        name.starts_with("mistralai-Mistral-Nemo") || name.starts_with("Mistral-Small");
     std::string shape = "D D U U";
     std::string last = chat_template->render(history_of(shape, true)).text;
     for (const std::string turn : {"C1 T1", "C23 T3 T2", "C7 T7", "C4 T4", "X5 T5", "C6 T6"}) {

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "base/strings.h"
 #include "support/expect_error.h"
 #include "support/word_tokenizer.h"
 #include "text/chat_template.h"
@@ -426,17 +427,17 @@ TEST(ReplyGrammar, AToolWithoutStrictRefusesNoOther) {
   EXPECT_ERROR(reply_grammar(plan, cache), "in the tool g, the parameters must be an object");
 }
 
+bool writes_json_under_grammar(CallForm form) {
+  return form == CallForm::tagged_pairs || form == CallForm::name_and_literal ||
+         form == CallForm::python_list;
+}
+
 TEST(ReplyGrammar, AllowsTheCallsOfEachFamily) {
   const WordTokenizer tokenizer;
   for (const auto& [marks, text, reasoning] : family_replies()) {
     GrammarCache cache(tokenizer, tokenizer.size());
     ReplyPlan plan = plan_for(marks);
-    // Under a grammar, these write their arguments as a JSON object.
-    const CallForm form = plan.syntax.form;
-    if (form == CallForm::tagged_pairs || form == CallForm::name_and_literal ||
-        form == CallForm::python_list) {
-      continue;
-    }
+    if (writes_json_under_grammar(plan.syntax.form)) continue;
     std::string wrong = text;
     wrong.replace(wrong.rfind('2'), 1, "2.5");
     plan.tools[0].strict = true;
@@ -474,38 +475,45 @@ TEST(ReplyGrammar, LeavesReasoningAndTextFreeButHoldsStrictCalls) {
 TEST(ReplySyntax, ReadsAndAllowsTheCallsThatRealTemplatesWrite) {
   const char* folder = std::getenv("TOKENMILL_CONFORMANCE_DIR");
   if (folder == nullptr) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";
-  const auto source_of = [&](const char* name) {
-    return read_file(fmt::format("{}/templates/{}.jinja", folder, name), 1 << 20);
-  };
   const Json request = parse_json(R"({"add_generation_prompt": false,
       "chat_template_kwargs": {"bos_token": "", "eos_token": "<|end"},
       "tools": [{"type": "function", "function": {"name": "f", "description": "",
                  "parameters": {"type": "object", "properties": {}}}}],
       "messages": [{"role": "user", "content": "a"}, {"role": "assistant", "content": "",
         "tool_calls": [{"id": "123456789", "type": "function", "function": {"name": "f",
-          "arguments": {"s": "Zürich\n\"1\"", "n": 2, "l": [true]}}}]}]})",
+          "arguments": {"l": [2], "n": 2, "s": "Zürich\n\"1\""}}}]}]})",
                                   "test");
   const WordTokenizer tokenizer;
-  for (const std::string name :
-       {"NousResearch-Hermes-3-Llama-3.1-8B-tool_use", "Qwen-Qwen2.5-7B-Instruct",
-        "Qwen-Qwen3-0.6B", "Qwen3-Coder", "Qwen3.5-4B", "meta-llama-Llama-3.1-8B-Instruct",
-        "meta-llama-Llama-3.2-3B-Instruct", "mistralai-Mistral-Nemo-Instruct-2407",
-        "mistralai-Ministral-3-14B-Reasoning-2512"}) {
-    SCOPED_TRACE(name);
-    const std::string source = source_of(name.c_str());
+  for (const auto& file :
+       std::filesystem::directory_iterator(fmt::format("{}/templates", folder))) {
+    if (file.path().extension() != ".jinja") continue;
+    SCOPED_TRACE(file.path());
+    const std::string source = read_file(file.path(), 1 << 20);
+    const auto chat_template = ChatTemplate::load("", source);
+    ASSERT_TRUE(chat_template->syntax().knows_calls);
     ReplyPlan plan = plan_for(source);
-    ASSERT_TRUE(plan.syntax.knows_calls);
-    std::string text = ChatTemplate::load("", source)->render(request).text;
-    text.erase(0, text.rfind(name.starts_with("meta") ? "{\"name\"" : plan.syntax.call_openers[0]));
-    text.erase(text.find("<|"));
+    std::string text = chat_template->render(request).text;
+    std::string_view start = "{\"name\"";
+    if (plan.syntax.form != CallForm::bare_json) start = plan.syntax.call_openers[0];
+    text.erase(0, text.rfind(plan.syntax.form == CallForm::channels ? " to=" : start));
+    for (const char* end : {"<|im_end", "<|eot", "<|end", "<end", "<｜end", "<|call|>",
+                            "<|tool_response", "<turn|>", "<SPECIAL_12>"}) {
+      text = trimmed(text.substr(0, text.find(end)));
+    }
+    if (plan.syntax.form == CallForm::channels) text.insert(0, " ");
     const ReplyDelta reply = parse_pieces(plan, {text});
     ASSERT_EQ(reply.calls.size(), 1);
     EXPECT_EQ(reply.content, "");
     EXPECT_EQ(parse_json(reply.calls[0].arguments, "test"),
               request["messages"][1]["tool_calls"][0]["function"]["arguments"]);
 
-    const std::string id = R"(, "id": "123456789")";  // The server makes the ids.
-    if (text.find(id) != std::string::npos) text.erase(text.find(id), id.size());
+    // The server makes the ids.
+    for (const std::string id : {R"(, "id": "123456789")", "[CALL_ID]123456789"}) {
+      if (text.find(id) != std::string::npos) text.erase(text.find(id), id.size());
+    }
+    if (writes_json_under_grammar(plan.syntax.form)) continue;
+    plan.tools[0].parameters = R"({"properties": {"l": {"type": "array"}, "n": {"type": "integer"},
+                                   "s": {"type": "string"}}})";
     GrammarCache cache(tokenizer, tokenizer.size());
     plan.must_call = true;
     EXPECT_TRUE(reply_grammar(plan, cache)->matches(text)) << text;

@@ -123,6 +123,8 @@ class TemplateProbe {
 
   void probe_tools() {
     traits_.tools = holds_text(prompt_of(ProbeSample("U")), "qzxtool");
+    if (traits_.tools && !holds_text(prompt_of(ProbeSample("S")), "qzxtool"))
+      traits_.no_user = false;
     const auto takes_changed = [&](const auto& change) {
       ProbeSample sample("U");
       change((sample.request["tools"] = tools_)[0]["function"]);
