@@ -51,10 +51,19 @@ void read_output_config(Fields& fields, CompletionRequest& request) {
   }
 }
 
+/// No thread is kept. On this error clients send the whole conversation, as a new thread.
+void refuse_continued_thread(Fields& fields) {
+  std::optional<Fields> thread = fields.object("thread");
+  if (!thread || thread->text("type") == "create") return;
+  throw ApiError(404, "This server keeps no threads. Send the whole conversation.",
+                 {.param = "thread", .code = "thread_not_found"});
+}
+
 }  // namespace
 
 ParsedRequest parse_request(const Json& body) {
   Fields fields(body, "The request");
+  refuse_continued_thread(fields);
   ParsedRequest parsed{read_generation_fields(fields, "stop_sequences")};
   CompletionRequest& request = parsed.request;
   read_max_tokens(fields, {"max_tokens"}, 0, request);
@@ -65,7 +74,7 @@ ParsedRequest parse_request(const Json& body) {
                   request.settings.max_tokens};
   tools.offer(read_tool_choice(fields), request.params.reply, parsed.omissions);
   for (const char* name : {"metadata", "cache_control"}) fields.find(name);
-  refuse_or_ignore_rest(fields, parsed.omissions);
+  refuse_or_ignore_rest(fields, parsed.omissions, {{"compaction"}});
   return parsed;
 }
 

@@ -167,7 +167,11 @@ std::string write_error(const ApiError& error) {
       error.details.code == "context_length_exceeded" ? "prompt is too long: " : "";
   return json_object([&](JsonWriter& json) {
     json.field("type", "error").key("error").begin_object().field("type", error_type(error.status));
-    json.field("message", fmt::format("{}{}", opening, error.what())).end_object();
+    json.field("message", fmt::format("{}{}", opening, error.what()));
+    if (!error.details.code.empty()) {
+      json.key("details").begin_object().field("error_code", error.details.code).end_object();
+    }
+    json.end_object();
   });
 }
 

@@ -130,11 +130,10 @@ def test_parameters_that_are_no_object_are_refused(scripted):
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("members", [1, 3000], ids=["quick", "deferred"])
-def test_what_a_schema_without_strict_leaves_out_is_named(scripted, stream, members):
-    listed = {"type": "array", "unevaluatedItems": False, "contains": {"type": "integer"}}
-    schema = {"properties": {"a": listed, "b": {"type": "string", "maxLength": members}}}
-    schema["properties"]["c"] = {"pattern": f"^[a-z]{{{members},{members + stream}}}$"}
+@pytest.mark.parametrize("pattern", ["^a$", "^[ab]*a[ab]{12}$"], ids=["quick", "deferred"])
+def test_what_a_schema_without_strict_leaves_out_is_named(scripted, stream, pattern):
+    listed = {"type": "array", "contains": {"type": "integer"}}
+    schema = {"properties": {"a": listed, "b": {"type": "string", "pattern": pattern}}}
     named = {"type": "json_schema", "name": "s", "schema": schema}
     function = {"name": "f", "parameters": schema}
     one = {"max_tokens": 1, **HI}
@@ -144,10 +143,12 @@ def test_what_a_schema_without_strict_leaves_out_is_named(scripted, stream, memb
         (MESSAGES, one | {"output_config": {"format": named}}),
         (RESPONSES, {"input": "Hi", "max_output_tokens": 1, "text": {"format": named}}),
     ]:
-        reply = scripted.http.post(path, json=body | {"stream": stream})
+        reply = scripted.http.post(
+            path, json=body | {"stream": stream, "cache_salt": f"{path} {stream}"}
+        )
         assert reply.status_code == 200, reply.text
         keywords = reply.headers["X-Unenforced-Keywords"].split(", ")
-        assert "contains" in keywords
+        assert keywords == ["contains"]
         assert scripted.log_entry(reply.headers["X-Request-Id"])["unenforced"] == keywords
     strict = {"type": "json_schema", "json_schema": named | {"strict": True}}
     assert scripted.refusal(CHAT, **one, response_format=strict)["param"] == "response_format"

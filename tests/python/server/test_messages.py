@@ -149,6 +149,19 @@ def test_a_last_assistant_message_is_continued(scripted):
     assert_reads_as(scripted, MESSAGES, empty, messages=user(QUESTION))
 
 
+def test_a_thread_goes_on_with_the_whole_conversation(scripted):
+    with client_of(scripted) as client:
+        thread = client.beta.messages.thread(model="a", max_tokens=1, system="Be brief.")
+        messages = []
+        for question in (QUESTION, "And in Rome?", "And in Oslo?"):
+            reply = thread.send(*user(question), extra_body=saying("more"))
+            messages += user(question)
+            whole = client.messages.count_tokens(model="a", system="Be brief.", messages=messages)
+            read = reply.usage.input_tokens + reply.usage.cache_read_input_tokens
+            assert read == whole.input_tokens
+            messages.append({"role": "assistant", "content": reply.content[0].text})
+
+
 def test_the_client_lists_models(scripted):
     with client_of(scripted) as client:
         assert [model.id for model in client.models.list()] == ["a"]
