@@ -52,6 +52,14 @@ struct WeightCacheFile {
   std::vector<bool> paged = {};
 };
 
+/// The attention layers of one group.
+struct HeadLayout {
+  int layers;
+  int heads;
+  int kv_heads;
+  int head_dim;
+};
+
 /// What a cache's blocks hold: either kBlockTokens positions of one group of attention layers, or a
 /// part of one recurrent state.
 struct AttentionShape {
@@ -60,8 +68,16 @@ struct AttentionShape {
   int kv_heads;
   int head_dim;
   int groups = 1;
-  int delta_layers = 0;
-  DeltaShape delta;
+  int recurrent_layers = 0;
+  RecurrentShape recurrent;
+  bool is_latent = false;  ///< A key is its own value, and is stored once.
+  /// For groups whose heads differ from those above.
+  std::vector<HeadLayout> other_layouts = {};
+
+  int layouts() const { return 1 + static_cast<int>(other_layouts.size()); }
+  HeadLayout layout(int index) const {
+    return index == 0 ? HeadLayout{layers, heads, kv_heads, head_dim} : other_layouts[index - 1];
+  }
 };
 
 /// RMSNorm, or LayerNorm if it has a bias.
@@ -101,10 +117,56 @@ struct GatedLinear {
   Activation activation = Activation::silu;
 };
 
+/// Runs of a buffer's columns that lie `stride` apart, such as one part of every head.
+struct Columns {
+  BufferId buffer;
+  int first = 0;
+  int stride = 0;
+};
+
+/// Takes `runs` runs of `width` values from one row to another. They may be the same runs, but
+/// must not overlap otherwise.
+struct RowMap {
+  enum class Mode : uint8_t {
+    assign,
+    add,       ///< Times `factor`.
+    multiply,  ///< Without a norm, as is the next.
+    scale,     ///< Multiplies by the input's first value.
+  };
+
+  Columns input;
+  Columns output;
+  int width;
+  int runs = 1;
+  Mode mode = Mode::assign;
+  std::optional<float> epsilon = {};  ///< If set, each run of the input passes an RMSNorm.
+  /// That norm's, for one run or for all in turn. Without it, a run has at most kMaxHeadDim values.
+  std::optional<VectorId> weight = {};
+  float factor = 1;
+};
+
+/// A product for each head: its run of the input times its share of the matrix's outputs, which is
+/// a multiple of kHeadOutputsUnit.
+struct HeadLinear {
+  Columns input;
+  MatrixId weight;
+  int heads;
+};
+
+inline constexpr int kHeadOutputsUnit = 16;
+
 struct Expert {
-  MatrixId gate;
+  MatrixId gate;  ///< Not used unless the shape is gated.
   MatrixId up;
   MatrixId down;
+  std::optional<VectorId> gate_bias = {};
+  std::optional<VectorId> up_bias = {};
+  std::optional<VectorId> down_bias = {};
+};
+
+struct Router {
+  Linear linear;
+  std::optional<LinearInput> input = {};  ///< If it is not the experts' own.
 };
 
 enum class ExpertsId : int32_t {};
@@ -114,6 +176,9 @@ struct ExpertSet {
   ExpertShape shape;
   int first = 0;
   std::span<const Expert> held;
+  // Both have a value for each of the layer's experts.
+  std::optional<VectorId> selection_bias = {};  ///< Added to sigmoid scores, only for choosing.
+  std::optional<VectorId> scales = {};          ///< Multiply the weights.
 };
 
 /// One layer's attention over the step's batch.
@@ -133,6 +198,32 @@ struct Attention {
   float scale = 0;                ///< Multiplies the scores; 0 for 1 / sqrt(head_dim).
   float softcap = 0;              ///< A scaled score x becomes cap * tanh(x / cap); 0 for none.
   std::optional<BufferId> gates;  ///< Their sigmoids multiply the result.
+  /// For each head, the score of one more position, whose value is zero.
+  std::optional<VectorId> sinks = {};
+  int layout = 0;               ///< Among the cache's.
+  int first_rotated = 0;        ///< The dimension from which the pairs count.
+  bool adjacent_pairs = false;  ///< Dimension 2i rotates with 2i + 1 instead.
+  bool stores = true;  ///< Otherwise another layer has stored the keys and values at this place.
+};
+
+/// A causal convolution of each channel over the step's batch.
+struct Convolution {
+  KvCacheId cache;
+  int layer;  ///< Among the recurrent layers.
+  BufferId channels;
+  VectorId taps;  ///< conv_width for each channel, the oldest position's first.
+  std::optional<VectorId> bias;
+};
+
+/// One Mamba-2 layer over the step's batch. The channels pass the convolution and SiLU. Then for
+/// each head and position in turn, with t = softplus(step + bias): S = S exp(rate t) + B x' t;
+/// output = S'C + skip x.
+struct StateSpace {
+  Convolution convolution;
+  BufferId steps;        ///< One for each head, as are the next three.
+  VectorId decay_rates;  ///< Negative.
+  VectorId step_biases;
+  VectorId skips;
 };
 
 /// One gated delta-rule layer over the step's batch. Each channel passes a causal convolution and
@@ -141,7 +232,7 @@ struct Attention {
 /// S += k (v - S'k)' sigmoid(strength); output = norm(S'q) * silu(gate).
 struct DeltaRule {
   KvCacheId cache;
-  int layer;           ///< Among the delta-rule layers.
+  int layer;           ///< Among the recurrent layers.
   BufferId channels;   ///< Queries, keys, values.
   BufferId gates;      ///< As wide as the values.
   BufferId strengths;  ///< One for each value head, as are the next three.
@@ -166,9 +257,10 @@ class Backend {
   /// Empty if its blocks cannot be kept for another process.
   virtual std::string arithmetic() const { return {}; }
 
-  /// Fails, naming the op, if the model needs one that this back end lacks.
+  /// Fails, naming the op, if the model needs one that this back end lacks. `host_ops` names those
+  /// that it needs and that only the host's back ends have.
   virtual void require_ops(const AttentionShape& /*shape*/, const ExpertShape& /*experts*/,
-                           bool /*layer_norm_over_heads*/) const {}
+                           std::span<const std::string_view> /*host_ops*/) const {}
 
   /// Loads all of a model's matrices; the one at index i becomes MatrixId{i}.
   virtual void load_matrices(std::span<const MatrixSource> sources,
@@ -221,14 +313,20 @@ class Backend {
   virtual void gated_linear(const LinearInput& input, const GatedLinear& weights,
                             BufferId output) = 0;
 
-  /// Sends each row to the experts with the highest softmax of `router`, the lower number on a tie.
-  /// `output` becomes the weighted sum, in order of number, of down(silu(gate) * up) over those of
+  virtual void linear_by_head(const HeadLinear& product, int rows, BufferId output) = 0;
+
+  virtual void map_rows(const RowMap& map, int rows) = 0;
+
+  /// Sends each row to the experts with the highest scores, the lower number on a tie. `output`
+  /// becomes the weighted sum, in order of number, of down(activation(gate) * up) over those of
   /// them that are held.
-  virtual void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+  virtual void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                            BufferId output) = 0;
 
-  /// Advances every sequence's state as Batch::State says.
+  /// These three advance every sequence's state as Batch::State says, each for its kind of cache.
   virtual void delta_rule(const DeltaRule& layer, BufferId output) = 0;
+  virtual void state_space(const StateSpace& layer, BufferId output) = 0;
+  virtual void convolve(const Convolution& layer, BufferId output) = 0;
 
   /// Normalises and rotates queries and keys, and stores keys and values in the cache. It may
   /// change all three in place.

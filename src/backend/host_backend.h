@@ -33,6 +33,13 @@ class HostBackend : public Backend {
   const Batch& batch() const { return *batch_; }
   const Buffer& buffer(BufferId id) const { return buffers_[static_cast<int>(id)]; }
   const std::vector<float>& vector(VectorId id) const { return vectors_[static_cast<int>(id)]; }
+  /// Empty without an id.
+  std::span<const float> values_of(const std::optional<VectorId>& id) const {
+    return id ? vector(*id) : std::span<const float>();
+  }
+  float* run_of(const Columns& columns, int row, int run) const {
+    return buffer(columns.buffer).row(row) + columns.first + run * columns.stride;
+  }
   Arena& arena() { return arena_; }
 
   /// The memory behind the next KvCacheId.

@@ -120,6 +120,13 @@ std::vector<int64_t> JsonFields::integers(std::string_view key) const {
   return values;
 }
 
+std::optional<double> JsonFields::finite_element(std::string_view key, size_t index) const {
+  const Json* list = find(key);
+  if (list == nullptr || !list->is_array() || index >= list->size()) return std::nullopt;
+  const Json& element = (*list)[index];
+  return element.is_number() ? std::optional(element.get<double>()) : std::nullopt;
+}
+
 std::vector<double> JsonFields::numbers(std::string_view key) const {
   std::vector<double> values;
   for (const Json* element : elements(key)) {

@@ -39,6 +39,8 @@ class JsonFields {
   std::vector<std::string> strings(std::string_view key) const;
   std::vector<int64_t> integers(std::string_view key) const;
   std::vector<double> numbers(std::string_view key) const;
+  /// Empty unless that element is a finite number: writers spell infinity in several ways.
+  std::optional<double> finite_element(std::string_view key, size_t index) const;
   std::vector<JsonFields> objects(std::string_view key) const;
 
   /// Every member that is not null, in linear time.

@@ -6,8 +6,8 @@
 
 namespace tokenmill {
 
-/// Where each layer's memory lies. Attention layers with the same window are dealt into groups of
-/// one size, so that any group can use any block of the pool.
+/// Where each layer's memory lies. Attention layers with the same window and heads are dealt into
+/// groups of one size, so that any group can use any block of the pool.
 struct CachePlan {
   AttentionShape shape;
   std::vector<int> windows;        ///< One for each group.

@@ -47,7 +47,7 @@ void add_weights(const ModelConfig& config, const Inventory& inventory, Quantiza
     cost.parameters += held * values;
     cost.active_parameters += used * values;
     if (spec.kind == Kind::vector) {
-      cost.weight_bytes += sizeof(float) * values;
+      cost.weight_bytes += held * sizeof(float) * values;
       continue;
     }
     const StoredMatrix stored = stored_matrix(config, checkpoint, spec);
@@ -55,10 +55,9 @@ void add_weights(const ModelConfig& config, const Inventory& inventory, Quantiza
     const double bytes = loaded_bytes(spec, type, stored.group_inputs);
     cost.weight_bytes += held * bytes;
     if (spec.is_expert) cost.expert_bytes += held * bytes;
-    const bool is_table = spec.kind == Kind::embeddings || spec.kind == Kind::positions;
     const bool is_head =
         spec.kind == Kind::head || (spec.kind == Kind::embeddings && config.tied_embeddings);
-    if (is_table && !is_head) continue;
+    if (spec.is_table() && !is_head) continue;
     cost.step_bytes += used * bytes;
     Operations& work = is_head ? cost.head : cost.layers;
     (is_quantized(type) ? work.int8 : work.floating) += 2 * used * values;
@@ -70,25 +69,24 @@ void add_weights(const ModelConfig& config, const Inventory& inventory, Quantiza
 
 void add_layers(const Network& network, KvType kv_type, ModelCost& cost) {
   const bool is_int8 = kv_type == KvType::int8;
-  double attending = 0;
   double sliding = 0;
   for (const Block& block : network.blocks) {
-    for (const Sublayer* sublayer : {&block.mixer, &block.feed_forward}) {
-      const LayerCost own = sublayer->layer->cost();
+    for (const Sublayer& sublayer : block.sublayers) {
+      const LayerCost own = sublayer.layer->cost();
       cost.layers.floating += own.token_operations;
       (is_int8 ? cost.attention.int8 : cost.attention.floating) += own.position_operations;
       cost.state_bytes += own.state_bytes;
-      const CacheSpec cache = sublayer->layer->cache();
-      if (cache.kind != CacheSpec::Kind::paged) continue;
+      const CacheSpec cache = sublayer.layer->cache();
+      if (cache.kind != CacheSpec::Kind::paged || cache.source >= 0) continue;
       // An 8-bit cache keeps one fp32 scale for each head's vector.
       const double vector_bytes = is_int8 ? cache.head_dim + 4.0 : cache.head_dim * 2.0;
-      cost.kv_bytes_per_token += 2 * vector_bytes * cache.kv_heads;
+      const double bytes = (cache.is_latent ? 1 : 2) * vector_bytes * cache.kv_heads;
+      cost.kv_bytes_per_token += bytes;
       cost.window = std::max<double>(cost.window, cache.window);
-      attending += 1;
-      sliding += cache.window > 0 ? 1 : 0;
+      sliding += cache.window > 0 ? bytes : 0;
     }
   }
-  cost.sliding_share = sliding > 0 ? sliding / attending : 0;
+  cost.sliding_share = sliding > 0 ? sliding / cost.kv_bytes_per_token : 0;
 }
 
 ModelCost cost_of(const ModelConfig& config, Quantization quantization, KvType kv_type,

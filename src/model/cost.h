@@ -33,7 +33,7 @@ struct ModelCost {
   double expert_bytes = 0;        ///< Of all experts.
   double chosen_share = 0;        ///< Of the experts, by one token.
   double window = 0;
-  double sliding_share = 0;  ///< Of the attention layers.
+  double sliding_share = 0;  ///< Of kv_bytes_per_token.
   double state_bytes = 0;    ///< One stream's recurrent state.
 
   /// The weights that a step of this many rows reads, if they choose their experts independently.

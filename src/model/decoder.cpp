@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backend/accelerator.h"
 #include "model/batch_parts.h"
@@ -60,6 +61,7 @@ class Transformer final : public Decoder {
     size_t bytes = backend_->scratch_bytes(limits.rows);
     if (group_) bytes += group_->workspace_bytes(limits.rows);
     size_t row_width = adds_directly() ? 0 : config_.hidden_size;
+    if (has_wide_stream()) row_width += stream_width();
     for (const Inventory::Buffer& buffer : network_.inventory.buffers) row_width += buffer.width;
     return bytes + sizeof(float) * (limits.rows * row_width + size_t{1} * logit_rows(limits) *
                                                                   weights_.shard.vocabulary.count);
@@ -71,6 +73,8 @@ class Transformer final : public Decoder {
       backend_->allocate_buffer(limits.rows, buffer.width);
     }
     if (!adds_directly()) update_ = backend_->allocate_buffer(limits.rows, config_.hidden_size);
+    stream_ =
+        has_wide_stream() ? backend_->allocate_buffer(limits.rows, stream_width()) : residual_;
     if (network_.embeddings) {
       logits_ = backend_->allocate_buffer(logit_rows(limits), weights_.shard.vocabulary.count);
     }
@@ -90,20 +94,21 @@ class Transformer final : public Decoder {
     if (network_.embeddings) embed(batch);
     compute_rotations();
     int layer = weights_.shard.layers.first;
-    for (const auto& [mixer, feed_forward] : network_.blocks) {
+    for (size_t index = 0; index < network_.blocks.size(); ++index) {
       const CachePlace place = plan_.places[layer];
       // Once the last keys and values are stored, only the rows that give logits still matter.
-      const bool last = ++layer == config_.layers;
-      const Layer::Output mixed =
-          mixer.layer->forward(*backend_, {residual_, rows, mixer.norm, place, last});
-      if (last) {
-        backend_->keep_logit_rows(residual_);
-        backend_->keep_logit_rows(mixed.buffer);
-        rows = static_cast<int>(batch.logit_rows.size());
+      bool cuts = ++layer == config_.layers;
+      for (const Sublayer& sublayer : network_.blocks[index].sublayers) {
+        const Layer::Output output = sublayer.layer->forward(
+            *backend_, {residual_, rows, sublayer.norm, place, cuts, group_.get()});
+        if (std::exchange(cuts, false)) {
+          for (const BufferId id : network_.inventory.stream) backend_->keep_logit_rows(id);
+          backend_->keep_logit_rows(output.buffer);
+          rows = static_cast<int>(batch.logit_rows.size());
+        }
+        add_to_residual(output, rows, sublayer.post_norm);
       }
-      add_to_residual(mixed, rows, mixer.post_norm);
-      add_to_residual(feed_forward.layer->forward(*backend_, {residual_, rows, feed_forward.norm}),
-                      rows, feed_forward.post_norm);
+      if (config_.layer_scales) backend_->scale(residual_, rows, weights_.layer_scales[index], 0);
     }
   }
 
@@ -122,11 +127,21 @@ class Transformer final : public Decoder {
     return logits_;
   }
 
-  std::span<const float> read_residual(int rows) override {
-    return backend_->read(residual_, rows);
+  int stream_width() const override {
+    int width = 0;
+    for (const BufferId id : network_.inventory.stream) width += network_.inventory.width(id);
+    return width;
   }
 
-  void write_residual(std::span<const float> rows) override { backend_->write(residual_, rows); }
+  std::span<const float> read_residual(int rows) override {
+    move_stream(rows, true);
+    return backend_->read(stream_, rows);
+  }
+
+  void write_residual(std::span<const float> rows) override {
+    backend_->write(stream_, rows);
+    move_stream(static_cast<int>(rows.size() / stream_width()), false);
+  }
 
  private:
   int logit_rows(const ModelLimits& limits) const {
@@ -136,6 +151,21 @@ class Transformer final : public Decoder {
   /// Whether a block's last product can go straight into the residual.
   bool adds_directly() const {
     return !config_.post_norms && config_.residual_scale == 1 && !group_;
+  }
+
+  bool has_wide_stream() const { return network_.inventory.stream.size() > 1; }
+
+  /// Copies the stream's buffers to their columns of `stream_`, or back.
+  void move_stream(int rows, bool packs) {
+    if (!has_wide_stream()) return;
+    int first = 0;
+    for (const BufferId id : network_.inventory.stream) {
+      const int width = network_.inventory.width(id);
+      const Columns own = {id};
+      const Columns packed = {stream_, first};
+      backend_->map_rows({packs ? own : packed, packs ? packed : own, width}, rows);
+      first += width;
+    }
   }
 
   void embed(const Batch& batch) {
@@ -148,6 +178,9 @@ class Transformer final : public Decoder {
       backend_->scale(residual_, batch.rows(), config_.embedding_scale, 0);
     }
     if (network_.positions) backend_->add_positions(*network_.positions, residual_);
+    if (network_.layer_embeddings) {
+      network_.layer_embeddings->forward(*backend_, {residual_, batch.rows()});
+    }
   }
 
   void compute_rotations() {
@@ -165,11 +198,10 @@ class Transformer final : public Decoder {
     if (output.projection) {
       const bool direct = adds_directly();
       update = direct ? residual_ : update_;
-      backend_->linear({output.label, output.buffer, 0, rows},
-                       std::array{LinearOutput{*output.projection, update, direct}});
+      output.project(*backend_, rows, update, direct);
       if (direct) return;
     }
-    if (group_) group_->sum(update, rows);
+    if (group_ && !output.is_whole) group_->sum(update, rows);
     backend_->add({"residual", update, 0, rows, post_norm}, config_.residual_scale, residual_);
   }
 
@@ -185,6 +217,7 @@ class Transformer final : public Decoder {
   VectorId local_frequencies_{};
   BufferId residual_ = network_.residual;
   BufferId update_{};  ///< What a block adds to the residual, where it cannot add it directly.
+  BufferId stream_{};  ///< The stream's buffers side by side.
   BufferId logits_{};
 };
 

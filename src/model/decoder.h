@@ -15,7 +15,11 @@ class Decoder : public Model {
  public:
   virtual const DecoderWeights& weights() const = 0;
 
-  /// What the shard's layers left: all rows, or after the model's last layer the logit rows.
+  /// The values that pass from layer to layer for each row: the residual, and any others after it.
+  virtual int stream_width() const = 0;
+
+  /// What the shard's layers left of them: all rows, or after the model's last layer the logit
+  /// rows.
   virtual std::span<const float> read_residual(int rows) = 0;
   virtual void write_residual(std::span<const float> rows) = 0;
 };

@@ -97,6 +97,12 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config, Device 
 
 KvType kv_type_for(KvType asked, const ModelConfig& config, Quantization quantization,
                    Device device) {
+  if (config.latent.rank > 0 && asked == KvType::int8) {
+    fail<UsageError>(
+        "--kv-cache-dtype int8 does not work with latent attention, whose cache is small already; "
+        "leave the flag out");
+  }
+  if (config.latent.rank > 0) return KvType::f16;
   if (asked != KvType::automatic) return asked;
   const DType stored =
       config.quantization ? config.quantization->schemes[0].type : config.weight_type;

@@ -3,36 +3,58 @@
 namespace tokenmill {
 namespace {
 
-/// Notes the norm on those of matrices [first, end) that read the residual stream.
-void note_input_norm(Inventory& inventory, size_t first, size_t end, const Norm& norm) {
-  for (TensorSpec& matrix : std::span(inventory.matrices).subspan(first, end - first)) {
-    if (matrix.columns.divided_as == nullptr && matrix.input_matrices.empty()) {
-      matrix.input_norm = norm.weight;
-    }
+using MakeLayer = std::unique_ptr<Layer> (*)(const Scope&);
+
+MakeLayer mixer_of(const ModelConfig& config, const LayerSpec& spec) {
+  if (spec.mixer == TokenMixer::attention) {
+    return config.latent.rank > 0 ? make_latent_attention : make_attention;
   }
+  if (config.recurrent.kind == RecurrentShape::Kind::delta_rule) return make_delta_rule;
+  return config.recurrent.kind == RecurrentShape::Kind::mamba2 ? make_mamba
+                                                               : make_short_convolution;
+}
+
+MakeLayer feed_forward_of(const ModelConfig& config, const LayerSpec& spec) {
+  if (!spec.experts) return make_mlp;
+  return config.mixture.beside_mlp ? make_mlp_and_experts : make_experts;
 }
 
 Block make_block(const Scope& scope) {
   const ModelConfig& config = scope.config;
   const LayerSpec spec = config.layer(scope.layer);
   const auto norm = [&](const char* module) { return scope.norm(module, config.hidden_size); };
-  const std::vector<TensorSpec>& matrices = scope.inventory.matrices;
-  const size_t first = matrices.size();
-  Block block{.mixer = {norm("input_layernorm"), spec.mixer == TokenMixer::attention
-                                                     ? make_attention(scope)
-                                                     : make_delta_rule(scope)}};
-  const size_t middle = matrices.size();
-  block.feed_forward = {norm("post_attention_layernorm"),
-                        spec.experts ? make_experts(scope) : make_mlp(scope)};
-  if (config.post_norms) {
-    // Here post_attention_layernorm is what its name says.
-    block.mixer.post_norm = block.feed_forward.norm;
-    block.feed_forward.norm = norm("pre_feedforward_layernorm");
-    block.feed_forward.post_norm = norm("post_feedforward_layernorm");
+  Block block;
+  const auto add = [&](const char* norm_module, MakeLayer make, const char* post_norm_module) {
+    const size_t first = scope.inventory.matrices.size();
+    const Norm input_norm = norm(block.sublayers.empty() ? "input_layernorm" : norm_module);
+    Sublayer& made = block.sublayers.emplace_back(Sublayer{input_norm, make(scope)});
+    if (config.post_norms) made.post_norm = norm(post_norm_module);
+    scope.note_input_norm(first, input_norm);
+  };
+  if (spec.mixer != TokenMixer::none) {
+    add("input_layernorm", mixer_of(config, spec), "post_attention_layernorm");
   }
-  note_input_norm(scope.inventory, first, middle, block.mixer.norm);
-  note_input_norm(scope.inventory, middle, matrices.size(), block.feed_forward.norm);
+  if (spec.feed_forward) {
+    // Only with norms after the layers is post_attention_layernorm what its name says.
+    add(config.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm",
+        feed_forward_of(config, spec), "post_feedforward_layernorm");
+  }
+  if (config.layer_input_size > 0) {
+    block.sublayers.push_back({{}, make_layer_input(scope), norm("post_per_layer_input_norm")});
+  }
+  if (config.layer_scales) block.scale = scope.vector("layer_scale", 1);
   return block;
+}
+
+/// The same on every stage of a pipeline.
+void declare_stream(const Scope& root, BufferId residual) {
+  std::vector<BufferId>& stream = root.inventory.stream = {residual};
+  if (root.config.layer_input_size > 0) stream.push_back(layer_inputs_of(root));
+  if (root.config.layer(root.config.layers - 1).kv_source < 0) return;
+  for (int layer = 0; layer < root.config.layers; ++layer) {
+    if (!root.config.is_kv_source(layer)) continue;
+    for (const BufferId id : shared_kv_of(root, layer)) stream.push_back(id);
+  }
 }
 
 }  // namespace
@@ -43,6 +65,7 @@ Network::Network(const ModelConfig& config, const Shard& shard) {
     return root.linear(module, rows, config.hidden_size, false, kind).weight;
   };
   residual = root.buffer("residual", config.hidden_size);
+  declare_stream(root, residual);
   rotations = rotations_of(root, LayerSpec::Rope::main);
   local_rotations = rotations_of(root, LayerSpec::Rope::local);
   const Axis vocabulary(config.vocab_size, shard, &Shard::vocabulary);
@@ -51,6 +74,7 @@ Network::Network(const ModelConfig& config, const Shard& shard) {
     if (config.learned_positions) {
       positions = table("model.embed_positions", config.max_positions, Scope::Kind::positions);
     }
+    if (config.layer_input_size > 0) layer_embeddings = make_layer_embeddings(root);
   }
   for (int layer = shard.layers.first; layer < shard.layers.end(); ++layer) {
     Scope scope = root.in("model.layers." + std::to_string(layer));

@@ -9,14 +9,14 @@ namespace tokenmill {
 
 /// A layer with the norms around it.
 struct Sublayer {
-  Norm norm;
+  std::optional<Norm> norm;
   std::unique_ptr<Layer> layer;
   std::optional<Norm> post_norm;
 };
 
 struct Block {
-  Sublayer mixer;
-  Sublayer feed_forward;
+  std::vector<Sublayer> sublayers;  ///< Only the first may have a cache.
+  std::optional<VectorId> scale;    ///< One value, which multiplies the residual at the end.
 };
 
 /// The layers that a configuration implies for a shard. It needs no weights and no back end, so
@@ -29,9 +29,10 @@ struct Network {
   BufferId residual{};
   BufferId rotations{};
   BufferId local_rotations{};
-  // Only a shard with some of the vocabulary has these four.
+  // Only a shard with some of the vocabulary has these five.
   std::optional<MatrixId> embeddings;
   std::optional<MatrixId> positions;
+  std::unique_ptr<Layer> layer_embeddings;
   Norm final_norm{};
   Linear head{};
 };

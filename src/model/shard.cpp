@@ -37,9 +37,10 @@ Shard whole_shard(const ModelConfig& config) {
           .vocabulary = {0, config.vocab_size},
           .heads = {0, config.heads},
           .kv_heads = {0, config.kv_heads},
-          .delta_heads = {0, config.delta.key_heads},
+          .recurrent_heads = {0, config.recurrent.key_heads},
           .inner = {0, config.intermediate_size},
-          .experts = {0, config.experts.count}};
+          .experts = {0, config.experts.count},
+          .shared_inner = {0, config.mixture.shared_size}};
 }
 
 Shard layer_shard(const ModelConfig& config, int layer) {
@@ -54,9 +55,10 @@ std::string describe(const Shard& shard) {
   for (const auto& [name, slice] : {std::pair{"layers", shard.layers},
                                     {"heads", shard.heads},
                                     {"KV heads", shard.kv_heads},
-                                    {"recurrent heads", shard.delta_heads},
+                                    {"recurrent heads", shard.recurrent_heads},
                                     {"MLP columns", shard.inner},
                                     {"experts", shard.experts},
+                                    {"shared expert's columns", shard.shared_inner},
                                     {"tokens", shard.vocabulary}}) {
     if (slice.count == 0) continue;
     text += fmt::format("{}{} {}-{}", text.empty() ? "" : ", ", name, slice.first, slice.end() - 1);
@@ -78,7 +80,7 @@ ShardPlan::ShardPlan(const Checkpoint& checkpoint, bool rounded, ParallelSizes s
 
 /// Only the matrices that end a block are cut by columns, along which quantization runs.
 void ShardPlan::find_units(const Checkpoint& checkpoint, bool rounded) {
-  const DeltaShape& delta = config_.delta;
+  const RecurrentShape& state = config_.recurrent;
   const std::vector<TensorSpec> tensors = model_tensors(config_);
   const auto granule_of = [&](Slice Shard::* part) {
     int granule = 0;
@@ -93,16 +95,31 @@ void ShardPlan::find_units(const Checkpoint& checkpoint, bool rounded) {
     return granule;
   };
   const int attention = std::max(granule_of(&Shard::heads), 1);
-  const int recurrent = granule_of(&Shard::delta_heads);
+  const int recurrent = granule_of(&Shard::recurrent_heads);
   const int inner = granule_of(&Shard::inner);
-  head_unit_ = unit_of(attention, config_.head_dim);
-  kv_head_unit_ = unit_of(attention, config_.heads / config_.kv_heads * config_.head_dim);
+  head_unit_ = 1;
+  for (int layer = 0; layer < config_.layers; ++layer) {
+    const int width =
+        config_.latent.rank > 0 ? config_.latent.value_dim : config_.head_dim_of(layer);
+    head_unit_ = std::lcm(head_unit_, unit_of(attention, width));
+    // A layer with more KV heads than the others keeps each one's query heads together.
+    const int kv_heads = config_.kv_heads_of(layer);
+    if (kv_heads != config_.kv_heads) head_unit_ = std::lcm(head_unit_, config_.heads / kv_heads);
+  }
+  kv_head_unit_ = unit_of(head_unit_, config_.heads / config_.kv_heads);
+  if (const int shared = granule_of(&Shard::shared_inner); shared > 0) {
+    shared_unit_ = std::lcm(shared, kCutBlock);
+  }
   if (inner > 0) inner_unit_ = std::lcm(inner, kCutBlock);
   if (recurrent == 0) return;
   // Tiled heads are cut once in each tile.
-  const int together = delta.tiled_heads ? 1 : delta.value_heads / delta.key_heads;
-  delta_unit_ = unit_of(recurrent, together * delta.value_dim);
-  if (delta.key_heads % delta_unit_ != 0) delta_unit_ = delta.key_heads;
+  const int together = state.tiled_heads ? 1 : state.value_heads / state.key_heads;
+  recurrent_unit_ = unit_of(recurrent, together * state.value_dim);
+  if (state.key_heads % recurrent_unit_ != 0) recurrent_unit_ = state.key_heads;
+  if (state.kind == RecurrentShape::Kind::mamba2 &&
+      state.key_heads / recurrent_unit_ < sizes_.tensor) {
+    recurrent_unit_ = 0;
+  }
 }
 
 void ShardPlan::check_tensor_size() const {
@@ -119,7 +136,8 @@ void ShardPlan::check_tensor_size() const {
   limit(kv_head_unit_ == 1 ? kv_heads * units(config_.heads / kv_heads, head_unit_)
                            : units(kv_heads, kv_head_unit_),
         config_.heads, "attention heads");
-  limit(units(config_.delta.key_heads, delta_unit_), config_.delta.key_heads, "recurrent heads");
+  limit(units(config_.recurrent.key_heads, recurrent_unit_), config_.recurrent.key_heads,
+        "recurrent heads");
   limit(units(config_.intermediate_size, inner_unit_), config_.intermediate_size, "MLP columns");
   limit(config_.experts.count, config_.experts.count, "experts");
   limit(units(config_.vocab_size, kCutBlock), config_.vocab_size, "tokens");
@@ -135,7 +153,10 @@ Shard ShardPlan::shard(int rank) const {
     const int member = sizes_.member_of(rank);
     deal_heads(member, shard);
     shard.vocabulary = deal(config_.vocab_size, kCutBlock, parts, member);
-    shard.delta_heads = deal(config_.delta.key_heads, delta_unit_, parts, member);
+    if (recurrent_unit_ > 0) {
+      shard.recurrent_heads = deal(config_.recurrent.key_heads, recurrent_unit_, parts, member);
+    }
+    shard.shared_inner = deal(config_.mixture.shared_size, shared_unit_, parts, member);
     shard.inner = deal(config_.intermediate_size, inner_unit_, parts, member);
     shard.experts = deal(config_.experts.count, 1, parts, member);
   }

@@ -32,9 +32,10 @@ struct Shard {
   Slice vocabulary;
   Slice heads;
   Slice kv_heads;
-  Slice delta_heads;  ///< Key heads, each with its value heads.
-  Slice inner;        ///< Of the MLP.
+  Slice recurrent_heads;  ///< Key heads, each with its value heads.
+  Slice inner;            ///< Of the MLP.
   Slice experts;
+  Slice shared_inner;  ///< Of the shared expert.
 
   bool is_first_stage() const { return layers.first == 0; }
 };
@@ -63,11 +64,12 @@ class ShardPlan {
 
   ModelConfig config_;
   ParallelSizes sizes_;
-  // What must stay together, or 0 if the model has no such layer.
+  // What must stay together, or 0 if the model has no such layer or it is not divided.
   int head_unit_ = 0;
   int kv_head_unit_ = 0;
-  int delta_unit_ = 0;
+  int recurrent_unit_ = 0;
   int inner_unit_ = 0;
+  int shared_unit_ = 0;
 };
 
 }  // namespace tokenmill

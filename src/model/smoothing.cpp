@@ -80,11 +80,13 @@ std::vector<float> over_median(std::vector<float> sizes, float least) {
 std::vector<float> Smoothing::factors(MatrixId id, ThreadPool& pool) const {
   const auto tensor_of = [&](MatrixId each) { return matrices[static_cast<int>(each)].tensor; };
   const auto norm_of = [&](MatrixId each) {
-    return vectors[static_cast<int>(*inventory[each].input_norm)];
+    const TensorSpec& spec = inventory[each];
+    return spec.input_norm ? vectors[static_cast<int>(*spec.input_norm)]
+                           : std::vector<float>(spec.columns.kept_size(), 1);
   };
   const TensorSpec& matrix = inventory[id];
   const std::vector<float> ones(matrix.columns.kept_size(), 1);
-  std::vector<float> inputs = matrix.input_norm ? norm_of(id) : ones;
+  std::vector<float> inputs = norm_of(id);
   for (const MatrixId before : matrix.input_matrices) {
     apply_row_norms(tensor_of(before), norm_of(before), pool, inputs);
   }

@@ -57,9 +57,10 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
                                     const FindWeightCache& find_cache, Backend& backend,
                                     const RankShare& share) {
   const ModelConfig& config = checkpoint.config();
-  backend.require_ops(plan_cache(config, whole_shard(config)).shape, config.experts,
-                      config.layer_norm && (config.qk_norm || config.delta.value_heads > 0));
-  const Shard shard = share.shard.value_or(whole_shard(config));
+  const Shard whole = whole_shard(config);
+  backend.require_ops(plan_cache(config, whole).shape, config.experts,
+                      Network(config, with_one_expert(whole)).inventory.host_ops);
+  const Shard shard = share.shard.value_or(whole);
   DecoderWeights weights{shard, Network(config, shard)};
   const Inventory& inventory = weights.network.inventory;
 
@@ -105,8 +106,11 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
   }
   backend.load_matrices(sources, cache);
   if (backend.pages_experts()) weights.paged_bytes = expert_bytes;
-  for (const std::vector<Expert>& held : inventory.expert_sets) {
-    backend.group_experts({config.experts, shard.experts.first, held});
+  for (const auto& [held, selection_bias, scales] : inventory.expert_sets) {
+    backend.group_experts({config.experts, shard.experts.first, held, selection_bias, scales});
+  }
+  for (const Block& block : weights.network.blocks) {
+    if (block.scale) weights.layer_scales.push_back(vectors[static_cast<int>(*block.scale)][0]);
   }
   return weights;
 }

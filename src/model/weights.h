@@ -13,9 +13,10 @@ struct DecoderWeights {
   Shard shard;
   Network network;
   size_t bytes = 0;
-  size_t layer_bytes = 0;  ///< The part of `bytes` that is in the layers.
-  size_t paged_bytes = 0;  ///< The part that stays on disk until it is used.
-  std::string identity;    ///< Of their files and types, if ModelOptions::identify asks for it.
+  size_t layer_bytes = 0;           ///< The part of `bytes` that is in the layers.
+  std::vector<float> layer_scales;  ///< The value of each block's scale.
+  size_t paged_bytes = 0;           ///< The part that stays on disk until it is used.
+  std::string identity;  ///< Of their files and types, if ModelOptions::identify asks for it.
 };
 
 /// Gives the file for packed weights, if there is one or if one `is_needed` and can be had.

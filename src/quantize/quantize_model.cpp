@@ -126,6 +126,13 @@ QuantizeReport quantize_model(const QuantizeOptions& options, ThreadPool& pool) 
     fail<UsageError>("--drop-layers {}: the model has {} layers, and one must stay",
                      options.drop_layers, layers);
   }
+  if (const ModelConfig& config = checkpoint->config();
+      options.drop_layers > 0 &&
+      (config.layer_input_size > 0 || config.layer(config.layers - 1).kv_source >= 0)) {
+    fail<UsageError>(
+        "--drop-layers cannot work on layers that have embeddings of their own, or share keys and "
+        "values");
+  }
   GgufWriter writer(options.output);
   FilePlan plan(options, checkpoint->config());
   if (has_quantized_matrices(*checkpoint)) {

@@ -48,8 +48,8 @@ class AttentionRun {
     if (subject == nullptr || subject->delta_rule) {
       // Matrices that fill a block, for spoil_blocks().
       const auto heads = static_cast<int>(ops.kv_block_bytes(shape) / (sizeof(float) * 2 * 16) + 1);
-      shape.delta_layers = 1;
-      shape.delta = delta_ = {heads, heads, 2, 16, 2};
+      shape.recurrent_layers = 1;
+      shape.recurrent = delta_ = {heads, heads, 2, 16, 2};
       state_blocks_ = ops.state_blocks(shape);
     }
     const auto norm = [&](Input kind) {
@@ -172,7 +172,7 @@ class AttentionRun {
   TestBackend backend_;
   AttentionCase layout_;
   std::vector<BlockId> blocks_;
-  DeltaShape delta_;
+  RecurrentShape delta_;
   int state_blocks_ = 0;
   Attention attention_{};
   BufferId output_{};

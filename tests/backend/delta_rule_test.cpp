@@ -8,7 +8,7 @@ namespace {
 constexpr int kDeltaLength = 45;
 
 /// Sizes that fill no vector in both orders of heads, and those of real models.
-constexpr std::array<DeltaShape, 3> kDeltaShapes = {
+constexpr std::array<RecurrentShape, 3> kDeltaShapes = {
     {{2, 6, 11, 21, 4, false}, {3, 6, 8, 5, 2, true}, {1, 2, 128, 128, 4, false}}};
 
 /// A layer's weights, and its inputs for several texts.
@@ -16,7 +16,7 @@ struct DeltaProblem {
   enum Input { channels, gates, strengths, decays };
   static constexpr float kEpsilon = 1e-6F;
 
-  explicit DeltaProblem(const DeltaShape& sizes) : shape(sizes) {
+  explicit DeltaProblem(const RecurrentShape& sizes) : shape(sizes) {
     // From heads that forget at once to heads that hardly do.
     for (int head = 0; head < shape.value_heads; ++head)
       rates.push_back(-0.02F * std::pow(6.0F, head));
@@ -94,7 +94,7 @@ struct DeltaProblem {
     return result;
   }
 
-  DeltaShape shape;
+  RecurrentShape shape;
   std::vector<float> rates;
   std::vector<float> biases = normal_values(shape.value_heads, 1);
   std::vector<float> taps = normal_values(shape.channels() * shape.conv_width, 2);
@@ -203,7 +203,7 @@ class DeltaRun {
 constexpr double kRecurrenceError = 5 * kSummationError;
 
 TEST(ReferenceDeltaRule, MatchesItsDefinition) {
-  for (const DeltaShape& shape : std::span(kDeltaShapes).first(2)) {
+  for (const RecurrentShape& shape : std::span(kDeltaShapes).first(2)) {
     const DeltaProblem problem(shape);
     EXPECT_LT(relative_error(DeltaRun(nullptr, problem, 1).whole(), problem.define()),
               kRecurrenceError);
@@ -220,7 +220,7 @@ class DeltaRuleTest : public testing::TestWithParam<const Subject*> {
 
 TEST_P(DeltaRuleTest, MatchesTheReference) {
   if (GetParam() == nullptr) GTEST_SKIP() << "it is the reference";
-  for (const DeltaShape& shape : kDeltaShapes) {
+  for (const RecurrentShape& shape : kDeltaShapes) {
     const DeltaProblem problem(shape);
     EXPECT_LT(relative_error(DeltaRun(GetParam(), problem, 2).whole(),
                              DeltaRun(nullptr, problem, 1).whole()),
@@ -234,7 +234,7 @@ TEST_P(DeltaRuleTest, StepsDraftsAndMovesChangeNoBit) {
   const auto between = [&](int low, int high) {
     return low + static_cast<int>(random() % (high - low + 1));
   };
-  for (const DeltaShape& shape : kDeltaShapes) {
+  for (const RecurrentShape& shape : kDeltaShapes) {
     const DeltaProblem problem(shape);
     const std::vector<float> whole = DeltaRun(GetParam(), problem, 1).whole();
     DeltaRun run(GetParam(), problem, 3);

@@ -225,6 +225,19 @@ INSTANTIATE_TEST_SUITE_P(Models, Exactness,
 constexpr std::array kOtherFamilies = {"mistral", "gemma3_text", "qwen3_moe", "qwen3_5_text",
                                        "gpt2"};
 
+// These add heads of two sizes with shared keys and values, sinks, Mamba-2 and convolutions.
+INSTANTIATE_TEST_SUITE_P(
+    MoreLayers, Exactness,
+    testing::Combine(testing::Values("gemma4_text", "gpt_oss", "nemotron_h", "lfm2"),
+                     testing::Values(Quantization::int8), testing::Values(KvType::int8)),
+    exactness_name);
+
+INSTANTIATE_TEST_SUITE_P(LatentAttention, Exactness,
+                         testing::Combine(testing::Values("deepseek_v3"),
+                                          testing::Values(Quantization::int8),
+                                          testing::Values(KvType::f16)),
+                         exactness_name);
+
 INSTANTIATE_TEST_SUITE_P(FloatFamilies, Exactness,
                          testing::Combine(testing::ValuesIn(kOtherFamilies),
                                           testing::Values(Quantization::none),

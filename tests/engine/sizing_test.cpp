@@ -93,7 +93,7 @@ TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
     return pacer.rows_for({.decodes = 1, .deepest_prefill = 8000});
   };
   EXPECT_NEAR(rows_at_depth({.window = 128}), 200, 4);
-  EXPECT_NEAR(rows_at_depth({.mixer = TokenMixer::delta_rule}), 200, 1);
+  EXPECT_NEAR(rows_at_depth({.mixer = TokenMixer::recurrent}), 200, 1);
   EXPECT_LT(rows_at_depth({}), 110);
   EXPECT_LT(rows_at_depth({.experts = true}), 60);
 }

@@ -146,7 +146,20 @@ INSTANTIATE_TEST_SUITE_P(
                                             "version": "gemm", "zero_point": true}})",
                 Quantization::awq},
         Variant{"gpt2", "gpt2"}, Variant{"windows", "gemma3_text"}, Variant{"experts", "qwen3_moe"},
-        kHybrid),
+        kHybrid,
+        Variant{
+            "shared_expert", "qwen3_5_moe_text",
+            R"({"layer_types": ["linear_attention", "full_attention"], "linear_num_key_heads": 4,
+                    "linear_num_value_heads": 4, "linear_key_head_dim": 16, "linear_value_head_dim": 32,
+                    "num_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 32,
+                    "shared_expert_intermediate_size": 64})"},
+        Variant{
+            "gemma4", "gemma4_text",
+            R"({"num_attention_heads": 8, "num_key_value_heads": 4, "num_global_key_value_heads": 2,
+                    "enable_moe_block": true, "num_experts": 4, "top_k_experts": 2,
+                    "moe_intermediate_size": 32})"},
+        Variant{"sinks", "gpt_oss"}, Variant{"latent", "deepseek_v3"},
+        Variant{"mamba", "nemotron_h"}, Variant{"convolution", "lfm2"}),
     [](const auto& test) { return test.param.name; });
 
 // A rank rotates its own share of a row, so it rounds to other weights than a single one does.
@@ -169,7 +182,7 @@ TEST(SplitModel, RotatedSharesLoseNoMoreThanWholeRowsAndKeepExactness) {
 TEST(SplitModel, TiledRecurrentHeadsStayWithTheirKeys) {
   const SplitModels models(kHybrid);
   ModelConfig config = read_model_config(models.folder.path());
-  config.delta.tiled_heads = true;
+  config.recurrent.tiled_heads = true;
   const auto last_row_of = [&](int ranks, Communicator* channel) {
     ThreadPool pool(1);
     const auto decoder = load_decoder(*random_checkpoint(config), models.folder.path(),

@@ -15,7 +15,7 @@ import pytest
 
 from serving import serve
 from test_logits import TOKENS, mean_kl, relative_error, their_logits
-from tiny_families import CASES, MULTIMODAL, TinyFamily
+from tiny_families import CASES, CONVERTED, MULTIMODAL, TinyFamily
 
 IN_GGUF = [case for case, (_, architecture, _) in CASES.items() if architecture]
 tiny = functools.cache(TinyFamily)
@@ -38,7 +38,10 @@ def test_a_folder_matches_transformers(case, our_logits, tmp_path):
     assert_matches(case, tiny(case).save(tmp_path), our_logits)
 
 
-@pytest.mark.parametrize("case", ["mixtral", "qwen3-moe", *MULTIMODAL])
+STACKED = ["mixtral", "qwen3-moe", "granite4-h-moe", "deepseek-v3", "nemotron-h-moe", "lfm2-moe"]
+
+
+@pytest.mark.parametrize("case", [*STACKED, *MULTIMODAL])
 def test_so_does_one_laid_out_as_transformers_holds_it(case, our_logits, tmp_path):
     assert_matches(case, tiny(case).save(tmp_path, save_original_format=False), our_logits)
 
@@ -111,8 +114,9 @@ for line in sys.stdin:
     convert_hf_to_gguf.main()
 """
 CONVERSIONS = [
-    *[(case, "") for case in [*IN_GGUF, *MULTIMODAL]],
+    *[(case, "") for case in [*IN_GGUF, *CONVERTED, *MULTIMODAL]],
     *[(case, "--fuse-qkv") for case in ["llama3.1", "qwen2-yarn", "qwen3.5"]],
+    *[(case, "--fuse-gate-up-exps") for case in ["qwen3.5-moe", "deepseek-v3"]],
 ]
 
 
@@ -184,30 +188,39 @@ def test_a_configuration_alone_plans_and_runs(case, tokenmill, our_logits, tmp_p
     model.config.save_pretrained(tmp_path)
     command = [tokenmill, "plan", tmp_path, "--hardware", "h100", "--json"]
     plan = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-    assert plan["parameters"] == model.num_parameters()
+    buffers = sum(values.numel() for values in tiny(case).stored_buffers().values())
+    assert plan["parameters"] == model.num_parameters() + buffers
     logits = our_logits(tmp_path, TOKENS[:70], "dummy", "int8")
     assert np.isfinite(logits).all()
     assert 0.1 < logits.std() < 3
 
 
-def test_every_public_configuration_plans_or_is_refused_by_name(tokenmill, conformance):
+def test_every_public_configuration_plans(tokenmill, conformance):
     import torch
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    refused = []
     for file in sorted(conformance.glob("configs/*.json")):
         command = [tokenmill, "plan", file, "--hardware", "h100", "--json"]
-        done = subprocess.run(command, capture_output=True, text=True)
-        model_type = json.loads(file.read_text())["model_type"]
-        if done.returncode != 0:
-            assert f"'{model_type}' is not supported (supported: llama, " in done.stderr
-            refused.append(model_type)
-            continue
-        config = AutoConfig.from_pretrained(file).get_text_config()
+        plan = json.loads(subprocess.check_output(command))
+        config = AutoConfig.from_pretrained(file, trust_remote_code=False).get_text_config()
         with torch.device("meta"):
-            expected = AutoModelForCausalLM.from_config(config).num_parameters()
-        assert json.loads(done.stdout)["parameters"] == expected, file.name
-    assert refused == ["deepseek_v3"]
+            model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        biases = sum(bias.numel() for name, bias in model.named_buffers() if name.endswith("bias"))
+        assert plan["parameters"] == model.num_parameters() + biases, file.name
+
+
+def test_kimi_k2_is_read_as_deepseek_v3(our_logits, tmp_path):
+    file = tiny("deepseek-v3").save(tmp_path) / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"model_type": "kimi_k2"}))
+    assert_matches("deepseek-v3", tmp_path, our_logits)
+
+
+def test_latent_attention_caches_the_latent_once(tokenmill, conformance):
+    file = conformance / "configs/deepseek-ai--DeepSeek-V3_config.json"
+    plan = json.loads(
+        subprocess.check_output([tokenmill, "plan", file, "--hardware", "h100", "--json"])
+    )
+    assert plan["kv_bytes_per_token"] == 61 * (512 + 64) * 2
 
 
 def convert_real_model(source, folder, scratch):

@@ -77,6 +77,87 @@ QWEN3_5 = {
         "mrope_interleaved": True,
     },
 }
+QWEN3_5_MOE = QWEN3_5 | QWEN3_MOE | {"shared_expert_intermediate_size": 64}
+QWEN3_VL = {
+    "head_dim": 32,
+    "rope_parameters": {"rope_type": "default", "rope_theta": 5e3, "mrope_section": [6, 5, 5]},
+}
+GEMMA4 = WINDOW | {
+    "head_dim": 32,
+    "global_head_dim": 64,
+    "num_hidden_layers": 6,
+    "layer_types": ["sliding_attention", "full_attention"] * 3,
+    "final_logit_softcapping": 4.0,
+}
+GEMMA4_SMALL = GEMMA4 | {
+    "vocab_size_per_layer_input": VOCABULARY,
+    "hidden_size_per_layer_input": 32,
+    "num_kv_shared_layers": 4,
+    "use_double_wide_mlp": True,
+}
+GEMMA4_LARGE = GEMMA4 | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+GEMMA4_MOE = GEMMA4_LARGE | {
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "num_experts": 6,
+    "top_k_experts": 2,
+    "moe_intermediate_size": 32,
+}
+GPT_OSS = WINDOW | {
+    "head_dim": 32,
+    "num_local_experts": 6,
+    "num_experts_per_tok": 2,
+    "rope_parameters": YARN_ROPE | {"truncate": False},
+}
+LATENT = {
+    "num_hidden_layers": 3,
+    "num_key_value_heads": 4,
+    "kv_lora_rank": 96,
+    "q_lora_rank": 32,
+    "qk_rope_head_dim": 16,
+    "qk_nope_head_dim": 32,
+    "v_head_dim": 64,
+    "moe_intermediate_size": 32,
+    "n_routed_experts": 12,
+    "num_experts_per_tok": 3,
+}
+DEEPSEEK = LATENT | {
+    "first_k_dense_replace": 1,
+    "n_shared_experts": 2,
+    "n_group": 4,
+    "topk_group": 2,
+    "rope_parameters": YARN_ROPE | {"mscale": 1.0, "mscale_all_dim": 1.0},
+}
+GRANITE_MOE = GRANITE | {"num_local_experts": 6, "num_experts_per_tok": 3}
+GRANITE4_H = GRANITE4 | {
+    "num_hidden_layers": 3,
+    "layer_types": ["mamba", "attention", "mamba"],
+    "position_embedding_type": "nope",
+    "mamba_n_heads": 16,
+    "mamba_d_state": 32,
+}
+NEMOTRON_H = {
+    "head_dim": 32,
+    "mamba_num_heads": 4,
+    "mamba_head_dim": 32,
+    "n_groups": 2,
+    "ssm_state_size": 32,
+}
+NEMOTRON_H_MOE = NEMOTRON_H | {
+    "num_hidden_layers": 5,
+    "hybrid_override_pattern": "ME*ME",
+    "n_routed_experts": 6,
+    "moe_intermediate_size": 32,
+    "moe_shared_expert_intermediate_size": 64,
+    "routed_scaling_factor": 2.5,
+}
+LFM2 = {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
+LFM2_MOE = LFM2 | {
+    "num_dense_layers": 1,
+    "num_experts": 6,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+}
 MINISTRAL3_ROPE = YARN_ROPE | {
     "original_max_position_embeddings": 320,
     "mscale": 1.0,
@@ -129,13 +210,54 @@ CASES = {
     "granite4-nope": ("granitemoehybrid", None, GRANITE4 | {"position_embedding_type": "nope"}),
     "gpt2": ("gpt2", "gpt2", {"n_ctx": 512}),
 }
+# Only llama.cpp's converter and quantize write these as GGUF.
+CONVERTED = {
+    "qwen3.5-moe": ("qwen3_5_moe_text", None, QWEN3_5_MOE),
+    "gemma4-small": ("gemma4_text", None, GEMMA4_SMALL),
+    "gemma4-moe": ("gemma4_text", None, GEMMA4_MOE),
+    "gemma4-unified": ("gemma4_unified_text", None, GEMMA4_LARGE),
+    "gpt-oss": ("gpt_oss", None, GPT_OSS),
+    "deepseek-v3": ("deepseek_v3", None, DEEPSEEK),
+    "deepseek-plain-queries": ("deepseek_v3", None, DEEPSEEK | {"q_lora_rank": None}),
+    "glm-4.7-flash": ("glm4_moe_lite", None, LATENT),
+    "granite-moe": ("granitemoe", None, GRANITE_MOE),
+    "granite4-h": ("granitemoehybrid", None, GRANITE4_H),
+    "granite4-h-moe": ("granitemoehybrid", None, GRANITE4_H | GRANITE_MOE),
+    "nemotron-h": (
+        "nemotron_h",
+        None,
+        NEMOTRON_H | {"num_hidden_layers": 5, "hybrid_override_pattern": "M-*M-"},
+    ),
+    "nemotron-h-moe": ("nemotron_h", None, NEMOTRON_H_MOE),
+    "nemotron-h-latent": ("nemotron_h", None, NEMOTRON_H_MOE | {"moe_latent_size": 32}),
+    "lfm2": ("lfm2", None, LFM2 | {"intermediate_size": 130, "block_multiple_of": 32}),
+    "lfm2-moe": ("lfm2_moe", None, LFM2_MOE),
+}
+CASES |= CONVERTED | {
+    "granite4-h-biases": ("granitemoehybrid", None, GRANITE4_H | {"mamba_proj_bias": True}),
+    "lfm2-biases": ("lfm2", None, LFM2 | {"conv_bias": True, "block_auto_adjust_ff_dim": False}),
+}
+# transformers has these only under a vision model.
+TEXT_PARTS = {
+    "qwen3-vl": ("qwen3_vl_text", None, QWEN3_VL),
+    "qwen3-vl-moe": (
+        "qwen3_vl_moe_text",
+        None,
+        QWEN3_VL | QWEN3_MOE | {"moe_intermediate_size": 96},
+    ),
+}
 VISION = {"hidden_size": 16, "intermediate_size": 16, "patch_size": 4}
 TOWER = VISION | {"num_hidden_layers": 1, "num_attention_heads": 1, "image_size": 16}
+QWEN_TOWER = VISION | {"depth": 1, "num_heads": 1, "deepstack_visual_indexes": []}
 # The model type, the text part's case, and the vision part's settings.
 MULTIMODAL = {
     "gemma3-vision": ("gemma3", "gemma3", TOWER),
     "mistral-vision": ("mistral3", "mistral", TOWER | {"head_dim": 16}),
-    "qwen3.5-vision": ("qwen3_5", "qwen3.5", VISION | {"depth": 1, "num_heads": 1}),
+    "qwen3.5-vision": ("qwen3_5", "qwen3.5", QWEN_TOWER),
+    "qwen3.5-moe-vision": ("qwen3_5_moe", "qwen3.5-moe", QWEN_TOWER),
+    "qwen3-vl": ("qwen3_vl", "qwen3-vl", QWEN_TOWER),
+    "qwen3-vl-moe": ("qwen3_vl_moe", "qwen3-vl-moe", QWEN_TOWER),
+    "gemma4-vision": ("gemma4", "gemma4-small", TOWER | {"num_key_value_heads": 1, "head_dim": 16}),
 }
 
 
@@ -144,7 +266,7 @@ class TinyFamily:
         import transformers
 
         outer_type, text_case, vision = MULTIMODAL.get(case, (None, case, None))
-        model_type, self.architecture, settings = CASES[text_case]
+        model_type, self.architecture, settings = (CASES | TEXT_PARTS)[text_case]
         settings = copy.deepcopy(SIZES | settings | changes)
         if model_type == "gpt2":
             del settings["intermediate_size"], settings["num_key_value_heads"]
@@ -163,9 +285,24 @@ class TinyFamily:
         for name, values in self.model.named_parameters():
             if name.endswith("A_log"):  # Some heads forget at once and some hardly at all.
                 values.data.uniform_(-5, 1)
-            is_less_one = model_type.startswith(("gemma", "qwen3_5")) and "linear_attn" not in name
+            if name.endswith(("router.scale", "per_expert_scale")):
+                values.data += 1
+            # Gemma 4 does not scale its scores, and has small weights here instead.
+            if model_type.startswith("gemma4") and name.endswith("k_norm.weight"):
+                values.data /= 6
+            if model_type == "gpt_oss" and name.endswith("gate_up_proj_bias"):
+                values.data *= 20  # So that some pass the limit.
+            is_less_one = (
+                model_type.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name
+            )
             if is_less_one and name.endswith("norm.weight"):
                 values.data -= 1
+        for name, values in self.stored_buffers().items():
+            values.normal_(1 if name.endswith("layer_scalar") else 0, 0.1)
+
+    def stored_buffers(self):
+        stored = self.model.state_dict()
+        return {name: values for name, values in self.model.named_buffers() if name in stored}
 
     def logits(self, tokens):
         import torch
@@ -175,11 +312,21 @@ class TinyFamily:
 
     def save(self, folder, **options):
         self.model.save_pretrained(folder, **options)
-        if self.config.model_type == "granitemoehybrid":  # As its published files spell it.
-            config = json.loads((folder / "config.json").read_text())
-            config["layer_types"] = GRANITE4["layer_types"]
-            (folder / "config.json").write_text(json.dumps(config))
+        self.spell_as_published(folder / "config.json")
         return folder
+
+    def spell_as_published(self, file):
+        config = json.loads(file.read_text())
+        if config["model_type"] == "granitemoehybrid":
+            older = {"full_attention": "attention", "linear_attention": "mamba"}
+            config["layer_types"] = [older[kind] for kind in config["layer_types"]]
+        if config["model_type"] == "nemotron_h" and "mlp" in config["layers_block_type"]:
+            config["hybrid_override_pattern"] = self.config.hybrid_override_pattern
+            config["num_hidden_layers"] = len(config.pop("layers_block_type"))
+            del config["num_experts_per_tok"], config["n_routed_experts"]
+        if config["model_type"] == "deepseek_v3":
+            config["scoring_func"] = "sigmoid"
+        file.write_text(json.dumps(config))
 
     def save_gguf(self, path, encode=lambda values: (values, None)):
         """`encode` gives the data and the type of each matrix that llama.cpp would quantize."""

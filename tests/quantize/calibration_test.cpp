@@ -106,10 +106,14 @@ class Pricing : public CalibrationTest {};
 INSTANTIATE_TEST_SUITE_P(Calibration, EveryLayer,
                          testing::Values(with_biases_and_head_norms, with_scales_and_gates,
                                          tiny_with_windows, tiny_with_positions, tiny_with_experts,
-                                         tiny_with_delta_rule));
+                                         tiny_with_delta_rule, tiny_with_layer_embeddings,
+                                         tiny_with_shared_kv, tiny_with_latent_attention,
+                                         tiny_with_every_part_of_a_mixture, tiny_with_mamba));
 INSTANTIATE_TEST_SUITE_P(Calibration, ExactGradients,
                          testing::Values(with_biases_and_head_norms, with_scales_and_gates,
-                                         tiny_with_windows, tiny_with_positions));
+                                         tiny_with_windows, tiny_with_positions,
+                                         tiny_with_layer_embeddings, tiny_with_shared_kv,
+                                         tiny_with_latent_attention));
 INSTANTIATE_TEST_SUITE_P(Calibration, Pricing,
                          testing::Values(with_biases_and_head_norms, tiny_with_experts,
                                          tiny_with_delta_rule));
@@ -134,8 +138,9 @@ TEST_P(EveryLayer, TheForwardPassAgreesWithTheEngine) {
 
 TEST_P(ExactGradients, AgreeWithFiniteDifferences) {
   Stage layer = stage(0);
-  const Matrix input = normal_matrix(20, checkpoint.config().hidden_size, 1);
-  const Matrix slope = normal_matrix(20, checkpoint.config().hidden_size, 2);
+  const int width = stage(Stage::kTables).embed(std::vector<TokenId>(1)).columns();
+  const Matrix input = normal_matrix(20, width, 1);
+  const Matrix slope = normal_matrix(20, width, 2);
   layer.forward(input);
   const Matrix gradient = layer.backward(slope);
   std::vector<float> expected;

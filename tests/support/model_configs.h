@@ -72,8 +72,50 @@ inline ModelConfig tiny_with_experts() {
 inline ModelConfig tiny_with_delta_rule() {
   ModelConfig config = tiny_llama();
   config.attention_gate = true;
-  config.delta = {2, 4, 16, 16, 4};
-  config.layer_specs = {{.mixer = TokenMixer::delta_rule}, {}};
+  config.recurrent = {2, 4, 16, 16, 4};
+  config.layer_specs = {{.mixer = TokenMixer::recurrent}, {}};
+  return config;
+}
+
+/// Gemma 4's smaller models, without their shared keys and values.
+inline ModelConfig tiny_with_layer_embeddings() {
+  ModelConfig config = tiny_with_windows();
+  config.value_norm = config.layer_scales = config.attention_sinks = true;
+  config.layer_input_size = 16;
+  config.layer_specs[0].head_dim = 32;
+  config.layer_specs[0].kv_heads = 4;
+  config.layer_specs[1].values_from_keys = true;
+  return config;
+}
+
+inline ModelConfig tiny_with_shared_kv() {
+  ModelConfig config = tiny_llama();
+  config.qk_norm = true;
+  config.layer_specs = {{}, {.kv_source = 0}};
+  return config;
+}
+
+inline ModelConfig tiny_with_latent_attention() {
+  ModelConfig config = tiny_llama();
+  config.latent = {.rank = 32, .query_rank = 24, .key_dim = 8, .value_dim = 16};
+  config.kv_heads = 1;
+  config.head_dim = 48;
+  return config;
+}
+
+inline ModelConfig tiny_with_every_part_of_a_mixture() {
+  ModelConfig config = tiny_with_experts();
+  config.experts.scoring = ExpertShape::Scoring::sigmoid;
+  config.experts.activation = Activation::clamped_swiglu;
+  config.mixture = {true, true, 32, 64, true, true};
+  return config;
+}
+
+inline ModelConfig tiny_with_mamba() {
+  ModelConfig config = tiny_llama();
+  config.recurrent = {2, 4, 16, 16, 4, false, RecurrentShape::Kind::mamba2};
+  config.convolution_bias = true;
+  config.layer_specs = {{.mixer = TokenMixer::recurrent}, {}};
   return config;
 }
 

@@ -38,6 +38,27 @@ inline std::string tiny_config(std::string_view family) {
              "linear_num_key_heads": 1, "linear_num_value_heads": 2, "linear_key_head_dim": 32,
              "linear_value_head_dim": 32)";
   }
+  if (family == "gemma4_text") {
+    own = R"("num_hidden_layers": 4, "sliding_window": 40, "global_head_dim": 64,
+             "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+             "attention_k_eq_v": true, "num_global_key_value_heads": 1, "num_kv_shared_layers": 2,
+             "use_double_wide_mlp": true, "hidden_size_per_layer_input": 32)";
+  } else if (family == "gpt_oss") {
+    own =
+        R"("num_hidden_layers": 2, "sliding_window": 40, "num_experts": 4, "num_experts_per_tok": 2,
+             "rope_parameters": {})";
+  } else if (family == "deepseek_v3") {
+    own = R"("num_hidden_layers": 2, "kv_lora_rank": 64, "q_lora_rank": 32, "qk_rope_head_dim": 16,
+             "qk_nope_head_dim": 32, "v_head_dim": 32, "first_k_dense_replace": 1, "num_experts": 8,
+             "num_experts_per_tok": 2, "n_group": 2, "topk_group": 1, "moe_intermediate_size": 64)";
+  } else if (family == "nemotron_h") {
+    own = R"("hybrid_override_pattern": "M*EM-", "mamba_num_heads": 4, "mamba_head_dim": 32,
+             "n_groups": 2, "ssm_state_size": 16, "num_experts": 4, "moe_intermediate_size": 64,
+             "moe_shared_expert_intermediate_size": 64, "moe_latent_size": 32)";
+  } else if (family == "lfm2") {
+    own = R"("num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"],
+             "block_multiple_of": 32)";
+  }
   return fmt::format(
       R"({{"model_type": "{}", "vocab_size": {}, "hidden_size": 128, "intermediate_size": 192,
            "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 32,

@@ -1,15 +1,18 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <algorithm>
+#include <cstring>
 
-#include "backend/cpu/delta_states.h"
 #include "backend/cpu/experts.h"
+#include "backend/cpu/head_products.h"
 #include "backend/cpu/linear.h"
 #include "backend/cpu/pack.h"
 #include "backend/cpu/paged_attention.h"
+#include "backend/cpu/recurrent_states.h"
 #include "backend/cpu/weight_cache.h"
 #include "backend/host_backend.h"
 #include "backend/profile.h"
+#include "formats/config_rules.h"
 
 namespace tokenmill::cpu {
 namespace {
@@ -22,6 +25,7 @@ class CpuBackend : public HostBackend {
         pool_(pool),
         preparer_(kernels),
         products_(kernels, preparer_, pool),
+        head_products_(kernels, preparer_, pool),
         experts_(kernels, preparer_, pool) {}
 
   std::string arithmetic() const override {
@@ -45,31 +49,37 @@ class CpuBackend : public HostBackend {
   }
 
   int state_blocks(const AttentionShape& shape) const override {
-    return shape.delta_layers > 0 ? StateLayout(shape, kv_block_bytes(shape)).blocks() : 0;
+    return shape.recurrent_layers > 0 ? StateLayout(shape, kv_block_bytes(shape)).blocks() : 0;
   }
 
   ExpertsId group_experts(const ExpertSet& experts) override {
-    return experts_.add(experts, weights_->matrices);
+    return experts_.add(experts, weights_->matrices,
+                        [this](const std::optional<VectorId>& id) { return values_of(id).data(); });
   }
 
   size_t scratch_bytes(int rows) const override {
     return RowPreparer::scratch_bytes(weights_->matrices, pool_.size()) +
-           products_.scratch_bytes(weights_->matrices, rows) + experts_.scratch_bytes(rows);
+           products_.scratch_bytes(weights_->matrices, rows) +
+           head_products_.scratch_bytes(weights_->matrices) + experts_.scratch_bytes(rows);
   }
 
   void reserve_scratch(int rows) override {
     max_rows_ = rows;
     preparer_.reserve(weights_->matrices, pool_.size(), arena());
     products_.reserve(weights_->matrices, rows, arena());
+    head_products_.reserve(weights_->matrices, arena());
     experts_.reserve(rows, arena());
   }
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
     const size_t block_bytes = kv_block_bytes(shape);
     const BlockMemory memory = {allocate_blocks(block_bytes, blocks), block_bytes};
-    Cache& made = caches_.emplace_back(
-        Cache{{shape, options_.kv_type, memory, {max_rows_, context}, kernels_, pool_, arena()}});
-    if (shape.delta_layers > 0) made.states.emplace(shape, memory, kernels_, pool_, arena());
+    Cache& made = caches_.emplace_back();
+    for (int layout = 0; layout < shape.layouts(); ++layout) {
+      made.pages.emplace_back(shape, layout, options_.kv_type, memory,
+                              PagedAttention::Limits{max_rows_, context}, kernels_, pool_, arena());
+    }
+    if (shape.recurrent_layers > 0) made.states.emplace(shape, memory, kernels_, pool_, arena());
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
 
@@ -130,12 +140,29 @@ class CpuBackend : public HostBackend {
                         product({up, output}));
   }
 
-  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+  void linear_by_head(const HeadLinear& layer, int rows, BufferId output) override {
+    Profile::Scope scope = timed("latent projections");
+    count(scope, matrix(layer.weight), rows);
+    head_products_.run(
+        {run_of(layer.input, 0, 0), static_cast<size_t>(buffer(layer.input.buffer).width),
+         static_cast<size_t>(layer.input.stride), rows, layer.heads},
+        matrix(layer.weight), buffer(output).data);
+  }
+
+  void map_rows(const RowMap& map, int rows) override {
+    const Profile::Scope scope = timed("norms and gates");
+    for_each_row(pool_, rows, [&](int row, int /*worker*/) {
+      for (int run = 0; run < map.runs; ++run) map_run(map, row, run);
+    });
+  }
+
+  void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                    BufferId output) override {
     Profile::Scope scope = timed(input.label);
     const ProductInput rows = product_input(input);
-    const Product scores = {&matrix(router.weight), values_of(router.bias), experts_.scores()};
-    products_.run(rows, std::span(&scores, 1));
+    const Product scores = {&matrix(router.linear.weight), values_of(router.linear.bias).data(),
+                            experts_.scores()};
+    products_.run(product_input(router.input.value_or(input)), std::span(&scores, 1));
     experts_.run(experts, rows, buffer(input.buffer).width, buffer(output).data);
     if (weights_->pager) {
       experts_.for_each_pass(
@@ -148,14 +175,25 @@ class CpuBackend : public HostBackend {
   }
 
   void delta_rule(const DeltaRule& layer, BufferId output) override {
-    Profile::Scope scope = timed("delta rule");
-    DeltaStates& states = *cache(layer.cache).states;
-    states.advance({batch(), layer.layer, buffer(layer.channels).data, buffer(layer.gates).data,
-                    buffer(layer.strengths).data, buffer(layer.decays).data,
-                    vector(layer.decay_rates).data(), vector(layer.decay_biases).data(),
-                    vector(layer.convolution).data(), norm_weights(layer.output_norm),
-                    buffer(output).data});
-    scope.count(states.bytes_moved(batch()), states.float_ops(batch()), false);
+    advance(
+        "delta rule", layer.cache,
+        {batch(), layer.layer, buffer(layer.channels).data, buffer(layer.gates).data,
+         buffer(layer.strengths).data, buffer(layer.decays).data, vector(layer.decay_rates).data(),
+         vector(layer.decay_biases).data(), vector(layer.convolution).data(),
+         norm_weights(layer.output_norm), buffer(output).data});
+  }
+
+  void state_space(const StateSpace& layer, BufferId output) override {
+    RecurrentCall call = call_of(layer.convolution, output);
+    call.decays = buffer(layer.steps).data;
+    call.decay_rates = vector(layer.decay_rates).data();
+    call.decay_biases = vector(layer.step_biases).data();
+    call.skips = vector(layer.skips).data();
+    advance("state space", layer.convolution.cache, call);
+  }
+
+  void convolve(const Convolution& layer, BufferId output) override {
+    advance("convolution", layer.cache, call_of(layer, output));
   }
 
   void rotate_and_store(const Attention& attention) override {
@@ -169,14 +207,15 @@ class CpuBackend : public HostBackend {
                                 rotations.width,
                                 norm_weights(attention.query_norm),
                                 norm_weights(attention.key_norm)};
-    cache(attention.cache).pages.rotate_and_store(batch(), attention, rows);
+    pages_of(attention).rotate_and_store(batch(), attention, rows);
   }
 
   void attend(const Attention& attention, bool logit_rows_only, BufferId output) override {
     Profile::Scope scope = timed("attention");
-    PagedAttention& pages = cache(attention.cache).pages;
+    PagedAttention& pages = pages_of(attention);
     const float* gates = attention.gates ? buffer(*attention.gates).data : nullptr;
-    pages.attend({batch(), attention, buffer(attention.queries).data, gates, buffer(output).data},
+    pages.attend({batch(), attention, buffer(attention.queries).data, gates,
+                  values_of(attention.sinks).data(), buffer(output).data},
                  logit_rows_only);
     if (options_.profile == nullptr) return;
     scope.count(pages.bytes_read(), pages.operations(), options_.kv_type == KvType::int8);
@@ -184,20 +223,55 @@ class CpuBackend : public HostBackend {
 
  private:
   struct Cache {
-    PagedAttention pages;
-    std::optional<DeltaStates> states;
+    std::vector<PagedAttention> pages;  ///< For each layout.
+    std::optional<RecurrentStates> states;
   };
 
   const PackedMatrix& matrix(MatrixId id) const { return weights_->matrices[static_cast<int>(id)]; }
   Cache& cache(KvCacheId id) { return caches_[static_cast<int>(id)]; }
 
-  const float* values_of(const std::optional<VectorId>& id) const {
-    return id ? vector(*id).data() : nullptr;
+  PagedAttention& pages_of(const Attention& op) { return cache(op.cache).pages[op.layout]; }
+
+  void map_run(const RowMap& map, int row, int run) const {
+    const float* input = run_of(map.input, row, run);
+    float* output = run_of(map.output, row, run);
+    const std::span<const float> weights = map.weight ? vector(*map.weight) : ones_;
+    NormWeights norm;
+    if (map.epsilon)
+      norm = {&weights[map.weight ? run * map.width % weights.size() : 0], *map.epsilon};
+    switch (map.mode) {
+      case RowMap::Mode::assign:
+        if (map.epsilon) return kernels_.normalise(input, map.width, norm, output);
+        std::memmove(output, input, sizeof(float) * map.width);
+        return;
+      case RowMap::Mode::add:
+        return kernels_.add(input, map.width, norm, map.factor, output);
+      case RowMap::Mode::multiply:
+        return kernels_.multiply(input, map.width, output);
+      case RowMap::Mode::scale:
+        return kernels_.scale(output, map.width, *input, 0);
+    }
+  }
+
+  RecurrentCall call_of(const Convolution& layer, BufferId output) const {
+    return {.batch = batch(),
+            .layer = layer.layer,
+            .channels = buffer(layer.channels).data,
+            .convolution = vector(layer.taps).data(),
+            .output = buffer(output).data,
+            .convolution_bias = values_of(layer.bias).data()};
+  }
+
+  void advance(std::string_view label, KvCacheId id, const RecurrentCall& call) {
+    Profile::Scope scope = timed(label);
+    RecurrentStates& states = *cache(id).states;
+    states.advance(call);
+    scope.count(states.bytes_moved(batch()), states.float_ops(batch()), false);
   }
 
   NormWeights norm_weights(const std::optional<Norm>& norm) const {
     if (!norm) return {};
-    return {vector(norm->weight).data(), norm->epsilon, values_of(norm->bias)};
+    return {vector(norm->weight).data(), norm->epsilon, values_of(norm->bias).data()};
   }
 
   ProductInput product_input(const LinearInput& input) const {
@@ -206,7 +280,7 @@ class CpuBackend : public HostBackend {
 
   Product product(const LinearOutput& output) const {
     const auto& [weight, bias] = output.linear;
-    return {&matrix(weight), values_of(bias), buffer(output.buffer).data, output.accumulate,
+    return {&matrix(weight), values_of(bias).data(), buffer(output.buffer).data, output.accumulate,
             output.activation};
   }
 
@@ -228,7 +302,9 @@ class CpuBackend : public HostBackend {
   std::unique_ptr<PackedWeights> weights_;
   RowPreparer preparer_;
   LinearRunner products_;
+  HeadProducts head_products_;
   ExpertRunner experts_;
+  const std::vector<float> ones_ = std::vector<float>(kMaxHeadDim, 1);
   std::vector<Cache> caches_;
   int max_rows_ = 0;
 };

@@ -26,9 +26,16 @@ class ExpertRouting {
   static size_t scratch_bytes(int experts, int choices);
   void reserve(int experts, int choices);
 
-  /// `scores` holds the router's outputs. Experts [first, first + held) are held.
-  void route(const float* scores, int rows, const ExpertShape& shape, int first, int held,
-             ThreadPool& pool);
+  /// As in an ExpertSet. The vectors may be null.
+  struct Rules {
+    ExpertShape shape;
+    const float* selection_bias;
+    const float* scales;
+  };
+
+  /// `scores` holds the router's outputs, and is overwritten. Experts [first, first + held) are
+  /// held.
+  void route(float* scores, int rows, const Rules& rules, int first, int held, ThreadPool& pool);
 
   /// In order of expert.
   std::span<const Chunk> chunks() const { return chunks_; }

@@ -5,14 +5,20 @@
 
 namespace tokenmill::cpu {
 
-ExpertsId ExpertRunner::add(const ExpertSet& experts, std::span<const PackedMatrix> matrices) {
+ExpertsId ExpertRunner::add(const ExpertSet& experts, std::span<const PackedMatrix> matrices,
+                            const FindVector& values_of) {
   const auto ready = [&](MatrixId id) {
     return ReadyMatrix(matrices[static_cast<int>(id)], kernels_);
   };
-  Layer& layer = layers_.emplace_back(Layer{experts.shape, experts.first});
+  Layer& layer = layers_.emplace_back(
+      Layer{{experts.shape, values_of(experts.selection_bias), values_of(experts.scales)},
+            experts.first});
   for (const Expert& expert : experts.held) {
-    const auto& [gate, up, down] =
-        layer.held.emplace_back(Weights{ready(expert.gate), ready(expert.up), ready(expert.down)});
+    const ReadyMatrix up = ready(expert.up);
+    const ReadyMatrix gate = experts.shape.gated ? ready(expert.gate) : up;
+    const ReadyMatrix down = ready(expert.down);
+    layer.held.push_back({gate, up, down, values_of(expert.gate_bias), values_of(expert.up_bias),
+                          values_of(expert.down_bias)});
     sizes_.inner_width = std::max(sizes_.inner_width, gate.matrix->outputs);
     sizes_.input_bytes =
         std::max({sizes_.input_bytes, gate.prepared_row_bytes(), up.prepared_row_bytes()});
@@ -98,6 +104,21 @@ void ExpertRunner::distribute_row(const float* values, int row, int worker) cons
   }
 }
 
+void ExpertRunner::multiply_inner(const Chunk& chunk, const PanelRun& run) const {
+  const ExpertShape& shape = layer_->rules.shape;
+  const Weights& expert = expert_of(chunk);
+  float* inner = inner_row(chunk.first_slot);
+  const ChunkProduct up{expert.up, expert.up_bias, up_inputs(chunk), chunk.rows, inner};
+  if (shape.gated) {
+    const ChunkProduct gate{expert.gate, expert.gate_bias, gate_inputs(chunk), chunk.rows, inner};
+    return multiply_gated(kernels_, gate, up, shape.activation, run);
+  }
+  up.for_each_panel(kernels_, run, [&](float* sums, const PanelOutput& target) {
+    kernels_.activate(shape.activation, target.rows, sums);
+    kernels_.store(sums, false, target);
+  });
+}
+
 /// A panel counts for as many units of the plan as its chunk's rows make it cost.
 void ExpertRunner::multiply_inner() {
   const ReadyMatrix& any_gate = layer_->held[0].gate;
@@ -115,12 +136,7 @@ void ExpertRunner::multiply_inner() {
       const int first = panel_at(plan_.begin(task));
       const int count = panel_at(plan_.end(task)) - first;
       start += panels * cost;
-      if (count == 0) continue;
-      const Weights& expert = expert_of(chunk);
-      float* inner = inner_row(chunk.first_slot);
-      multiply_gated(kernels_, {expert.gate, nullptr, gate_inputs(chunk), chunk.rows, inner},
-                     {expert.up, nullptr, up_inputs(chunk), chunk.rows, inner}, Activation::silu,
-                     {first, count});
+      if (count > 0) multiply_inner(chunk, {first, count});
     }
   });
 }
@@ -149,7 +165,8 @@ void ExpertRunner::add_outputs(int rows, int width, float* output) {
       std::fill_n(output + static_cast<size_t>(row) * width + column, columns, 0.0F);
     }
     for (const Chunk& chunk : routing_.chunks()) {
-      const ChunkProduct down{expert_of(chunk).down, nullptr, down_inputs(chunk), chunk.rows,
+      const Weights& expert = expert_of(chunk);
+      const ChunkProduct down{expert.down, expert.down_bias, down_inputs(chunk), chunk.rows,
                               output};
       down.for_each_panel(kernels_, run, [&](const float* sums, const PanelOutput& target) {
         kernels_.add_weighted(sums, routing_.rows_of(chunk), target);
@@ -160,7 +177,7 @@ void ExpertRunner::add_outputs(int rows, int width, float* output) {
 
 void ExpertRunner::run(ExpertsId id, const ProductInput& input, int width, float* output) {
   layer_ = &layers_[static_cast<int>(id)];
-  routing_.route(scores_, input.rows, layer_->shape, layer_->first,
+  routing_.route(scores_, input.rows, layer_->rules, layer_->first,
                  static_cast<int>(layer_->held.size()), pool_);
   if (routing_.slots() == 0) {
     std::fill_n(output, static_cast<size_t>(input.rows) * width, 0.0F);

@@ -16,8 +16,12 @@ class ExpertRunner {
   ExpertRunner(const Kernels& kernels, const RowPreparer& preparer, ThreadPool& pool)
       : kernels_(kernels), preparer_(preparer), pool_(pool), plan_(pool.size()) {}
 
-  /// `matrices` must outlive the runner.
-  ExpertsId add(const ExpertSet& experts, std::span<const PackedMatrix> matrices);
+  /// Null for no vector.
+  using FindVector = std::function<const float*(const std::optional<VectorId>&)>;
+
+  /// The matrices and vectors must outlive the runner.
+  ExpertsId add(const ExpertSet& experts, std::span<const PackedMatrix> matrices,
+                const FindVector& values_of);
 
   size_t scratch_bytes(int rows) const;
   void reserve(int rows, Arena& arena);
@@ -32,9 +36,9 @@ class ExpertRunner {
   void for_each_pass(const Visit& visit) const {
     for (const ExpertRouting::Chunk& chunk : routing_.chunks()) {
       const Weights& expert = expert_of(chunk);
-      for (const ReadyMatrix* weights : {&expert.gate, &expert.up, &expert.down}) {
-        visit(*weights->matrix, chunk.rows);
-      }
+      if (layer_->rules.shape.gated) visit(*expert.gate.matrix, chunk.rows);
+      visit(*expert.up.matrix, chunk.rows);
+      visit(*expert.down.matrix, chunk.rows);
     }
   }
 
@@ -42,13 +46,16 @@ class ExpertRunner {
   using Chunk = ExpertRouting::Chunk;
 
   struct Weights {
-    ReadyMatrix gate;
+    ReadyMatrix gate;  ///< The same as `up` if there is none.
     ReadyMatrix up;
     ReadyMatrix down;
+    const float* gate_bias;
+    const float* up_bias;
+    const float* down_bias;
   };
 
   struct Layer {
-    ExpertShape shape;
+    ExpertRouting::Rules rules;
     int first;
     std::vector<Weights> held;
   };
@@ -70,6 +77,7 @@ class ExpertRunner {
   float* inner_row(int slot) const;
 
   void distribute_row(const float* values, int row, int worker) const;
+  void multiply_inner(const Chunk& chunk, const PanelRun& run) const;
   void multiply_inner();
   void prepare_inner() const;
   void add_outputs(int rows, int width, float* output);

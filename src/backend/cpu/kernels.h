@@ -72,6 +72,7 @@ inline constexpr int kChunkTokens = 256;
 /// One head's share of a KV block: keys as [dimension][token], then values as
 /// [16 dimensions][token][dimension], so both are panels. With int8 they are planes, of four
 /// dimensions of the keys or four tokens of the values, and each ends in a scale per token.
+/// A latent page, which is fp16, has the keys alone, and its `values_at` is 0.
 struct KvPage {
   int head_dim;
   int padded_dim;
@@ -79,10 +80,10 @@ struct KvPage {
   int bytes;
 };
 
-constexpr KvPage kv_page(KvType type, int head_dim) {
+constexpr KvPage kv_page(KvType type, int head_dim, bool is_latent) {
   const int padded_dim = round_up(head_dim, kPanelOutputs);
   const int half = kBlockTokens * (type == KvType::int8 ? padded_dim + 4 : 2 * padded_dim);
-  return {head_dim, padded_dim, half, 2 * half};
+  return {head_dim, padded_dim, is_latent ? 0 : half, is_latent ? half : 2 * half};
 }
 
 /// A chunk's result for one query: weighted values, then the greatest score and the weights' sum.
@@ -97,10 +98,12 @@ struct RotationTask {
   int slot;
   int group;
   float* queries;
-  float* key;
+  float* key;  ///< Null if there is nothing to store.
   float* value;
   const float* rotations;
   int rotated_pairs;
+  int first_rotated;
+  bool adjacent_pairs;
   NormWeights query_norm;
   NormWeights key_norm;
 };
@@ -121,6 +124,7 @@ struct AttentionTask {
   int window;   ///< Never 0: without a window, long enough to reach position 0.
   float scale;  ///< For scores in base 2, as is the cap.
   float softcap;
+  const float* sinks;  ///< One for each of the group, or null.
   int first_chunk;
   int end_chunk;
   /// If set, receives [chunk][query] results for merge(), and `output` is left alone.
@@ -133,7 +137,9 @@ struct AttentionTask {
 inline constexpr int kMaxTileQueries = 16;
 
 constexpr size_t attention_scratch_floats(const KvPage& page, size_t queries) {
-  return (2 * queries + kMaxTileQueries) * partial_floats(page) + kMaxTileQueries * kChunkTokens;
+  const size_t latent_values = page.values_at == 0 ? kChunkTokens * page.padded_dim / 2 : 0;
+  return (2 * queries + kMaxTileQueries) * partial_floats(page) + kMaxTileQueries * kChunkTokens +
+         latent_values;
 }
 
 struct AttentionKernels {
@@ -144,11 +150,12 @@ struct AttentionKernels {
   void (*merge)(const AttentionTask& task, float* scratch);
 };
 
-/// One position's causal convolution and SiLU over the channels of one key head: a query, a key
-/// and values. The query and the key are then scaled as the delta rule wants them.
+/// One position's causal convolution over a query, a key and values, and what the kind of layer
+/// does to them next: SiLU, and for the delta rule the lengths of the query and the key.
 struct ConvolutionTask {
+  RecurrentShape::Kind kind;
   const float* inputs;  ///< [position][channel], the oldest position first.
-  const float* taps;    ///< The same.
+  const float* taps;    ///< The same, and then the biases.
   int stride;           ///< Of both.
   int width;
   int channels;
@@ -157,18 +164,19 @@ struct ConvolutionTask {
 };
 
 /// One position of one value head.
-struct DeltaStep {
+struct RecurrentStep {
   const float* query;
   const float* key;
   const float* value;
   float* output;
   float decay;
   float strength;
+  float skip;  ///< Only in Mamba-2.
 };
 
-/// Sixteen value dimensions of one head's state, as [key dimension][value dimension]. The delta
-/// rule never mixes value dimensions, so a panel can take many steps while it is in the cache.
-struct DeltaPanel {
+/// Sixteen value dimensions of one head's state, as [key dimension][value dimension]. No
+/// recurrence mixes value dimensions, so a panel can take many steps while it is in the cache.
+struct StatePanel {
   const float* source;
   float* target;          ///< May be the source.
   const float* upcoming;  ///< The panel to prefetch.
@@ -177,9 +185,10 @@ struct DeltaPanel {
   int columns;
 };
 
-struct DeltaKernels {
+struct RecurrentKernels {
   void (*convolve)(const ConvolutionTask& task);
-  void (*advance)(const DeltaPanel& panel, const DeltaStep* steps, int count);
+  void (*advance_delta_rule)(const StatePanel& panel, const RecurrentStep* steps, int count);
+  void (*advance_mamba)(const StatePanel& panel, const RecurrentStep* steps, int count);
 
   /// output = norm(values) * silu(gates).
   void (*gate)(const float* values, const float* gates, int count, NormWeights norm, float* output);
@@ -190,7 +199,7 @@ struct Kernels {
   const char* name;
   ProductKernels (*product)(DType type);
   AttentionKernels (*attention)(KvType type);
-  DeltaKernels delta;
+  RecurrentKernels recurrent;
 
   /// rotate_row() of values * factors.
   void (*rotate)(const float* values, const float* factors, int count, float* output);
@@ -198,6 +207,7 @@ struct Kernels {
   /// output += factor * norm(values).
   void (*add)(const float* values, int count, NormWeights norm, float factor, float* output);
   void (*scale)(float* values, int count, float factor, float softcap);
+  void (*multiply)(const float* factors, int count, float* values);
 
   void (*add_bias)(const float* bias, const PanelOutput& shape, float* sums);
   void (*activate)(Activation activation, int rows, float* sums);

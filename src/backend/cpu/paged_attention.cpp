@@ -63,18 +63,24 @@ int64_t cost_of(const AttentionTask& task) {
 }  // namespace
 
 size_t PagedAttention::block_bytes(const AttentionShape& shape, KvType type) {
-  // An odd number of pages, so that one head's pages do not all fall on the same cache sets.
-  return static_cast<size_t>(shape.layers * shape.kv_heads | 1) *
-         kv_page(type, shape.head_dim).bytes;
+  size_t most = 0;
+  for (int index = 0; index < shape.layouts(); ++index) {
+    const HeadLayout layout = shape.layout(index);
+    // An odd number of pages, so that one head's pages do not all fall on the same cache sets.
+    const size_t pages = layout.layers * layout.kv_heads | (shape.layouts() == 1 ? 1 : 0);
+    most = std::max(most, pages * kv_page(type, layout.head_dim, shape.is_latent).bytes);
+  }
+  // Pages of several sizes have no odd number in common, so a few cache lines do the same.
+  return most + (shape.layouts() == 1 ? 0 : 17 * 64);
 }
 
-PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, BlockMemory blocks,
-                               const Limits& limits, const Kernels& kernels, ThreadPool& pool,
-                               Arena& arena)
-    : shape_(shape),
-      page_(kv_page(type, shape.head_dim)),
+PagedAttention::PagedAttention(const AttentionShape& shape, int layout, KvType type,
+                               BlockMemory blocks, const Limits& limits, const Kernels& kernels,
+                               ThreadPool& pool, Arena& arena)
+    : shape_(shape.layout(layout)),
+      page_(kv_page(type, shape_.head_dim, shape.is_latent)),
       blocks_(blocks),
-      group_(shape.heads / shape.kv_heads),
+      group_(shape_.heads / shape_.kv_heads),
       task_tokens_(std::max(1, kTaskQueries / group_)),
       kernels_(kernels.attention(type)),
       pool_(pool) {
@@ -82,11 +88,11 @@ PagedAttention::PagedAttention(const AttentionShape& shape, KvType type, BlockMe
     scratch_.push_back(
         arena.allocate<float>(attention_scratch_floats(page_, task_tokens_ * group_)));
   }
-  const size_t token_partials = static_cast<size_t>(shape.heads) *
+  const size_t token_partials = static_cast<size_t>(shape_.heads) *
                                 ceil_div(limits.context, kChunkTokens) * partial_floats(page_);
   const size_t partial_count = std::max(kLeastPartialFloats, kSplitTokens * token_partials);
   partials_ = {arena.allocate<float>(partial_count), partial_count};
-  const size_t whole_tasks = static_cast<size_t>(limits.rows) * shape.kv_heads;
+  const size_t whole_tasks = static_cast<size_t>(limits.rows) * shape_.kv_heads;
   const size_t extra_pieces = size_t{kTasksPerThread} * pool.size();
   tasks_.reserve(3 * whole_tasks + extra_pieces);
   merges_.reserve(whole_tasks);
@@ -116,9 +122,10 @@ void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer
         const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
         kernels_.rotate_and_store(
             {page_, first_page(layer.layer, head) + block * blocks_.block_bytes,
-             position % kBlockTokens, group_, rows.queries + at * group_, rows.keys + at,
-             rows.values + at, rows.rotations + static_cast<size_t>(row) * rows.rotations_stride,
-             pairs, rows.query_norm, rows.key_norm});
+             position % kBlockTokens, group_, rows.queries + at * group_,
+             layer.stores ? rows.keys + at : nullptr, layer.stores ? rows.values + at : nullptr,
+             rows.rotations + static_cast<size_t>(row) * rows.rotations_stride, pairs,
+             layer.first_rotated, layer.adjacent_pairs, rows.query_norm, rows.key_norm});
       }
     }
   });
@@ -147,6 +154,7 @@ AttentionTask PagedAttention::make_task(const Call& call, const Batch::Sequence&
           .scale = layer.scale != 0 ? kLog2E * layer.scale
                                     : kLog2E / std::sqrt(static_cast<float>(shape_.head_dim)),
           .softcap = kLog2E * layer.softcap,
+          .sinks = call.sinks != nullptr ? call.sinks + head * group_ : nullptr,
           .first_chunk = window_start(first_position, layer.window) / kChunkTokens,
           .end_chunk = ceil_div(end_position, kChunkTokens)};
 }

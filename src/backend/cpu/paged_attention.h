@@ -32,8 +32,9 @@ class PagedAttention {
   /// The least that a block can be.
   static size_t block_bytes(const AttentionShape& shape, KvType type);
 
-  PagedAttention(const AttentionShape& shape, KvType type, BlockMemory blocks, const Limits& limits,
-                 const Kernels& kernels, ThreadPool& pool, Arena& arena);
+  /// For the groups of one of the shape's layouts.
+  PagedAttention(const AttentionShape& shape, int layout, KvType type, BlockMemory blocks,
+                 const Limits& limits, const Kernels& kernels, ThreadPool& pool, Arena& arena);
 
   /// One layer's attention over a batch.
   struct Call {
@@ -41,6 +42,7 @@ class PagedAttention {
     const Attention& layer;
     const float* queries;
     const float* gates;
+    const float* sinks;
     float* output;
   };
 
@@ -64,7 +66,7 @@ class PagedAttention {
   float* take_partials(size_t count);
   void split_long_tasks();
 
-  AttentionShape shape_;
+  HeadLayout shape_;
   KvPage page_;
   BlockMemory blocks_;
   int group_;

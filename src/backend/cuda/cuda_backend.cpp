@@ -27,6 +27,10 @@ Nonlinearity nonlinearity_of(Activation activation) {
   return activation == Activation::silu ? Nonlinearity::silu : Nonlinearity::gelu_tanh;
 }
 
+[[noreturn]] void fail_without(std::string_view op) {
+  fail("--device cuda has no {}; use --device cpu", op);
+}
+
 void require_op(bool has_it, std::string_view op, int asked) {
   if (has_it) return;
   fail("--device cuda has no {}, and the model needs {}; use --device cpu", op, asked);
@@ -49,8 +53,9 @@ class CudaBackend : public Backend, public Accelerator {
   Accelerator* accelerator() override { return this; }
 
   void require_ops(const AttentionShape& shape, const ExpertShape& experts,
-                   bool layer_norm_over_heads) const override {
-    const DeltaShape& delta = shape.delta;
+                   std::span<const std::string_view> host_ops) const override {
+    if (!host_ops.empty()) fail_without(host_ops[0]);
+    const RecurrentShape& delta = shape.recurrent;
     require_op(shape.head_dim <= kMaxHeadDim, "attention for heads wider than 256", shape.head_dim);
     require_op(experts.chosen <= kMaxChosenExperts, "routing to more than 32 experts",
                experts.chosen);
@@ -60,9 +65,6 @@ class CudaBackend : public Backend, public Accelerator {
                    recurrence_shared_bytes(delta.key_dim, delta.value_dim) <= kMaxSharedBytes,
                "delta rule for heads with more than about 24000 values of state",
                delta.key_dim * delta.value_dim);
-    if (layer_norm_over_heads) {
-      fail("--device cuda has no LayerNorm over a head; use --device cpu");
-    }
     query_width_ = shape.heads * shape.head_dim;
     delta_ = delta;
   }
@@ -90,8 +92,9 @@ class CudaBackend : public Backend, public Accelerator {
   }
 
   int state_blocks(const AttentionShape& shape) const override {
-    return static_cast<int>(ceil_div(shape.delta_layers * RecurrentStates::layer_bytes(shape.delta),
-                                     kv_block_bytes(shape)));
+    return static_cast<int>(
+        ceil_div(shape.recurrent_layers * RecurrentStates::layer_bytes(shape.recurrent),
+                 kv_block_bytes(shape)));
   }
 
   ExpertsId group_experts(const ExpertSet& experts) override { return experts_->add(experts); }
@@ -122,9 +125,9 @@ class CudaBackend : public Backend, public Accelerator {
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
     Cache& made = caches_.emplace_back(
         Cache{KvPages(shape, options_.kv_type, {max_rows_, blocks, context}, gpu_, queue_)});
-    if (shape.delta_layers > 0) {
-      made.states.emplace(shape.delta, made.pages.blocks(), kv_block_bytes(shape), max_rows_, gpu_,
-                          queue_);
+    if (shape.recurrent_layers > 0) {
+      made.states.emplace(shape.recurrent, made.pages.blocks(), kv_block_bytes(shape), max_rows_,
+                          gpu_, queue_);
     }
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
@@ -178,11 +181,23 @@ class CudaBackend : public Backend, public Accelerator {
     multiply(input, products);
   }
 
-  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+  // require_ops() has refused the models that need these.
+  void linear_by_head(const HeadLinear& /*product*/, int /*rows*/, BufferId /*output*/) override {
+    fail_without("products by head");
+  }
+  void map_rows(const RowMap& /*map*/, int /*rows*/) override { fail_without("maps of rows"); }
+  void state_space(const StateSpace& /*layer*/, BufferId /*output*/) override {
+    fail_without("Mamba-2");
+  }
+  void convolve(const Convolution& /*layer*/, BufferId /*output*/) override {
+    fail_without("short convolution");
+  }
+
+  void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                    BufferId output) override {
     if (input.rows == 0) return;
     queue_.begin_op(input.label);
-    experts_->mix(normed(input), input.rows, product(router), experts, address(output));
+    experts_->mix(normed(input), input.rows, product(router.linear), experts, address(output));
   }
 
   void delta_rule(const DeltaRule& layer, BufferId output) override {
@@ -360,7 +375,7 @@ class CudaBackend : public Backend, public Accelerator {
   int max_rows_ = 0;
   // scratch_bytes() is asked before any cache exists, so these come from require_ops().
   mutable size_t query_width_ = 0;
-  mutable DeltaShape delta_;
+  mutable RecurrentShape delta_;
 };
 
 }  // namespace

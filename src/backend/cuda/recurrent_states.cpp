@@ -1,18 +1,18 @@
 #include "backend/cuda/recurrent_states.h"
 
-#include "backend/delta_ring.h"
+#include "backend/state_ring.h"
 #include "base/arithmetic.h"
 
 namespace tokenmill::cuda {
 namespace {
 
-int input_count(const DeltaShape& shape) {
+int input_count(const RecurrentShape& shape) {
   return shape.channels() + 2 * shape.value_heads;
 }
 
 }  // namespace
 
-RecurrentStates::RecurrentStates(const DeltaShape& shape, char* blocks, size_t block_bytes,
+RecurrentStates::RecurrentStates(const RecurrentShape& shape, char* blocks, size_t block_bytes,
                                  int rows, const Gpu& gpu, CommandQueue& queue)
     : shape_(shape),
       blocks_(reinterpret_cast<float*>(blocks)),
@@ -21,12 +21,12 @@ RecurrentStates::RecurrentStates(const DeltaShape& shape, char* blocks, size_t b
       convolved_(gpu.allocate<float>(scratch_bytes(shape, rows) / sizeof(float))),
       upload_(gpu, queue) {}
 
-size_t RecurrentStates::layer_bytes(const DeltaShape& shape) {
+size_t RecurrentStates::layer_bytes(const RecurrentShape& shape) {
   return sizeof(float) * (shape.value_heads * shape.key_dim * shape.value_dim +
                           ring_positions(shape) * input_count(shape));
 }
 
-size_t RecurrentStates::scratch_bytes(const DeltaShape& shape, int rows) {
+size_t RecurrentStates::scratch_bytes(const RecurrentShape& shape, int rows) {
   return sizeof(float) * rows * (1 + kMaxUnfoldedRows) * input_count(shape);
 }
 

@@ -9,11 +9,11 @@ namespace tokenmill::cuda {
 /// The delta-rule layers' states, which lie in blocks of the KV pool.
 class RecurrentStates {
  public:
-  RecurrentStates(const DeltaShape& shape, char* blocks, size_t block_bytes, int rows,
+  RecurrentStates(const RecurrentShape& shape, char* blocks, size_t block_bytes, int rows,
                   const Gpu& gpu, CommandQueue& queue);
 
-  static size_t layer_bytes(const DeltaShape& shape);
-  static size_t scratch_bytes(const DeltaShape& shape, int rows);
+  static size_t layer_bytes(const RecurrentShape& shape);
+  static size_t scratch_bytes(const RecurrentShape& shape, int rows);
 
   /// Fills in all but the layer's buffers and vectors.
   void advance(const DeviceBatch& batch, int layer, DeltaArgs args);
@@ -21,7 +21,7 @@ class RecurrentStates {
  private:
   void plan(const Batch& batch);
 
-  DeltaShape shape_;
+  RecurrentShape shape_;
   float* blocks_;
   size_t block_floats_;
   CommandQueue& queue_;

@@ -22,7 +22,16 @@ inline double sigmoid(double x) {
 inline double activate(Activation activation, double x) {
   if (activation == Activation::none) return x;
   if (activation == Activation::silu) return x * sigmoid(x);
+  if (activation == Activation::sigmoid) return sigmoid(x);
+  if (activation == Activation::relu_squared) return x > 0 ? x * x : 0;
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+}
+
+inline double activate_gated(Activation activation, double gate, double up) {
+  if (activation != Activation::clamped_swiglu) return activate(activation, gate) * up;
+  gate = std::min<double>(gate, kSwigluLimit);
+  return gate * sigmoid(kSwigluAlpha * gate) *
+         (std::clamp<double>(up, -kSwigluLimit, kSwigluLimit) + 1);
 }
 
 /// A cap of 0 is none.

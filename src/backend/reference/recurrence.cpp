@@ -1,30 +1,30 @@
 #include "backend/reference/recurrence.h"
 
-#include "backend/delta_ring.h"
 #include "backend/reference/plain_math.h"
+#include "backend/state_ring.h"
 
 namespace tokenmill::reference {
 namespace {
 
-size_t matrix_floats(const DeltaShape& shape) {
+size_t matrix_floats(const RecurrentShape& shape) {
   return static_cast<size_t>(shape.value_heads) * shape.key_dim * shape.value_dim;
 }
 
-int input_floats(const DeltaShape& shape) {
+int input_floats(const RecurrentShape& shape) {
   return shape.channels() + 2 * shape.value_heads;
 }
 
-size_t layer_floats(const DeltaShape& shape) {
+size_t layer_floats(const RecurrentShape& shape) {
   return matrix_floats(shape) + static_cast<size_t>(ring_positions(shape)) * input_floats(shape);
 }
 
 }  // namespace
 
 size_t Recurrence::state_floats(const AttentionShape& shape) {
-  return shape.delta_layers * layer_floats(shape.delta);
+  return shape.recurrent_layers * layer_floats(shape.recurrent);
 }
 
-Recurrence::Recurrence(const DeltaShape& shape, float* blocks, size_t block_floats)
+Recurrence::Recurrence(const RecurrentShape& shape, float* blocks, size_t block_floats)
     : shape_(shape),
       blocks_(blocks),
       block_floats_(block_floats),
@@ -54,7 +54,7 @@ void Recurrence::advance(const Batch& batch, const Batch::Sequence& sequence, co
     if (position < first) return in_ring(state.source, position, i);
     if (i < channels) return layer.channels[row_of(position) * channels + i];
     const float* per_head = i < channels + heads ? layer.strengths : layer.decays;
-    return per_head[row_of(position) * heads + (i - channels) % heads];
+    return per_head == nullptr ? 0 : per_head[row_of(position) * heads + (i - channels) % heads];
   };
 
   for (size_t i = 0; i < matrices_.size(); ++i) {
@@ -83,13 +83,15 @@ void Recurrence::advance(const Batch& batch, const Batch::Sequence& sequence, co
 
 void Recurrence::convolve(const Layer& layer) {
   for (int channel = 0; channel < shape_.channels(); ++channel) {
-    double sum = 0;
+    double sum = layer.convolution_bias != nullptr ? layer.convolution_bias[channel] : 0;
     for (int tap = 0; tap < shape_.conv_width; ++tap) {
       sum += static_cast<double>(inputs_[tap * input_floats(shape_) + channel]) *
              layer.convolution[channel * shape_.conv_width + tap];
     }
-    convolved_[channel] = static_cast<float>(activate(Activation::silu, sum));
+    const bool is_plain = shape_.kind == RecurrentShape::Kind::convolution;
+    convolved_[channel] = static_cast<float>(is_plain ? sum : activate(Activation::silu, sum));
   }
+  if (shape_.kind != RecurrentShape::Kind::delta_rule) return;
   const int dim = shape_.key_dim;
   for (int head = 0; head < 2 * shape_.key_heads; ++head) {
     float* values = &convolved_[head * dim];
@@ -104,9 +106,14 @@ void Recurrence::update(const Layer& layer, int head, float* output) {
   const int value_dim = shape_.value_dim;
   const int key_head =
       shape_.tiled_heads ? head % shape_.key_heads : head / (shape_.value_heads / shape_.key_heads);
-  const float* query = &convolved_[key_head * key_dim];
-  const float* key = query + shape_.key_heads * key_dim;
-  const float* value = &convolved_[2 * shape_.key_heads * key_dim + head * value_dim];
+  const float* value = &convolved_[shape_.first_value() + head * value_dim];
+  if (shape_.kind == RecurrentShape::Kind::convolution) {
+    if (output != nullptr) std::copy_n(value, value_dim, output);
+    return;
+  }
+  const bool is_mamba = shape_.kind == RecurrentShape::Kind::mamba2;
+  const float* query = &convolved_[shape_.first_query() + key_head * key_dim];
+  const float* key = &convolved_[shape_.first_key() + key_head * key_dim];
   const float* strengths = &inputs_[inputs_.size() - 2 * shape_.value_heads];
   const double step = strengths[shape_.value_heads + head] + layer.decay_biases[head];
   const double softplus = std::max(step, 0.0) + std::log1p(std::exp(-std::abs(step)));
@@ -115,8 +122,9 @@ void Recurrence::update(const Layer& layer, int head, float* output) {
     float* column = &matrices_[static_cast<size_t>(head) * key_dim * value_dim + j];
     double recalled = 0;
     for (int i = 0; i < key_dim; ++i) recalled += decay * column[i * value_dim] * key[i];
-    const double change = (value[j] - recalled) * sigmoid(strengths[head]);
-    double answer = 0;
+    const double change =
+        is_mamba ? value[j] * softplus : (value[j] - recalled) * sigmoid(strengths[head]);
+    double answer = is_mamba ? double{layer.skips[head]} * value[j] : 0;
     for (int i = 0; i < key_dim; ++i) {
       float& entry = column[i * value_dim];
       entry = static_cast<float>(decay * entry + key[i] * change);

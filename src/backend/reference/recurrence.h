@@ -7,8 +7,9 @@
 
 namespace tokenmill::reference {
 
-/// The gated delta rule, up to its output's norm. A state is one run of floats that goes on from
-/// block to block: for each layer the matrices, and then a ring of the latest positions' inputs.
+/// Every kind of recurrent layer; the delta rule up to its output's norm. A state is one run of
+/// floats that goes on from block to block: for each layer the matrices, and then a ring of the
+/// latest positions' inputs.
 class Recurrence {
  public:
   struct Layer {
@@ -19,13 +20,15 @@ class Recurrence {
     const float* decay_rates;
     const float* decay_biases;
     const float* convolution;
+    const float* convolution_bias = nullptr;
+    const float* skips = nullptr;
   };
 
   static size_t state_floats(const AttentionShape& shape);
 
-  Recurrence(const DeltaShape& shape, float* blocks, size_t block_floats);
+  Recurrence(const RecurrentShape& shape, float* blocks, size_t block_floats);
 
-  /// Writes S'q to the sequence's rows of `output`.
+  /// Writes the results to the sequence's rows of `output`.
   void advance(const Batch& batch, const Batch::Sequence& sequence, const Layer& layer,
                float* output);
 
@@ -33,7 +36,7 @@ class Recurrence {
   void convolve(const Layer& layer);
   void update(const Layer& layer, int head, float* output);
 
-  DeltaShape shape_;
+  RecurrentShape shape_;
   float* blocks_;
   size_t block_floats_;
   std::vector<float> matrices_;  ///< [value head][key dimension][value dimension].

@@ -7,6 +7,7 @@
 #include "backend/host_backend.h"
 #include "backend/reference/plain_math.h"
 #include "backend/reference/recurrence.h"
+#include "backend/reference/routing.h"
 #include "backend/rotated_rows.h"
 #include "base/arithmetic.h"
 #include "formats/quantize.h"
@@ -74,9 +75,11 @@ class ReferenceBackend : public HostBackend {
   }
 
   ExpertsId group_experts(const ExpertSet& experts) override {
-    mixtures_.push_back({experts.shape, experts.first, {experts.held.begin(), experts.held.end()}});
-    weights_.resize(std::max<size_t>(weights_.size(), experts.shape.count));
-    ranking_.resize(std::max<size_t>(ranking_.size(), experts.shape.count));
+    mixtures_.push_back(
+        {{experts.shape, values_of(experts.selection_bias), values_of(experts.scales)},
+         experts.first,
+         {experts.held.begin(), experts.held.end()}});
+    router_logits_.resize(std::max<size_t>(router_logits_.size(), experts.shape.count));
     inner_.resize(input_.size());
     return static_cast<ExpertsId>(mixtures_.size() - 1);
   }
@@ -87,8 +90,8 @@ class ReferenceBackend : public HostBackend {
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
     auto* data =
         reinterpret_cast<float*>(allocate_blocks(sizeof(float) * block_floats(shape), blocks));
-    caches_.push_back({shape, data, {shape.delta, data, block_floats(shape)}});
-    weights_.resize(std::max<size_t>(weights_.size(), context));
+    caches_.push_back({shape, data, {shape.recurrent, data, block_floats(shape)}});
+    weights_.resize(std::max<size_t>(weights_.size(), context + 1));
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
 
@@ -139,28 +142,53 @@ class ReferenceBackend : public HostBackend {
     }
   }
 
-  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+  void linear_by_head(const HeadLinear& product, int rows, BufferId output) override {
+    const Buffer& weight = matrix(product.weight);
+    const int outputs = buffer(output).width;
+    for (int row = 0; row < rows; ++row) {
+      for (int i = 0; i < outputs; ++i) {
+        const float* input = run_of(product.input, row, i / (outputs / product.heads));
+        buffer(output).row(row)[i] = dot(weight.row(i), input, weight.width);
+      }
+    }
+  }
+
+  void map_rows(const RowMap& map, int rows) override {
+    using Mode = RowMap::Mode;
+    const std::span<const float> weights = values_of(map.weight);
+    for (int index = 0; index < rows * map.runs; ++index) {
+      const int run = index % map.runs;
+      const float* input = run_of(map.input, index / map.runs, run);
+      float* output = run_of(map.output, index / map.runs, run);
+      const float factor = map.epsilon ? inverse_size(input, map.width, *map.epsilon) : 1;
+      for (int i = 0; i < map.width; ++i) {
+        float value = input[map.mode == Mode::scale ? 0 : i] * factor;
+        if (map.weight) value *= weights[(run * map.width + i) % weights.size()];
+        output[i] = map.mode == Mode::assign ? value
+                    : map.mode == Mode::add  ? output[i] + map.factor * value
+                                             : output[i] * value;
+      }
+    }
+  }
+
+  void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                    BufferId output) override {
-    const auto& [shape, first, held] = mixtures_[static_cast<int>(experts)];
+    auto& [routing, first, held] = mixtures_[static_cast<int>(experts)];
+    const ExpertShape& shape = routing.shape();
     for (int row = 0; row < input.rows; ++row) {
+      load_input(router.input.value_or(input), row);
+      for (int i = 0; i < shape.count; ++i) router_logits_[i] = project(router.linear, i);
       load_input(input, row);
       const std::span sums(buffer(output).row(row), buffer(output).width);
       std::ranges::fill(sums, 0);
-      for (const int number : choose_experts(router, shape)) {
-        if (number < first || number >= first + static_cast<int>(held.size())) continue;
-        const Expert& expert = held[number - first];
-        const Buffer& down = matrix(expert.down);
-        project_gated({{expert.gate}, {expert.up}}, down.width, inner_.data());
-        for (int i = 0; i < buffer(output).width; ++i) {
-          sums[i] +=
-              static_cast<float>(weights_[number] * dot(down.row(i), inner_.data(), down.width));
-        }
+      for (const auto [number, weight] : routing.choose(router_logits_)) {
+        if (number < first || number >= first + std::ssize(held)) continue;
+        add_expert(held[number - first], shape, weight, sums);
       }
     }
   }
 
   void delta_rule(const DeltaRule& layer, BufferId output) override {
-    KvCache& states = caches_[static_cast<int>(layer.cache)];
     const Recurrence::Layer inputs = {layer.layer,
                                       buffer(layer.channels).data,
                                       buffer(layer.strengths).data,
@@ -168,19 +196,31 @@ class ReferenceBackend : public HostBackend {
                                       vector(layer.decay_rates).data(),
                                       vector(layer.decay_biases).data(),
                                       vector(layer.convolution).data()};
-    for (const Batch::Sequence& sequence : batch().sequences) {
-      states.recurrence.advance(batch(), sequence, inputs, buffer(output).data);
-    }
+    advance(layer.cache, inputs, output);
     const std::span<float> values = read(output, batch().rows());
-    const int dim = states.shape.delta.value_dim;
+    const int dim = caches_[static_cast<int>(layer.cache)].shape.recurrent.value_dim;
     for (size_t i = 0; i < values.size(); ++i) {
       if (i % dim == 0) normalise(&values[i], dim, layer.output_norm);
       values[i] *= static_cast<float>(activate(Activation::silu, buffer(layer.gates).data[i]));
     }
   }
 
+  void state_space(const StateSpace& layer, BufferId output) override {
+    Recurrence::Layer inputs = inputs_of(layer.convolution);
+    inputs.decays = buffer(layer.steps).data;
+    inputs.decay_rates = vector(layer.decay_rates).data();
+    inputs.decay_biases = vector(layer.step_biases).data();
+    inputs.skips = vector(layer.skips).data();
+    advance(layer.convolution.cache, inputs, output);
+  }
+
+  void convolve(const Convolution& layer, BufferId output) override {
+    advance(layer.cache, inputs_of(layer), output);
+  }
+
   void rotate_and_store(const Attention& attention) override {
-    const AttentionShape& shape = cache(attention).shape;
+    const KvCache& pages = cache(attention);
+    const HeadLayout shape = pages.shape.layout(attention.layout);
     const int dim = shape.head_dim;
     const int pairs = attention.rotated_pairs.value_or(dim / 2);
     for_each_row(attention.group, [&](const BlockId* blocks, int row) {
@@ -188,21 +228,22 @@ class ReferenceBackend : public HostBackend {
       for (int head = 0; head < shape.heads; ++head) {
         float* query = buffer(attention.queries).row(row) + head * dim;
         normalise(query, dim, attention.query_norm);
-        rotate(query, pairs, rotations);
+        rotate(query, attention, pairs, rotations);
       }
-      for (int head = 0; head < shape.kv_heads; ++head) {
+      for (int head = 0; attention.stores && head < shape.kv_heads; ++head) {
         float* key = buffer(attention.keys).row(row) + head * dim;
         normalise(key, dim, attention.key_norm);
-        rotate(key, pairs, rotations);
-        float* slot = cache(attention).slot(blocks, attention.layer, batch().positions[row], head);
+        rotate(key, attention, pairs, rotations);
+        float* slot = pages.slot(blocks, attention, batch().positions[row], head);
         std::copy_n(key, dim, slot);
-        std::copy_n(buffer(attention.values).row(row) + head * dim, dim, slot + dim);
+        const BufferId values = pages.shape.is_latent ? attention.keys : attention.values;
+        std::copy_n(buffer(values).row(row) + head * dim, dim, slot + dim);
       }
     });
   }
 
   void attend(const Attention& attention, bool /*logit_rows_only*/, BufferId output) override {
-    const AttentionShape& shape = cache(attention).shape;
+    const HeadLayout shape = cache(attention).shape.layout(attention.layout);
     const int dim = shape.head_dim;
     const double factor = attention.scale != 0 ? attention.scale : 1 / std::sqrt(dim);
     for_each_row(attention.group, [&](const BlockId* blocks, int row) {
@@ -211,14 +252,15 @@ class ReferenceBackend : public HostBackend {
       const std::span weights(weights_.data(), end - first);
       for (int head = 0; head < shape.heads; ++head) {
         const auto slot = [&](size_t index) {
-          return cache(attention).slot(blocks, attention.layer, first + index,
+          return cache(attention).slot(blocks, attention, first + index,
                                        head / (shape.heads / shape.kv_heads));
         };
         const float* query = buffer(attention.queries).row(row) + head * dim;
         for (size_t i = 0; i < weights.size(); ++i) {
           weights[i] = soft_cap(dot(query, slot(i), dim) * factor, attention.softcap);
         }
-        softmax(weights);
+        weights_[weights.size()] = attention.sinks ? vector(*attention.sinks)[head] : -INFINITY;
+        softmax({weights_.data(), weights.size() + 1});
         for (int d = 0; d < dim; ++d) {
           double sum = 0;
           for (size_t i = 0; i < weights.size(); ++i) sum += weights[i] * slot(i)[dim + d];
@@ -234,23 +276,30 @@ class ReferenceBackend : public HostBackend {
     AttentionShape shape;
     float* data;
     Recurrence recurrence;
+    size_t floats_per_block = block_floats(shape);
 
     /// A key, followed by its value.
-    float* slot(const BlockId* blocks, int layer, size_t position, int head) const {
-      const size_t block = blocks[position / kBlockTokens];
-      const size_t token = block * kBlockTokens + position % kBlockTokens;
-      return data + ((token * shape.layers + layer) * shape.kv_heads + head) * 2 * shape.head_dim;
+    float* slot(const BlockId* blocks, const Attention& op, size_t position, int head) const {
+      const HeadLayout layout = shape.layout(op.layout);
+      const size_t layer = position % kBlockTokens * layout.layers + op.layer;
+      return data + blocks[position / kBlockTokens] * floats_per_block +
+             (layer * layout.kv_heads + head) * 2 * layout.head_dim;
     }
   };
 
   struct Mixture {
-    ExpertShape shape;
+    Routing routing;
     int first;
     std::vector<Expert> held;
   };
 
   static size_t block_floats(const AttentionShape& shape) {
-    return size_t{2} * kBlockTokens * shape.layers * shape.kv_heads * shape.head_dim;
+    size_t most = 0;
+    for (int index = 0; index < shape.layouts(); ++index) {
+      const HeadLayout layout = shape.layout(index);
+      most = std::max(most, size_t{2} * layout.layers * layout.kv_heads * layout.head_dim);
+    }
+    return most * kBlockTokens;
   }
 
   const Buffer& matrix(MatrixId id) const { return matrices_[static_cast<int>(id)]; }
@@ -268,26 +317,44 @@ class ReferenceBackend : public HostBackend {
     }
   }
 
+  Recurrence::Layer inputs_of(const Convolution& layer) const {
+    return {.index = layer.layer,
+            .channels = buffer(layer.channels).data,
+            .convolution = vector(layer.taps).data(),
+            .convolution_bias = values_of(layer.bias).data()};
+  }
+
+  void advance(KvCacheId id, const Recurrence::Layer& inputs, BufferId output) {
+    for (const Batch::Sequence& sequence : batch().sequences) {
+      caches_[static_cast<int>(id)].recurrence.advance(batch(), sequence, inputs,
+                                                       buffer(output).data);
+    }
+  }
+
+  static float inverse_size(const float* values, int count, float epsilon) {
+    return 1 / std::sqrt(dot(values, values, count) / static_cast<float>(count) + epsilon);
+  }
+
   void normalise(float* values, int count, const std::optional<Norm>& norm) const {
     if (!norm) return;
     if (norm->bias) {
       const double mean = std::accumulate(values, values + count, 0.0) / count;
       for (int i = 0; i < count; ++i) values[i] = static_cast<float>(values[i] - mean);
     }
-    const float mean_square = dot(values, values, count) / static_cast<float>(count);
-    const float factor = 1 / std::sqrt(mean_square + norm->epsilon);
+    const float factor = inverse_size(values, count, norm->epsilon);
     for (int i = 0; i < count; ++i) {
       values[i] = values[i] * factor * vector(norm->weight)[i];
       if (norm->bias) values[i] += vector(*norm->bias)[i];
     }
   }
 
-  static void rotate(float* head, int half, const float* rotations) {
-    for (int i = 0; i < half; ++i) {
-      const float x = head[i];
-      const float y = head[half + i];
-      head[i] = x * rotations[i] - y * rotations[half + i];
-      head[half + i] = y * rotations[i] + x * rotations[half + i];
+  static void rotate(float* head, const Attention& op, int pairs, const float* rotations) {
+    for (int i = 0; i < pairs; ++i) {
+      float* first = head + op.first_rotated + (op.adjacent_pairs ? 2 * i : i);
+      float* second = first + (op.adjacent_pairs ? 1 : pairs);
+      const float x = *first;
+      *first = x * rotations[i] - *second * rotations[pairs + i];
+      *second = *second * rotations[i] + x * rotations[pairs + i];
     }
   }
 
@@ -306,29 +373,26 @@ class ReferenceBackend : public HostBackend {
 
   void project_gated(const GatedLinear& layer, int count, float* output) const {
     for (int i = 0; i < count; ++i) {
-      output[i] = project(layer.gate, i, layer.activation) * project(layer.up, i);
+      output[i] = static_cast<float>(
+          activate_gated(layer.activation, project(layer.gate, i), project(layer.up, i)));
     }
   }
 
-  /// The loaded input's experts in order of number. Leaves their weights in `weights_`.
-  std::span<const int> choose_experts(const Linear& router, const ExpertShape& shape) {
-    const std::span weights = std::span(weights_).first(shape.count);
-    for (int expert = 0; expert < shape.count; ++expert) weights[expert] = project(router, expert);
-    const std::span ranking = std::span(ranking_).first(shape.count);
-    std::iota(ranking.begin(), ranking.end(), 0);
-    for (auto next = ranking.begin(); next != ranking.begin() + shape.chosen; ++next) {
-      const auto best = std::max_element(next, ranking.end(),
-                                         [&](int a, int b) { return weights[a] < weights[b]; });
-      std::rotate(next, best, best + 1);
+  /// Of the loaded input.
+  void add_expert(const Expert& expert, const ExpertShape& shape, double weight,
+                  std::span<float> sums) {
+    const Buffer& down = matrix(expert.down);
+    const Linear up = {expert.up, expert.up_bias};
+    if (shape.gated) {
+      project_gated({{expert.gate, expert.gate_bias}, up, shape.activation}, down.width,
+                    inner_.data());
+    } else {
+      for (int i = 0; i < down.width; ++i) inner_[i] = project(up, i, shape.activation);
     }
-    const std::span chosen = ranking.first(shape.chosen);
-    std::ranges::sort(chosen);
-    softmax(weights);
-    if (!shape.normalize) return chosen;
-    double sum = 0;
-    for (const int expert : chosen) sum += weights[expert];
-    for (const int expert : chosen) weights[expert] /= sum;
-    return chosen;
+    for (int i = 0; i < std::ssize(sums); ++i) {
+      const float bias = expert.down_bias ? vector(*expert.down_bias)[i] : 0;
+      sums[i] += static_cast<float>(weight * (dot(down.row(i), inner_.data(), down.width) + bias));
+    }
   }
 
   std::vector<Buffer> matrices_;
@@ -336,8 +400,8 @@ class ReferenceBackend : public HostBackend {
   std::vector<KvCache> caches_;
   std::vector<float> input_;
   std::vector<float> inner_;
-  std::vector<double> weights_;  ///< Of positions, or of experts.
-  std::vector<int> ranking_;
+  std::vector<float> router_logits_;
+  std::vector<double> weights_;  ///< Of positions, and then of the sink.
 };
 
 }  // namespace

@@ -95,6 +95,12 @@ TensorLayout gguf_layout(const ModelConfig& config) {
       {"ffn_gate_exps", {"mlp.experts.*.gate_proj"}},
       {"ffn_up_exps", {"mlp.experts.*.up_proj"}},
       {"ffn_down_exps", {"mlp.experts.*.down_proj"}},
+      {"ffn_gate_up_exps", {"mlp.experts.*.gate_proj", "mlp.experts.*.up_proj"}},
+      {"exp_probs_b.bias", {"mlp.selection_bias"}},
+      {"ffn_gate_shexp", {"mlp.shared_expert.gate_proj"}},
+      {"ffn_up_shexp", {"mlp.shared_expert.up_proj"}},
+      {"ffn_down_shexp", {"mlp.shared_expert.down_proj"}},
+      {"ffn_gate_inp_shexp", {"mlp.shared_expert_gate"}},
       // The first Mixtral files.
       {"ffn_gate.*", {"mlp.experts.*.gate_proj"}},
       {"ffn_up.*", {"mlp.experts.*.up_proj"}},

@@ -76,9 +76,13 @@ ModelConfig read_hf_config(const std::filesystem::path& config_json) {
 
 TensorLayout safetensors_layout(const ModelConfig& config) {
   TensorLayout layout = find_family("", config.architecture).safetensors;
-  layout.model_prefixes = {
-      "model.",      "", "model.language_model.", "language_model.model.", "language_model.",
-      "transformer."};
+  layout.model_prefixes = {"model.",
+                           "",
+                           "model.language_model.",
+                           "language_model.model.",
+                           "language_model.",
+                           "transformer.",
+                           "backbone."};
   layout.fall_back_on({
       {"mlp.experts.*.gate_proj", {"mlp.experts.*.gate_proj"}},
       {"mlp.experts.*.up_proj", {"mlp.experts.*.up_proj"}},

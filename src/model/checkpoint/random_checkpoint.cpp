@@ -50,7 +50,7 @@ class RandomCheckpoint : public Checkpoint {
   std::vector<std::filesystem::path> files() const override { return {}; }
 
   Tensor tensor(const std::string& name, int64_t rows, int64_t columns) const override {
-    if (name.ends_with("norm.weight")) {
+    if (name.ends_with("norm.weight") || name.ends_with("_scale")) {
       return {name, DType::f32, rows, columns, std::as_bytes(std::span(ones_))};
     }
     const size_t start = std::hash<std::string>()(name) % kStarts;

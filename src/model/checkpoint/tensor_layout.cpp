@@ -75,7 +75,8 @@ std::vector<std::string> spellings(const TensorLayout& layout, const TensorRule&
   for (const std::string_view prefix : layout.model_prefixes) {
     names.push_back(fmt::format("{}{}{}", prefix, module, name.suffix));
     // To transformers, stacked experts are parameters and not modules.
-    if (stacks_experts(rule, name)) names.push_back(fmt::format("{}{}", prefix, module));
+    if (!stacks_experts(rule, name)) continue;
+    names.push_back(fmt::format("{}{}{}", prefix, module, name.is_bias() ? "_bias" : ""));
   }
   return names;
 }
@@ -91,7 +92,7 @@ int64_t stored_outputs(const ModelConfig& config, std::string_view module, int64
   return config.attention_gate && module == kQueryModule ? 2 * outputs : outputs;
 }
 
-/// Where a module's outputs lie among those of the stored one.
+/// Where a module's outputs lie among those of the stored one, or of one expert's share of it.
 struct OutputRange {
   int64_t first;
   int64_t count;
@@ -114,16 +115,19 @@ OutputRange output_range(const TensorRule& rule, const TensorName& name, const M
       range.total += stored_outputs(config, part, spec.rows.size);
     }
   }
-  if (stacks_experts(rule, name)) {
-    range.first += name.expert * range.total;
-    range.total *= config.experts.count;
-  }
-  return range;
+  return rule.alternating ? OutputRange{0, range.total, range.total} : range;
 }
 
 /// Which of the module's stored outputs are wanted, in order; empty if all are, as they lie.
-std::vector<int64_t> output_order(const TensorLayout& layout, const TensorName& name,
-                                  const ModelConfig& config, int64_t outputs) {
+std::vector<int64_t> output_order(const TensorLayout& layout, const TensorRule& rule,
+                                  const TensorName& name, const ModelConfig& config,
+                                  int64_t outputs) {
+  if (rule.alternating) {
+    const int64_t part = std::ranges::find(rule.parts, name.module) - rule.parts.begin();
+    std::vector<int64_t> order(outputs);
+    for (int64_t i = 0; i < outputs; ++i) order[i] = part + i * std::ssize(rule.parts);
+    return order;
+  }
   const int64_t head = config.head_dim;
   const bool is_query = name.module == kQueryModule;
   if (is_query && config.attention_gate) {
@@ -150,20 +154,40 @@ Tensor extract_bias(const Tensor& stored, OutputRange range, std::vector<int64_t
 
 Tensor extract_weight(Tensor stored, const TensorRule& rule, OutputRange range,
                       std::vector<int64_t> order) {
-  if (rule.convert != nullptr || rule.storage == TensorRule::Storage::channel_taps) {
+  if (rule.convert != nullptr) {
     std::vector<float> values = tensor_values(stored);
-    if (rule.convert != nullptr) std::ranges::transform(values, values.begin(), rule.convert);
+    std::ranges::transform(values, values.begin(), rule.convert);
     return vector_tensor("", std::move(values));
   }
-  if (rule.storage == TensorRule::Storage::transposed) {
-    if (is_quantized(stored.type)) {
-      fail("tensor {} is both transposed and quantized, which is not supported",
-           quoted_name(stored.name));
-    }
-    return transposed(slice_columns(std::move(stored), range.first, range.count));
+  const bool is_transposed = rule.storage == TensorRule::Storage::transposed;
+  if (is_transposed && is_quantized(stored.type)) {
+    fail("tensor {} is both transposed and quantized, which is not supported",
+         quoted_name(stored.name));
   }
-  Tensor part = slice_rows(std::move(stored), range.first, range.count);
+  Tensor part = is_transposed
+                    ? transposed(slice_columns(std::move(stored), range.first, range.count))
+                    : slice_rows(std::move(stored), range.first, range.count);
   return order.empty() ? part : select_rows(std::move(part), std::move(order));
+}
+
+using StoredShape = std::pair<int64_t, int64_t>;
+
+StoredShape stored_shape(const TensorRule& rule, const TensorName& name, const ModelConfig& config,
+                         OutputRange range, int64_t columns) {
+  if (rule.derivation != nullptr) return rule.derivation->stored_shape(config);
+  const int64_t copies = stacks_experts(rule, name) ? config.experts.count : 1;
+  if (name.is_bias()) return {copies, range.total};
+  if (rule.storage == TensorRule::Storage::transposed) return {copies * columns, range.total};
+  return {copies * range.total, columns};
+}
+
+/// The outermost dimension that the storage adds to a weight; 0 for none.
+int64_t added_dimension(TensorRule::Storage storage, const ModelConfig& config, int64_t values) {
+  using Storage = TensorRule::Storage;
+  if (storage == Storage::by_channel) return config.recurrent.channels();
+  if (storage == Storage::by_key_head) return config.recurrent.key_heads;
+  if (storage == Storage::by_head) return config.heads;
+  return storage == Storage::by_value ? values : 0;
 }
 
 }  // namespace
@@ -192,32 +216,43 @@ std::optional<Tensor> find_tensor(const TensorLayout& layout, const ModelConfig&
   const TensorName parts(name, config);
   if (parts.layer >= config.layers || parts.expert >= config.experts.count) return std::nullopt;
   const int64_t outputs = parts.is_bias() ? columns : rows;
+  std::string misfit;
   for (const TensorRule& rule : rules_for(layout, parts.module)) {
+    const bool is_stacked = stacks_experts(rule, parts);
+    // Quantizers store experts with their outputs first.
+    if (is_stacked && config.quantization && rule.storage == TensorRule::Storage::transposed)
+      continue;
     const OutputRange range = output_range(rule, parts, config, outputs);
-    std::pair<int64_t, int64_t> shape = {range.total, columns};
-    if (parts.is_bias()) {
-      shape = {1, range.total};
-    } else if (rule.storage == TensorRule::Storage::transposed) {
-      shape = {columns, range.total};
-    } else if (rule.storage == TensorRule::Storage::channel_taps) {
-      shape = {config.delta.channels(), config.delta.conv_width};
-    }
+    const StoredShape shape = stored_shape(rule, parts, config, range, columns);
     for (const std::string& pattern : spellings(layout, rule, parts)) {
       const std::string spelling = with_expert_number(pattern, parts.expert);
       std::optional<Tensor> found = stored(spelling, shape.first, shape.second);
       if (!found) continue;
-      if (std::pair(found->rows, found->columns) != shape) {
-        fail("{}: tensor '{}' is {} x {}, but the model's configuration implies {} x {}",
-             found->file->path().string(), spelling, found->rows, found->columns, shape.first,
-             shape.second);
+      // Files give a vector all kinds of dimensions.
+      if (shape.first == 1 && found->rows > 1 && found->rows * found->columns == shape.second) {
+        found = vector_tensor(spelling, tensor_values(*found));
       }
-      std::vector<int64_t> order = output_order(layout, parts, config, outputs);
-      Tensor made = parts.is_bias() ? extract_bias(*found, range, std::move(order))
-                                    : extract_weight(*found, rule, range, std::move(order));
+      if (StoredShape(found->rows, found->columns) != shape) {
+        if (!misfit.empty()) continue;
+        misfit =
+            fmt::format("{}: tensor '{}' is {} x {}, but the model's configuration implies {} x {}",
+                        found->file->path().string(), spelling, found->rows, found->columns,
+                        shape.first, shape.second);
+        continue;
+      }
+      if (is_stacked) {
+        const int64_t share = found->rows / config.experts.count;
+        found = slice_rows(*found, parts.expert * share, share);
+      }
+      std::vector<int64_t> order = output_order(layout, rule, parts, config, outputs);
+      Tensor made = rule.derivation != nullptr ? rule.derivation->derive(*found, config)
+                    : parts.is_bias()          ? extract_bias(*found, range, std::move(order))
+                                      : extract_weight(*found, rule, range, std::move(order));
       made.name = name;
       return made;
     }
   }
+  if (!misfit.empty()) fail("{}", misfit);
   return std::nullopt;
 }
 
@@ -229,16 +264,19 @@ StoredPlace stored_place(const TensorLayout& layout, const ModelConfig& config,
   const OutputRange range = output_range(rule, name, config, outputs);
   StoredPlace place{spellings(layout, rule, name)[0],
                     {range.total, spec.columns.size},
-                    output_order(layout, name, config, outputs)};
-  if (rule.storage == TensorRule::Storage::channel_taps) {
-    place.shape = {config.delta.channels(), config.delta.conv_width};
-  } else if (spec.kind == TensorSpec::Kind::vector) {
-    place.shape = {name.is_bias() ? range.total : spec.columns.size};
-  } else if (stacks_experts(rule, name)) {
-    place.shape = {config.experts.count, range.total / config.experts.count, spec.columns.size};
+                    output_order(layout, rule, name, config, outputs)};
+  std::vector<int64_t>& shape = place.shape;
+  if (spec.kind == TensorSpec::Kind::vector)
+    shape = {name.is_bias() ? range.total : spec.columns.size};
+  if (const int64_t added = added_dimension(rule.storage, config, shape[0]);
+      added > 0 && !name.is_bias()) {
+    shape[0] /= added;
+    shape.insert(shape.begin(), added);
   }
+  const bool is_stacked = stacks_experts(rule, name);
+  if (is_stacked) shape.insert(shape.begin(), config.experts.count);
   for (int64_t row = std::ssize(place.rows); row < outputs; ++row) place.rows.push_back(row);
-  for (int64_t& row : place.rows) row += range.first;
+  for (int64_t& row : place.rows) row += range.first + (is_stacked ? name.expert * range.total : 0);
   return place;
 }
 
@@ -248,6 +286,11 @@ std::set<std::string> stored_tensor_names(const TensorLayout& layout, const Mode
     const TensorName name(spec.name, config);
     for (const TensorRule& rule : rules_for(layout, name.module)) {
       for (std::string& pattern : spellings(layout, rule, name)) names.insert(std::move(pattern));
+    }
+  }
+  for (int layer = 0; layer < config.layers; ++layer) {
+    for (const std::string_view module : layout.spare) {
+      names.insert(fmt::format("{}{}.{}.weight", layout.layer_prefix, layer, module));
     }
   }
   return names;

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "formats/tensor.h"
@@ -23,13 +24,25 @@ struct TensorRule {
   enum class Storage : uint8_t {
     plain,
     transposed,
-    channel_taps,  ///< A vector, stored with a row for each channel of a convolution.
+    // These only give a file's shapes one more dimension, for a row or a matrix of each thing.
+    by_channel,
+    by_value,
+    by_key_head,
+    by_head,
+  };
+
+  /// For a module that is a rearranged part of a stored one.
+  struct Derivation {
+    std::pair<int64_t, int64_t> (*stored_shape)(const ModelConfig& config);
+    Tensor (*derive)(Tensor stored, const ModelConfig& config);
   };
 
   std::string_view stored;
   std::vector<std::string_view> parts;
   Storage storage = Storage::plain;
   float (*convert)(float) = nullptr;  ///< From each value of a stored vector.
+  bool alternating = false;           ///< The parts take turns, an output each.
+  const Derivation* derivation = nullptr;
 };
 
 /// The rules for norms that multiply by one more than their stored weights.
@@ -43,6 +56,7 @@ struct TensorLayout {
   bool fused_qkv = false;           ///< llama.cpp wants queries, keys and values in one tensor.
   std::string_view layer_prefix = "layers.";
   std::vector<std::string_view> model_prefixes = {""};  ///< Each is tried.
+  std::vector<std::string_view> spare = {};  ///< Stored modules that a layer may have and not use.
 
   /// Adds a format's usual rules for the modules that have none yet.
   void fall_back_on(const std::vector<TensorRule>& usual);

@@ -12,9 +12,13 @@ namespace {
 
 const std::vector<Family>& all_families() {
   static const std::vector<Family> kFamilies = {
-      llama_family(), mistral_family(),   ministral3_family(), mixtral_family(),  qwen2_family(),
-      qwen3_family(), qwen3_moe_family(), qwen3_5_family(),    gemma2_family(),   gemma3_family(),
-      phi3_family(),  smollm3_family(),   granite_family(),    granite4_family(), gpt2_family()};
+      llama_family(),          mistral_family(),       ministral3_family(),     mixtral_family(),
+      qwen2_family(),          qwen3_family(),         qwen3_moe_family(),      qwen3_vl_family(),
+      qwen3_vl_moe_family(),   qwen3_5_family(),       qwen3_5_moe_family(),    gemma2_family(),
+      gemma3_family(),         gemma4_family(),        gemma4_unified_family(), gpt_oss_family(),
+      deepseek_v3_family(),    glm4_moe_lite_family(), phi3_family(),           smollm3_family(),
+      granite_family(),        granite_moe_family(),   granite4_family(),       nemotron_h_family(),
+      nemotron_h_moe_family(), lfm2_family(),          lfm2_moe_family(),       gpt2_family()};
   return kFamilies;
 }
 
@@ -30,7 +34,8 @@ const Family& find_family(std::string_view source, std::string_view model_type) 
   std::vector<std::string_view> supported;
   for (const Family& family : all_families()) {
     if (std::ranges::count(family.model_types, model_type) != 0) return family;
-    supported.push_back(family.model_types[0]);
+    if (supported.empty() || supported.back() != family.model_types[0])
+      supported.push_back(family.model_types[0]);
   }
   fail_unknown_family(source, model_type, supported);
 }
@@ -46,7 +51,9 @@ const Family& find_gguf_family(std::string_view source, std::string_view archite
 }
 
 const Family& gguf_family(const ModelConfig& config) {
-  return find_gguf_family("", find_family("", config.architecture).gguf_architecture);
+  const Family& family = find_family("", config.architecture);
+  const auto choose = family.choose_gguf_architecture;
+  return find_gguf_family("", choose != nullptr ? choose(config) : family.gguf_architecture);
 }
 
 }  // namespace tokenmill

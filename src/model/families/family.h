@@ -25,6 +25,8 @@ struct Family {
   void (*write_gguf)(const JsonFields& settings, const ModelConfig& config,
                      GgufMetadata& keys) = nullptr;
   TensorLayout gguf = {};
+  /// Takes the place of gguf_architecture in writing, where that depends on the model.
+  std::string_view (*choose_gguf_architecture)(const ModelConfig& config) = nullptr;
 };
 
 /// Both fail with the supported list, in a message that starts with `source`.
@@ -41,13 +43,26 @@ Family mixtral_family();
 Family qwen2_family();
 Family qwen3_family();
 Family qwen3_moe_family();
+Family qwen3_vl_family();
+Family qwen3_vl_moe_family();
 Family qwen3_5_family();
+Family qwen3_5_moe_family();
 Family gemma2_family();
 Family gemma3_family();
+Family gemma4_family();
+Family gemma4_unified_family();
+Family gpt_oss_family();
+Family deepseek_v3_family();
+Family glm4_moe_lite_family();
 Family phi3_family();
 Family smollm3_family();
 Family granite_family();
+Family granite_moe_family();
 Family granite4_family();
+Family nemotron_h_family();
+Family nemotron_h_moe_family();
+Family lfm2_family();
+Family lfm2_moe_family();
 Family gpt2_family();
 
 }  // namespace tokenmill

@@ -1,15 +1,9 @@
-#include <cmath>
+#include "model/families/gemma.h"
 
-#include "model/families/family.h"
+#include <cmath>
 
 namespace tokenmill {
 namespace {
-
-void set_gemma_blocks(double query_scalar, ModelConfig& config) {
-  config.post_norms = true;
-  config.embedding_scale = static_cast<float>(std::sqrt(config.hidden_size));
-  config.attention_scale = static_cast<float>(1 / std::sqrt(query_scalar));
-}
 
 /// The last of every `period` layers sees all positions.
 void read_gemma_json(const JsonFields& settings, int period, ModelConfig& config) {
@@ -49,30 +43,6 @@ void read_gemma2_gguf(const GgufSettings& settings, ModelConfig& config) {
   for (int layer = 0; layer < config.layers; layer += 2) config.layer_specs[layer].window = 4096;
 }
 
-/// Sliding layers have a RoPE of their own.
-void set_local_rope(std::string_view source, const RopeSettings& rope, ModelConfig& config) {
-  ModelConfig local = config;
-  local.rope_magnitude = 1;
-  apply_rope(rope, source, local);
-  if (local.rope_magnitude != 1 || !local.long_rope_frequencies.empty()) {
-    fail_unsupported(source, "YaRN or LongRoPE in a model with two RoPEs");
-  }
-  config.local_rope_frequencies = local.rope_frequencies;
-  for (LayerSpec& spec : config.layer_specs) {
-    if (spec.window != 0) spec.rope = LayerSpec::Rope::local;
-  }
-}
-
-RopeSettings read_local_rope(const JsonFields& settings, const ModelConfig& config) {
-  RopeSettings local{.theta = settings.number("rope_local_base_freq").value_or(10000),
-                     .original_max_positions = 1.0 * config.max_positions};
-  if (const auto by_type = settings.object("rope_parameters")) {
-    const auto fields = by_type->object("sliding_attention");
-    if (fields) read_rope_parameters(*fields, config.max_positions, local);
-  }
-  return local;
-}
-
 void read_gemma3_json(const JsonFields& settings, ModelConfig& config) {
   read_gemma_json(settings, read_size(settings, "sliding_window_pattern", kMaxLayers, 6), config);
   config.qk_norm = true;
@@ -85,10 +55,7 @@ void read_gemma3_gguf(const GgufSettings& settings, ModelConfig& config) {
   read_gemma_gguf(settings, 6, 5376, config);
   config.qk_norm = true;
   config.max_positions = settings.size("context_length", kMaxPositions);
-  set_local_rope(settings.source,
-                 {.theta = settings.number("rope.freq_base_swa").value_or(10000),
-                  .original_max_positions = 1.0 * config.max_positions},
-                 config);
+  set_local_rope(settings.source, read_local_rope(settings, config), config);
 }
 
 void write_gemma_gguf(const JsonFields& settings, const ModelConfig& config, GgufMetadata& keys) {
@@ -113,13 +80,47 @@ TensorLayout gemma_safetensors() {
                                           "self_attn.q_norm", "self_attn.k_norm"})};
 }
 
+}  // namespace
+
+void set_gemma_blocks(double query_scalar, ModelConfig& config) {
+  config.post_norms = true;
+  config.embedding_scale = static_cast<float>(std::sqrt(config.hidden_size));
+  config.attention_scale = static_cast<float>(1 / std::sqrt(query_scalar));
+}
+
+void set_local_rope(std::string_view source, const RopeSettings& rope, ModelConfig& config) {
+  ModelConfig local = config;
+  local.rope_magnitude = 1;
+  apply_rope(rope, source, local);
+  if (local.rope_magnitude != 1 || !local.long_rope_frequencies.empty()) {
+    fail_unsupported(source, "YaRN or LongRoPE in a model with two RoPEs");
+  }
+  config.local_rope_frequencies = local.rope_frequencies;
+  for (LayerSpec& spec : config.layer_specs) {
+    if (spec.window != 0) spec.rope = LayerSpec::Rope::local;
+  }
+}
+
+RopeSettings read_local_rope(const JsonFields& settings, const ModelConfig& config) {
+  RopeSettings local{.theta = settings.number("rope_local_base_freq").value_or(10000),
+                     .original_max_positions = 1.0 * config.max_positions};
+  if (const auto by_type = settings.object("rope_parameters")) {
+    const auto fields = by_type->object("sliding_attention");
+    if (fields) read_rope_parameters(*fields, config.max_positions, local);
+  }
+  return local;
+}
+
 TensorLayout gemma_gguf() {
   return {.rules = {{"post_attention_norm", {"post_attention_layernorm"}},
                     {"ffn_norm", {"pre_feedforward_layernorm"}},
                     {"post_ffw_norm", {"post_feedforward_layernorm"}}}};
 }
 
-}  // namespace
+RopeSettings read_local_rope(const GgufSettings& settings, const ModelConfig& config) {
+  return {.theta = settings.number("rope.freq_base_swa").value_or(10000),
+          .original_max_positions = 1.0 * config.max_positions};
+}
 
 Family gemma2_family() {
   return {.model_types = {"gemma2"},

@@ -1,6 +1,7 @@
 #include "model/families/gguf_settings.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "formats/tensor_views.h"
@@ -8,11 +9,6 @@
 
 namespace tokenmill {
 namespace {
-
-bool has_tensor_ending(const GgufFile& file, std::string_view ending) {
-  return std::ranges::any_of(file.tensors(),
-                             [&](const auto& entry) { return entry.name.ends_with(ending); });
-}
 
 std::vector<float> read_gguf_divisors(const GgufSettings& settings, std::string_view name,
                                       int pairs) {
@@ -40,7 +36,11 @@ void read_yarn(const GgufSettings& settings, RopeSettings& rope) {
 
 std::optional<int64_t> GgufSettings::integer(const std::string& key) const {
   if (file.array_size(prefix + key) == 0) return file.integer(prefix + key);
-  const std::vector<int64_t> values = file.integers(prefix + key);
+  std::vector<int64_t> values = file.integers(prefix + key);
+  if (layers_differ) {
+    std::erase(values, 0);
+    return values.empty() ? 0 : std::ranges::min(values);
+  }
   if (std::ranges::count(values, values[0]) != std::ssize(values)) {
     fail_unsupported(source, fmt::format("a {}{} that differs between layers", prefix, key));
   }
@@ -50,6 +50,16 @@ std::optional<int64_t> GgufSettings::integer(const std::string& key) const {
 int GgufSettings::size(const std::string& key, int limit, std::optional<int64_t> fallback) const {
   const std::optional<int64_t> value = integer(key);
   return checked_size(source, prefix + key, value ? value : fallback, limit);
+}
+
+std::vector<int64_t> GgufSettings::by_layer(const std::string& key,
+                                            const ModelConfig& config) const {
+  if (file.array_size(prefix + key) == 0) {
+    return std::vector<int64_t>(config.layers, integer(key).value_or(0));
+  }
+  std::vector<int64_t> values = file.integers(prefix + key);
+  check_layer_count(source, prefix + key, values.size(), config);
+  return values;
 }
 
 float GgufSettings::factor(const std::string& key, float fallback) const {
@@ -74,6 +84,25 @@ const GgufFile::TensorEntry* GgufSettings::tensor(std::string_view name) const {
   return found != file.tensors().end() ? &*found : nullptr;
 }
 
+bool GgufSettings::has_tensor_ending(std::string_view ending) const {
+  return std::ranges::any_of(file.tensors(),
+                             [&](const auto& entry) { return entry.name.ends_with(ending); });
+}
+
+void write_by_layer(const std::string& key, const ModelConfig& config,
+                    const std::function<int(int)>& value, GgufMetadata& keys) {
+  std::vector<int32_t> values(config.layers);
+  for (int layer = 0; layer < config.layers; ++layer) values[layer] = value(layer);
+  keys.set_integers(key, values);
+}
+
+void write_rope_sections(const JsonFields& /*settings*/, const ModelConfig& config,
+                         GgufMetadata& keys) {
+  const auto pairs = static_cast<int32_t>(config.rope_frequencies.size());
+  keys.set_integers("rope.dimension_sections",
+                    std::array{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+}
+
 int read_layer_count(const GgufSettings& settings) {
   const int layers = settings.size("block_count", kMaxLayers);
   if (settings.integer("nextn_predict_layers").value_or(0) == 0) return layers;
@@ -89,7 +118,8 @@ void read_dense_shape(const GgufSettings& settings, ModelConfig& config) {
                                                           embedding->rows, kMaxVocabSize)
                                            : settings.size("vocab_size", kMaxVocabSize, tokens);
   config.hidden_size = settings.size("embedding_length", kMaxHiddenSize);
-  config.intermediate_size = settings.size("feed_forward_length", kMaxIntermediateSize);
+  config.intermediate_size = settings.size("feed_forward_length", kMaxIntermediateSize,
+                                           settings.integer("expert_feed_forward_length"));
   config.layers = read_layer_count(settings);
   config.heads = settings.size("attention.head_count", kMaxHeads);
   config.kv_heads = settings.size("attention.head_count_kv", kMaxHeads, config.heads);
@@ -97,18 +127,22 @@ void read_dense_shape(const GgufSettings& settings, ModelConfig& config) {
       settings.size("attention.key_length", kMaxHeadDim, config.hidden_size / config.heads);
   config.max_positions = settings.size("context_length", kMaxPositions);
   check_heads(settings.source, config);
-  if (settings.integer("attention.value_length").value_or(config.head_dim) != config.head_dim) {
+  if (config.latent.rank == 0 &&
+      settings.integer("attention.value_length").value_or(config.head_dim) != config.head_dim) {
     fail_unsupported(settings.source, "different sizes for keys and values");
   }
+  // Some converters give an RMSNorm's under the other name.
+  const bool is_rms = !config.layer_norm && (settings.number("attention.layer_norm_rms_epsilon") ||
+                                             !settings.number("attention.layer_norm_epsilon"));
   const std::string epsilon =
-      config.layer_norm ? "attention.layer_norm_epsilon" : "attention.layer_norm_rms_epsilon";
+      is_rms ? "attention.layer_norm_rms_epsilon" : "attention.layer_norm_epsilon";
   config.norm_epsilon = checked_epsilon(settings.source, settings.prefix + epsilon,
                                         settings.number(epsilon).value_or(0));
   config.tied_embeddings = settings.tensor("output.weight") == nullptr;
   config.qkv_bias =
-      has_tensor_ending(file, ".attn_q.bias") || has_tensor_ending(file, ".attn_qkv.bias");
-  config.output_bias = has_tensor_ending(file, ".attn_output.bias");
-  config.mlp_bias = has_tensor_ending(file, ".ffn_up.bias");
+      settings.has_tensor_ending(".attn_q.bias") || settings.has_tensor_ending(".attn_qkv.bias");
+  config.output_bias = settings.has_tensor_ending(".attn_output.bias");
+  config.mlp_bias = settings.has_tensor_ending(".ffn_up.bias");
   config.layer_specs.resize(config.layers);
 }
 
@@ -173,6 +207,8 @@ void read_experts(const GgufSettings& settings, ModelConfig& config) {
   experts.chosen = settings.size("expert_used_count", experts.count);
   experts.intermediate_size =
       settings.size("expert_feed_forward_length", kMaxIntermediateSize, config.intermediate_size);
+  experts.activation = config.activation;
+  experts.gated = config.gated_mlp;
   for (LayerSpec& spec : config.layer_specs) spec.experts = true;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -20,12 +21,15 @@ struct GgufSettings {
   const GgufFile& file;
   std::string source;
   std::string prefix;
+  bool layers_differ = false;
 
-  /// Also from an array that gives every layer the same.
+  /// Also from an array that gives every layer the same or, if `layers_differ`, its least but 0.
   std::optional<int64_t> integer(const std::string& key) const;
   std::optional<double> number(const std::string& key) const { return file.number(prefix + key); }
   /// Between 1 and `limit`.
   int size(const std::string& key, int limit, std::optional<int64_t> fallback = {}) const;
+  /// The value of each layer, from an array or from one number for all.
+  std::vector<int64_t> by_layer(const std::string& key, const ModelConfig& config) const;
   /// A multiplier or a cap. Writers spell "none" as 0.
   float factor(const std::string& key, float fallback) const;
 
@@ -35,7 +39,21 @@ struct GgufSettings {
                                 const ModelConfig& config) const;
 
   const GgufFile::TensorEntry* tensor(std::string_view name) const;
+  bool has_tensor_ending(std::string_view ending) const;
 };
+
+/// The same settings for an architecture whose layers differ in their sizes.
+inline GgufSettings with_unlike_layers(GgufSettings settings) {
+  settings.layers_differ = true;
+  return settings;
+}
+
+/// Sets an array of `value(layer)`.
+void write_by_layer(const std::string& key, const ModelConfig& config,
+                    const std::function<int(int layer)>& value, GgufMetadata& keys);
+
+/// RoPE's pairs, dealt in turn to the three axes of an image.
+void write_rope_sections(const JsonFields& settings, const ModelConfig& config, GgufMetadata& keys);
 
 /// Without the layers that predict further tokens, which come last and are not run.
 int read_layer_count(const GgufSettings& settings);

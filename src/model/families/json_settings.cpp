@@ -1,5 +1,7 @@
 #include "model/families/json_settings.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "formats/damage.h"
 
@@ -38,13 +40,15 @@ Activation read_activation(const JsonFields& settings, std::string_view key) {
   const std::string name = settings.string(key).value_or("silu");
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
+  if (name == "relu2") return Activation::relu_squared;
   fail_unsupported(settings.source(), "the activation " + quoted_name(name));
 }
 
 void read_dense_shape(const JsonFields& settings, ModelConfig& config) {
   config.vocab_size = read_size(settings, "vocab_size", kMaxVocabSize);
   config.hidden_size = read_size(settings, "hidden_size", kMaxHiddenSize);
-  config.intermediate_size = read_size(settings, "intermediate_size", kMaxIntermediateSize);
+  config.intermediate_size = read_size(settings, "intermediate_size", kMaxIntermediateSize,
+                                       settings.integer("moe_intermediate_size"));
   config.layers = read_size(settings, "num_hidden_layers", kMaxLayers);
   config.heads = read_size(settings, "num_attention_heads", kMaxHeads);
   config.kv_heads = read_size(settings, "num_key_value_heads", kMaxHeads, config.heads);
@@ -93,7 +97,7 @@ void read_rope_parameters(const JsonFields& fields, int max_positions, RopeSetti
   rope.long_divisors = read_json_divisors(fields, "long_factor");
   rope.attention_factor = fields.number("attention_factor");
   const double weight = fields.number("mscale").value_or(0);
-  const double weight_all = fields.number("mscale_all_dim").value_or(0);
+  const double weight_all = rope.mscale_all_dim = fields.number("mscale_all_dim").value_or(0);
   if (!rope.attention_factor && weight != 0 && weight_all != 0) {
     rope.attention_factor =
         yarn_magnitude(rope.factor, weight) / yarn_magnitude(rope.factor, weight_all);
@@ -112,22 +116,32 @@ RopeSettings read_rope(const JsonFields& settings, const ModelConfig& config) {
   if (rope.type == "default") rope.original_max_positions = config.max_positions;
   checked_range(settings.source(), "partial_rotary_factor", share, 0, 1);
   rope.dimensions = static_cast<int>(config.head_dim * share);
+  if (rope.type == "proportional") {
+    // The whole head's frequencies, of which the later ones are zero.
+    rope.divisors.assign(*rope.dimensions / 2, 1);
+    rope.divisors.resize(config.head_dim / 2, kStillDivisor);
+    rope.dimensions = config.head_dim;
+    rope.type = rope.factor == 1 ? "default" : "linear";
+  }
   return rope;
 }
 
 std::vector<bool> read_layer_types(const JsonFields& settings, const ModelConfig& config,
-                                   std::string_view special,
+                                   std::initializer_list<std::string_view> special,
                                    const std::function<bool(int layer)>& usually) {
   const std::vector<std::string> types = settings.strings("layer_types");
+  const auto is_special = [&](std::string_view type) {
+    return std::ranges::count(special, type) > 0;
+  };
   for (const std::string& type : types) {
-    if (type != special && type != "full_attention" && type != "attention") {
+    if (!is_special(type) && type != "full_attention" && type != "attention") {
       fail_unsupported(settings.source(), quoted_name(type) + " layers");
     }
   }
   if (!types.empty()) check_layer_count(settings.source(), "layer_types", types.size(), config);
   std::vector<bool> chosen(config.layers);
   for (int layer = 0; layer < config.layers; ++layer) {
-    chosen[layer] = types.empty() ? usually(layer) : types[layer] == special;
+    chosen[layer] = types.empty() ? usually(layer) : is_special(types[layer]);
   }
   return chosen;
 }
@@ -135,7 +149,7 @@ std::vector<bool> read_layer_types(const JsonFields& settings, const ModelConfig
 void read_windows(const JsonFields& settings, ModelConfig& config,
                   const std::function<bool(int layer)>& usually_slides) {
   const std::vector<bool> slides =
-      read_layer_types(settings, config, "sliding_attention", usually_slides);
+      read_layer_types(settings, config, {"sliding_attention"}, usually_slides);
   if (!settings.has("sliding_window")) return;
   for (int layer = 0; layer < config.layers; ++layer) {
     if (!slides[layer]) continue;
@@ -145,14 +159,17 @@ void read_windows(const JsonFields& settings, ModelConfig& config,
 
 void read_experts(const JsonFields& settings, int intermediate_size, ModelConfig& config) {
   ExpertShape& experts = config.experts;
-  experts.count =
-      read_size(settings, settings.has("num_local_experts") ? "num_local_experts" : "num_experts",
-                kMaxExperts);
-  experts.chosen = read_size(settings, "num_experts_per_tok", experts.count);
+  const auto first_key = [&](std::initializer_list<const char*> keys) {
+    return *std::find_if(keys.begin(), keys.end() - 1,
+                         [&](const char* key) { return settings.has(key); });
+  };
+  experts.count = read_size(
+      settings, first_key({"n_routed_experts", "num_local_experts", "num_experts"}), kMaxExperts);
+  experts.chosen =
+      read_size(settings, first_key({"top_k_experts", "num_experts_per_tok"}), experts.count);
   experts.intermediate_size = intermediate_size;
-  if (config.activation != Activation::silu) {
-    fail_unsupported(settings.source(), "experts with another activation than SiLU");
-  }
+  experts.activation = config.activation;
+  experts.gated = config.gated_mlp;
   for (LayerSpec& spec : config.layer_specs) spec.experts = true;
 }
 

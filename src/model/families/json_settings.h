@@ -35,10 +35,10 @@ RopeSettings read_rope(const JsonFields& settings, const ModelConfig& config);
 /// Lays one object of RoPE parameters over `rope`.
 void read_rope_parameters(const JsonFields& fields, int max_positions, RopeSettings& rope);
 
-/// Which layers are of the type `special`, by layer_types or else by `usually`. Fails if any other
-/// is not full attention.
+/// Which layers are of one of the types `special`, by layer_types or else by `usually`. Fails if
+/// any other is not full attention.
 std::vector<bool> read_layer_types(const JsonFields& settings, const ModelConfig& config,
-                                   std::string_view special,
+                                   std::initializer_list<std::string_view> special,
                                    const std::function<bool(int layer)>& usually);
 
 /// Gives sliding_window, if there is one, to the layers of the type sliding_attention.

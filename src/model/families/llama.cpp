@@ -7,7 +7,7 @@ void read_llama_json(const JsonFields& settings, ModelConfig& config) {
   read_llama_shape(settings, config);
   read_attention_bias(settings, config);
   config.mlp_bias = settings.boolean("mlp_bias").value_or(false);
-  read_layer_types(settings, config, "full_attention", [](int) { return true; });
+  read_layer_types(settings, config, {"full_attention"}, [](int) { return true; });
 }
 
 /// Mistral 7B v0.1 and its fine-tunes. Later versions and Llama 3 8B have another RoPE base, and

@@ -10,7 +10,7 @@ void read_qwen_windows(const JsonFields& settings, int64_t first_sliding, ModelC
   if (settings.boolean("use_sliding_window").value_or(false)) {
     read_windows(settings, config, [&](int layer) { return layer >= first_sliding; });
   } else {
-    read_layer_types(settings, config, "full_attention", [](int) { return true; });
+    read_layer_types(settings, config, {"full_attention"}, [](int) { return true; });
   }
 }
 
@@ -40,6 +40,11 @@ void read_qwen3_moe_json(const JsonFields& settings, ModelConfig& config) {
     config.layer_specs[layer].experts =
         (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0;
   }
+}
+
+void read_qwen3_vl_moe_json(const JsonFields& settings, ModelConfig& config) {
+  read_qwen3_moe_json(settings, config);
+  config.experts.normalize = true;
 }
 
 void read_qwen2_gguf(const GgufSettings& settings, ModelConfig& config) {
@@ -87,6 +92,37 @@ Family qwen3_moe_family() {
           .read_json = read_qwen3_moe_json,
           .gguf_architecture = "qwen3moe",
           .read_gguf = read_qwen3_moe_gguf};
+}
+
+// Text has the same position on all three axes of Qwen3-VL's RoPE, which makes it the usual one.
+Family qwen3_vl_family() {
+  return {.model_types = {"qwen3_vl", "qwen3_vl_text"},
+          .defaults = R"({"head_dim": 128, "rope_theta": 5e5, "max_position_embeddings": 128000})",
+          .read_json = read_qwen3_json,
+          .gguf_architecture = "qwen3vl",
+          .read_gguf = read_qwen3_gguf,
+          .write_gguf = write_rope_sections};
+}
+
+Family qwen3_vl_moe_family() {
+  // The published experts are transposed. As in transformers, their shape tells.
+  std::vector<TensorRule> rules = {{"mlp.experts.*.gate_proj", {"mlp.experts.*.gate_proj"}},
+                                   {"mlp.experts.*.up_proj", {"mlp.experts.*.up_proj"}},
+                                   {"mlp.experts.*.down_proj", {"mlp.experts.*.down_proj"}}};
+  for (const auto storage : {TensorRule::Storage::plain, TensorRule::Storage::transposed}) {
+    rules.push_back({"mlp.experts.gate_up_proj",
+                     {"mlp.experts.*.gate_proj", "mlp.experts.*.up_proj"},
+                     storage});
+    rules.push_back({"mlp.experts.down_proj", {"mlp.experts.*.down_proj"}, storage});
+  }
+  return {.model_types = {"qwen3_vl_moe", "qwen3_vl_moe_text"},
+          .defaults = R"({"rope_theta": 5e5, "max_position_embeddings": 128000, "num_experts": 60,
+                          "num_experts_per_tok": 4, "moe_intermediate_size": 1408})",
+          .read_json = read_qwen3_vl_moe_json,
+          .safetensors = {.rules = std::move(rules)},
+          .gguf_architecture = "qwen3vlmoe",
+          .read_gguf = read_qwen3_moe_gguf,
+          .write_gguf = write_rope_sections};
 }
 
 }  // namespace tokenmill

@@ -62,7 +62,9 @@ std::vector<float> rope_frequencies(const RopeSettings& rope, std::string_view s
   std::vector<float> frequencies;
   for (int pair = 0; pair < dimensions / 2; ++pair) {
     float frequency = pair_frequency(rope, pair, dimensions, is_long);
-    if (!rope.divisors.empty()) frequency /= rope.divisors.at(pair);
+    const float divisor = rope.divisors.empty() ? 1 : rope.divisors.at(pair);
+    // What kStillDivisor leaves would make subnormal products, which are slow.
+    frequency = divisor >= kStillDivisor ? 0 : frequency / divisor;
     if (!std::isfinite(frequency) || frequency < 0) {
       fail("{}: the RoPE settings give a frequency of {}", source, frequency);
     }

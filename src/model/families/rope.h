@@ -9,6 +9,9 @@
 
 namespace tokenmill {
 
+/// The divisor by which GGUF stops a pair from rotating.
+inline constexpr float kStillDivisor = 1e30F;
+
 /// Rotary position settings, under the names that transformers gives them.
 struct RopeSettings {
   std::string type = "default";
@@ -23,7 +26,8 @@ struct RopeSettings {
   double beta_slow = 1;
   bool truncate = true;
   std::optional<double> attention_factor;
-  /// One per pair, or none: how GGUF stores Llama 3 scaling.
+  double mscale_all_dim = 0;
+  /// One per pair, or none: how GGUF stores Llama 3 scaling and proportional RoPE.
   std::vector<float> divisors;
   // longrope: one per pair, for contexts up to the original one and beyond it
   std::vector<float> short_divisors;

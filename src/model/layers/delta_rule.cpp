@@ -1,10 +1,10 @@
-#include "backend/delta_ring.h"
+#include "backend/state_ring.h"
 #include "model/layers/layer.h"
 
 namespace tokenmill {
 namespace {
 
-Axis value_heads_of(const Axis& key_heads, const DeltaShape& shape) {
+Axis value_heads_of(const Axis& key_heads, const RecurrentShape& shape) {
   const int ratio = shape.value_heads / shape.key_heads;
   if (!shape.tiled_heads) return key_heads * ratio;
   Axis tiles = key_heads;
@@ -15,9 +15,9 @@ Axis value_heads_of(const Axis& key_heads, const DeltaShape& shape) {
 /// Gated DeltaNet: linear attention with a recurrent state.
 class DeltaRuleLayer final : public Layer {
  public:
-  explicit DeltaRuleLayer(const Scope& scope) : shape_(scope.config.delta) {
+  explicit DeltaRuleLayer(const Scope& scope) : shape_(scope.config.recurrent) {
     const int hidden = scope.config.hidden_size;
-    const Axis key_heads(shape_.key_heads, scope.shard, &Shard::delta_heads);
+    const Axis key_heads(shape_.key_heads, scope.shard, &Shard::recurrent_heads);
     const Axis value_heads = value_heads_of(key_heads, shape_);
     const Axis keys = key_heads * shape_.key_dim;
     const Axis values = value_heads * shape_.value_dim;
@@ -39,16 +39,12 @@ class DeltaRuleLayer final : public Layer {
                scope.linear("out_proj", hidden, values), "attention output"};
     shape_.key_heads = key_heads.kept_size();
     shape_.value_heads = value_heads.kept_size();
+    scope.host_op("LayerNorm over a head", scope.config.layer_norm);
   }
 
   CacheSpec cache() const override { return {.kind = CacheSpec::Kind::recurrent, .state = shape_}; }
 
-  LayerCost cost() const override {
-    const double state = 1.0 * shape_.value_heads * shape_.key_dim * shape_.value_dim;
-    // Each value of the state decays, is read twice and is added to.
-    return {.token_operations = 7 * state + 2.0 * shape_.conv_width * shape_.channels(),
-            .state_bytes = sizeof(float) * (state + ring_positions(shape_) * shape_.channels())};
-  }
+  LayerCost cost() const override { return recurrent_cost(shape_); }
 
   Output forward(Backend& backend, const Input& input) const override {
     backend.linear(input.labelled("query, key, value"), projections_);
@@ -60,13 +56,19 @@ class DeltaRuleLayer final : public Layer {
   }
 
  private:
-  DeltaShape shape_;  ///< Of the shard's heads.
+  RecurrentShape shape_;  ///< Of the shard's heads.
   std::vector<LinearOutput> projections_;
   DeltaRule op_;
   Output output_;
 };
 
 }  // namespace
+
+LayerCost recurrent_cost(const RecurrentShape& shape) {
+  const double matrices = 1.0 * shape.values() * shape.key_dim;
+  return {.token_operations = state_operations(shape) + 2.0 * shape.conv_width * shape.channels(),
+          .state_bytes = sizeof(float) * (matrices + ring_positions(shape) * shape.channels())};
+}
 
 std::unique_ptr<Layer> make_delta_rule(const Scope& scope) {
   return std::make_unique<DeltaRuleLayer>(scope.in("linear_attn"));

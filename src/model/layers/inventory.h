@@ -16,6 +16,7 @@ struct TensorSpec {
     sensitive,    ///< A projection that loses so much at four bits that loading keeps eight.
     unquantized,  ///< A small projection on which much depends, such as a router.
     embeddings,
+    layer_embeddings,
     positions,
     head,
   };
@@ -33,6 +34,10 @@ struct TensorSpec {
   bool is_quantizable() const {
     return kind != Kind::vector && kind != Kind::unquantized && kind != Kind::positions;
   }
+  /// Whether rows are looked up in it.
+  bool is_table() const {
+    return kind == Kind::embeddings || kind == Kind::layer_embeddings || kind == Kind::positions;
+  }
 };
 
 /// All that layers have declared. A handle is an index into one of these lists.
@@ -44,13 +49,24 @@ struct Inventory {
     bool operator==(const Buffer&) const = default;
   };
 
+  /// One layer's, as in an ExpertSet.
+  struct Experts {
+    std::vector<Expert> held;
+    std::optional<VectorId> selection_bias;
+    std::optional<VectorId> scales;
+  };
+
   std::vector<TensorSpec> matrices;
   std::vector<TensorSpec> vectors;
   std::vector<Buffer> buffers;
-  std::vector<std::vector<Expert>> expert_sets;
+  /// The buffers that pass from layer to layer: the residual, and any others after it.
+  std::vector<BufferId> stream;
+  std::vector<Experts> expert_sets;
+  std::vector<std::string_view> host_ops;  ///< For Backend::require_ops().
 
   const TensorSpec& operator[](MatrixId id) const { return matrices[static_cast<int>(id)]; }
   const TensorSpec& operator[](VectorId id) const { return vectors[static_cast<int>(id)]; }
+  int width(BufferId id) const { return buffers[static_cast<int>(id)].width; }
   /// The matrices, then the vectors.
   std::vector<TensorSpec> tensors() const;
 };
@@ -74,6 +90,10 @@ struct Scope {
   Norm norm(const std::string& module, int width) const;
   /// Layers share the buffer of one name and width. A width of 0 declares none.
   BufferId buffer(std::string_view name, int width) const;
+  /// Declares, if `is_needed`, an op that only the host's back ends have.
+  void host_op(std::string_view name, bool is_needed = true) const;
+  /// Notes the norm on the matrices from `first` on that read the residual and have none yet.
+  void note_input_norm(size_t first, const Norm& norm) const;
 };
 
 }  // namespace tokenmill

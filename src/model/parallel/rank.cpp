@@ -30,7 +30,7 @@ Rank::Rank(const std::filesystem::path& path, const ModelOptions& options, Threa
     checkpoint_bytes_ += file_size(file);
   }
   decoder_ = load_decoder(*checkpoint, path, options, pool, &channel);
-  width_ = decoder_->config().hidden_size;
+  width_ = decoder_->stream_width();
 }
 
 LoadReport Rank::report() const {

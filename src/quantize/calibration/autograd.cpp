@@ -6,6 +6,8 @@
 #include <numeric>
 #include <random>
 #include <ranges>
+#include <tuple>
+#include <utility>
 
 #include "quantize/algebra/product.h"
 
@@ -51,17 +53,19 @@ float standardise(std::span<float> values, bool centre, float epsilon) {
 }
 
 /// With a `direction` of -1 it takes a gradient back.
-Matrix rotated(Matrix heads, const Matrix& rotations, int head_dim, float direction) {
+Matrix rotated(Matrix heads, const Matrix& rotations, const Attention& op, int head_dim,
+               float direction) {
   const int pairs = rotations.columns() / 2;
   for (int row = 0; row < heads.rows(); ++row) {
     const float* turn = rotations[row];
     for (int first = 0; first < heads.columns(); first += head_dim) {
-      float* part = heads[row] + first;
+      float* part = heads[row] + first + op.first_rotated;
       for (int i = 0; i < pairs; ++i) {
         const float sine = turn[pairs + i] * direction;
-        const float real = part[i];
-        part[i] = real * turn[i] - part[pairs + i] * sine;
-        part[pairs + i] = part[pairs + i] * turn[i] + real * sine;
+        float& real = part[op.adjacent_pairs ? 2 * i : i];
+        float& imaginary = part[op.adjacent_pairs ? 2 * i + 1 : pairs + i];
+        std::tie(real, imaginary) =
+            std::pair(real * turn[i] - imaginary * sine, imaginary * turn[i] + real * sine);
       }
     }
   }
@@ -75,7 +79,7 @@ void add_values(const Matrix& more, Matrix& sums) {
 /// Turns one query's products with the keys into its attention weights, and the gradient at those
 /// into the gradient at the products.
 void through_softmax(std::span<float> weights, std::span<float> gradient, int position,
-                     const Attention& op, float scale) {
+                     const Attention& op, float scale, std::optional<float> sink) {
   const int first = op.window != 0 ? std::max(position + 1 - op.window, 0) : 0;
   std::vector<float> slopes(weights.size(), scale);
   for (int i = 0; i < std::ssize(weights); ++i) {
@@ -85,7 +89,11 @@ void through_softmax(std::span<float> weights, std::span<float> gradient, int po
     weights[i] = op.softcap * capped;
     slopes[i] *= 1 - capped * capped;
   }
-  softmax(weights.subspan(first, position + 1 - first));
+  const std::span<float> seen = weights.subspan(first, position + 1 - first);
+  std::vector<float> scores(seen.begin(), seen.end());
+  if (sink) scores.push_back(*sink);
+  softmax(scores);
+  std::copy_n(scores.begin(), seen.size(), seen.begin());
   const auto mean = static_cast<float>(dot(weights, gradient));
   for (size_t i = 0; i < weights.size(); ++i) {
     gradient[i] = (gradient[i] - mean) * weights[i] * slopes[i];
@@ -168,6 +176,17 @@ Var Autograd::scale(const Var& x, float factor, float softcap) {
 
 Var Autograd::activate(const Var& x, Activation activation) {
   if (activation == Activation::none) return x;
+  if (activation == Activation::sigmoid) {
+    return map(x, [](float value) {
+      const float open = logistic(value);
+      return std::pair(open, open * (1 - open));
+    });
+  }
+  if (activation == Activation::relu_squared) {
+    return map(x, [](float value) {
+      return std::pair(std::max(value, 0.0F) * value, 2 * std::max(value, 0.0F));
+    });
+  }
   // Both are x * sigmoid(a x + b x³).
   const float a = activation == Activation::silu ? 1 : 1.59576912F;
   const float b = activation == Activation::silu ? 0 : a * 0.044715F;
@@ -178,21 +197,28 @@ Var Autograd::activate(const Var& x, Activation activation) {
   });
 }
 
-Var Autograd::sigmoid(const Var& x) {
-  return map(x, [](float value) {
-    const float open = logistic(value);
-    return std::pair(open, open * (1 - open));
-  });
+Var Autograd::gate(const Var& gates, const Var& ups, Activation activation) {
+  if (activation != Activation::clamped_swiglu) return multiply(ups, activate(gates, activation));
+  const auto clamped = [&](const Var& x, float least, float factor, float offset) {
+    return map(x, [=](float value) {
+      const float kept = std::clamp(value, least, kSwigluLimit);
+      return std::pair(factor * kept + offset, kept == value ? factor : 0.0F);
+    });
+  };
+  const Var swish = activate(clamped(gates, -INFINITY, kSwigluAlpha, 0), Activation::silu);
+  return multiply(clamped(ups, -kSwigluLimit, 1 / kSwigluAlpha, 1 / kSwigluAlpha), swish);
 }
 
-Var Autograd::normalise(const Var& x, std::span<const float> weight, std::span<const float> bias,
-                        float epsilon) {
-  const size_t width = weight.size();
+Var Autograd::normalise(const Var& x, size_t width, std::span<const float> weight,
+                        std::span<const float> bias, float epsilon) {
+  const auto gain = [=](size_t first, size_t i) {
+    return weight.empty() ? 1 : weight[first % weight.size() + i];
+  };
   Matrix result = x->value;
   for (size_t first = 0; first < result.values().size(); first += width) {
     const std::span<float> part = result.values().subspan(first, width);
     standardise(part, !bias.empty(), epsilon);
-    for (size_t i = 0; i < width; ++i) part[i] *= weight[i];
+    for (size_t i = 0; i < width; ++i) part[i] *= gain(first, i);
     for (size_t i = 0; i < bias.size(); ++i) part[i] += bias[i];
   }
   return record(std::move(result), [=](Matrix gradient) {
@@ -201,7 +227,7 @@ Var Autograd::normalise(const Var& x, std::span<const float> weight, std::span<c
       const std::span<float> part = inputs.values().subspan(first, width);
       const std::span<float> slope = gradient.values().subspan(first, width);
       const float factor = standardise(part, !bias.empty(), epsilon);
-      for (size_t i = 0; i < width; ++i) slope[i] *= factor * weight[i];
+      for (size_t i = 0; i < width; ++i) slope[i] *= factor * gain(first, i);
       const auto along = static_cast<float>(dot(slope, part) / static_cast<double>(width));
       for (size_t i = 0; i < width; ++i) slope[i] -= along * part[i];
       if (!bias.empty()) subtract_mean(slope);
@@ -210,14 +236,34 @@ Var Autograd::normalise(const Var& x, std::span<const float> weight, std::span<c
   });
 }
 
-Var Autograd::rotate(const Var& x, const Var& rotations, int head_dim) {
-  return record(rotated(x->value, rotations->value, head_dim, 1), [=](const Matrix& gradient) {
-    add_values(rotated(gradient, rotations->value, head_dim, -1), x->slope());
+Var Autograd::rotate(const Var& x, const Var& rotations, const Attention& op, int head_dim) {
+  return record(rotated(x->value, rotations->value, op, head_dim, 1), [=](const Matrix& gradient) {
+    add_values(rotated(gradient, rotations->value, op, head_dim, -1), x->slope());
+  });
+}
+
+Var Autograd::gather(const Var& x, const std::vector<int>& columns) {
+  Matrix part(x->value.rows(), static_cast<int>(columns.size()));
+  for_each(part, [&](int row, int i) { part[row][i] = x->value[row][columns[i]]; });
+  return record(std::move(part), [=, this](const Matrix& gradient) {
+    Matrix& slope = x->slope();
+    for_each(gradient, [&](int row, int i) { slope[row][columns[i]] += gradient[row][i]; });
+  });
+}
+
+Var Autograd::scatter(const Var& whole, const Var& part, const std::vector<int>& columns) {
+  Matrix result = whole->value;
+  for_each(part->value, [&](int row, int i) { result[row][columns[i]] = part->value[row][i]; });
+  return record(std::move(result), [=, this](Matrix gradient) {
+    Matrix& slope = part->slope();
+    for_each(slope,
+             [&](int row, int i) { slope[row][i] += std::exchange(gradient[row][columns[i]], 0); });
+    add_values(gradient, whole->slope());
   });
 }
 
 Var Autograd::attention(Matrix result, const Var& queries, const Var& keys, const Var& values,
-                        const Attention& op, int head_dim) {
+                        const Attention& op, int head_dim, std::span<const float> sinks) {
   const int group = queries->value.columns() / keys->value.columns();
   const float factor = op.scale != 0 ? op.scale : 1 / std::sqrt(static_cast<float>(head_dim));
   Var made = record(std::move(result), [=, this](const Matrix& gradient) {
@@ -236,7 +282,8 @@ Var Autograd::attention(Matrix result, const Var& queries, const Var& keys, cons
         Panels::of_rows(key).add_product(query, 0, weights);
         Panels::of_rows(head(values->value, shared)).add_product(arriving, 0, slopes);
         for (int row = 0; row < rows; ++row) {
-          through_softmax(weights.view().row(row), slopes.view().row(row), row, op, factor);
+          through_softmax(weights.view().row(row), slopes.view().row(row), row, op, factor,
+                          sinks.empty() ? std::nullopt : std::optional(sinks[index]));
         }
         Panels::of_columns(arriving).add_product(transposed(weights), 0,
                                                  head(values->gradient, shared));

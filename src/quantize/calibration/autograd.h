@@ -50,16 +50,22 @@ class Autograd {
   /// As Backend::scale().
   Var scale(const Var& x, float factor, float softcap);
   Var activate(const Var& x, Activation activation);
-  Var sigmoid(const Var& x);
-  /// Of each part of a row that is as long as `weight`. With a bias it is LayerNorm.
-  Var normalise(const Var& x, std::span<const float> weight, std::span<const float> bias,
-                float epsilon);
+  /// activation(gate) * up.
+  Var gate(const Var& gates, const Var& ups, Activation activation);
+  /// Of each `width` values of a row, along which `weight` repeats; it may be empty. With a bias it
+  /// is LayerNorm.
+  Var normalise(const Var& x, size_t width, std::span<const float> weight,
+                std::span<const float> bias, float epsilon);
   /// `rotations` are a row of cosines, then sines, for each position.
-  Var rotate(const Var& x, const Var& rotations, int head_dim);
+  Var rotate(const Var& x, const Var& rotations, const Attention& op, int head_dim);
+  /// Column i of the result is column `columns[i]` of x.
+  Var gather(const Var& x, const std::vector<int>& columns);
+  /// `whole` with column i of `part` in place of its column `columns[i]`.
+  Var scatter(const Var& whole, const Var& part, const std::vector<int>& columns);
 
   /// For a result that was computed elsewhere, without `op`'s gates.
   Var attention(Matrix result, const Var& queries, const Var& keys, const Var& values,
-                const Attention& op, int head_dim);
+                const Attention& op, int head_dim, std::span<const float> sinks);
   /// For the result of an op without a derivative. Each input gets noise, of the size that it would
   /// if a relative error in it reached the result times the input's gain.
   Var estimate(Matrix result, const std::vector<std::pair<Var, float>>& gains);

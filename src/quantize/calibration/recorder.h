@@ -3,6 +3,7 @@
 #include <map>
 #include <tuple>
 
+#include "backend/reference/routing.h"
 #include "quantize/algebra/product.h"
 #include "quantize/calibration/autograd.h"
 #include "quantize/tensors.h"
@@ -33,7 +34,7 @@ class Recorder final : public Backend {
   const std::vector<Product>& products() const { return products_; }
   /// Takes a gradient from what read() last gave back to what embed() or write() last did.
   Matrix backward(Matrix gradient);
-  Var normalised(const Var& x, const std::optional<Norm>& norm);
+  Var normalised(BufferId id, const std::optional<Norm>& norm);
 
   void load_matrices(std::span<const MatrixSource> /*sources*/,
                      const std::optional<WeightCacheFile>& /*cache*/) override {
@@ -61,9 +62,13 @@ class Recorder final : public Backend {
   void compute_rotations(VectorId frequencies, float magnitude, BufferId output) override;
   void linear(const LinearInput& input, std::span<const LinearOutput> outputs) override;
   void gated_linear(const LinearInput& input, const GatedLinear& weights, BufferId output) override;
-  void mix_experts(const LinearInput& input, const Linear& router, ExpertsId experts,
+  void linear_by_head(const HeadLinear& product, int rows, BufferId output) override;
+  void map_rows(const RowMap& map, int rows) override;
+  void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                    BufferId output) override;
   void delta_rule(const DeltaRule& layer, BufferId output) override;
+  void state_space(const StateSpace& layer, BufferId output) override;
+  void convolve(const Convolution& layer, BufferId output) override;
   void rotate_and_store(const Attention& attention) override;
   void attend(const Attention& attention, bool logit_rows_only, BufferId output) override;
   void keep_logit_rows(BufferId /*id*/) override {}  // Every row is one.
@@ -80,6 +85,11 @@ class Recorder final : public Backend {
   void multiply(const Matrix& x, MatrixId id, bool back, Matrix& sums);
   std::vector<Var> project(const Var& x, const std::vector<Linear>& linears);
   Var gate(const Var& x, const GatedLinear& weights);
+  /// Its output for the rows `x`, times their shares.
+  Var run_expert(const Var& x, const Expert& expert, const ExpertShape& shape,
+                 std::span<const float> shares);
+  /// Empty without an id.
+  std::span<const float> values_of(const std::optional<VectorId>& id);
 
   const Checkpoint& checkpoint_;
   Inventory inventory_;
@@ -90,8 +100,9 @@ class Recorder final : public Backend {
   std::map<std::tuple<MatrixId, int, bool>, Panels> panels_;  ///< By first row and direction.
   std::map<BufferId, int> widths_;
   std::map<BufferId, Var> buffers_;
-  std::vector<ExpertShape> expert_shapes_;
-  int head_dim_ = 0;
+  std::map<VectorId, Var> norm_outputs_;  ///< The first of each norm, since the start.
+  std::vector<reference::Routing> routings_;
+  AttentionShape cache_shape_{};
   const Batch* batch_ = nullptr;
   std::vector<Product> products_;
   Var first_;

@@ -22,7 +22,7 @@ Stage::Stage(const Checkpoint& checkpoint, int layer, ThreadPool& pool, Device d
 Matrix Stage::step(std::span<const TokenId> tokens) {
   const auto rows = static_cast<int>(tokens.size());
   decoder_->forward(batches_->next(tokens, 0, rows));
-  return {decoder_->read_residual(rows), decoder_->config().hidden_size};
+  return {decoder_->read_residual(rows), decoder_->stream_width()};
 }
 
 Matrix Stage::forward(const Matrix& state) {
@@ -43,7 +43,8 @@ std::vector<Matrix> Stage::embed(const Windows& windows) {
 
 Matrix Stage::head_input(const Matrix& state) {
   decoder_->write_residual(state.values());  // Forgets the last window.
-  return recorder_->normalised(constant(state), decoder_->weights().network.final_norm)->value;
+  const Network& network = decoder_->weights().network;
+  return recorder_->normalised(network.residual, network.final_norm)->value;
 }
 
 Matrix Stage::predict(const Matrix& state) {

@@ -8,7 +8,7 @@
 namespace tokenmill::quantize {
 
 /// A part of the engine's decoder, run as a pipeline's stage on a Recorder: one layer, or with
-/// kTables the embeddings and the head. A state is one window's residual stream.
+/// kTables the embeddings and the head. A state is one window's Decoder::read_residual().
 class Stage {
  public:
   static constexpr int kTables = -1;

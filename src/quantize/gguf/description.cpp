@@ -50,7 +50,8 @@ void describe_shape(const ModelConfig& config, GgufMetadata& keys) {
         {"rope.dimension_count", 2 * static_cast<int>(config.rope_frequencies.size())},
         {"expert_count", config.experts.count},
         {"expert_used_count", config.experts.chosen},
-        {"expert_feed_forward_length", config.experts.intermediate_size}}) {
+        {"expert_feed_forward_length", config.experts.intermediate_size},
+        {"expert_shared_feed_forward_length", config.mixture.shared_size}}) {
     if (size != 0) keys.set_integer(name, size);
   }
   keys.set_number(
@@ -60,10 +61,12 @@ void describe_shape(const ModelConfig& config, GgufMetadata& keys) {
 
 void describe_rope(const JsonFields& settings, const ModelConfig& config, GgufMetadata& keys,
                    std::map<std::string, std::vector<float>>& divisors) {
-  ModelConfig unscaled;
-  read_dense_shape(settings, unscaled);
+  ModelConfig unscaled = config;
+  unscaled.max_positions =
+      read_size(settings, "max_position_embeddings", kMaxPositions, config.max_positions);
   const RopeSettings rope = read_rope(settings, unscaled);
   keys.set_number("rope.freq_base", rope.theta);
+  if (!rope.divisors.empty()) divisors[std::string(kGgufRopeDivisors)] = rope.divisors;
   if (rope.type == "default") return;
   if (rope.type == "llama3") {
     apply_rope({.theta = rope.theta, .original_max_positions = 1}, settings.source(), unscaled);
@@ -83,7 +86,6 @@ void describe_rope(const JsonFields& settings, const ModelConfig& config, GgufMe
   keys.set_string("rope.scaling.type", rope.type);
   keys.set_number("rope.scaling.factor", rope.factor);
   if (rope.type != "yarn") return;
-  if (!rope.truncate) fail("{}: GGUF cannot describe YaRN without `truncate`", settings.source());
   keys.set_number("rope.scaling.yarn_beta_fast", rope.beta_fast);
   keys.set_number("rope.scaling.yarn_beta_slow", rope.beta_slow);
   if (rope.attention_factor) {
@@ -123,28 +125,32 @@ ModelConfig read_back(const ModelDescription& description, const ModelConfig& co
 /// What `read` lacks of `wanted`; empty if they compute the same.
 std::string_view lost_setting(const ModelConfig& wanted, ModelConfig read) {
   if (read.activation != wanted.activation) return "another activation than its family's";
-  if (read.attention_scale != wanted.attention_scale) return "this scale of attention scores";
-  if (read.experts != wanted.experts) return "experts whose shares do not sum to 1";
+  // Some numbers pass through the file's fp32 on the way.
+  const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-5F * b; };
+  if (!is_near(read.attention_scale, wanted.attention_scale))
+    return "this scale of attention scores";
+  if (read.experts.normalize != wanted.experts.normalize)
+    return "experts whose shares do not sum to 1";
   for (int layer = 0; layer < wanted.layers; ++layer) {
     if (read.layer(layer).window != wanted.layer(layer).window) {
       return "sliding windows on chosen layers";
     }
     if (read.layer(layer) != wanted.layer(layer)) return "this order of unlike layers";
   }
-  // These pass through the file's fp32 on the way.
-  const auto is_near = [](float a, float b) { return std::abs(a - b) <= 1e-5F * b; };
   for (const auto number : {&ModelConfig::rope_magnitude, &ModelConfig::logit_scale}) {
     if (is_near(read.*number, wanted.*number)) read.*number = wanted.*number;
   }
-  if (std::ranges::equal(read.rope_frequencies, wanted.rope_frequencies, is_near)) {
-    read.rope_frequencies = wanted.rope_frequencies;
+  if (!std::ranges::equal(read.rope_frequencies, wanted.rope_frequencies, is_near)) {
+    return "this scaling of RoPE";
   }
   // These say how a model is stored, or were compared above.
   read.architecture = wanted.architecture;
   read.weight_type = wanted.weight_type;
   read.quantization = wanted.quantization;
-  read.delta.tiled_heads = wanted.delta.tiled_heads;
+  read.recurrent.tiled_heads = wanted.recurrent.tiled_heads;
   read.layer_specs = wanted.layer_specs;
+  read.attention_scale = wanted.attention_scale;
+  read.rope_frequencies = wanted.rope_frequencies;
   return read == wanted ? "" : "some of this model's settings";
 }
 

@@ -12,11 +12,11 @@ class TiledCheckpoint final : public Checkpoint {
  public:
   explicit TiledCheckpoint(std::unique_ptr<Checkpoint> source)
       : source_(std::move(source)), config_(source_->config()) {
-    config_.delta.tiled_heads = true;
+    config_.recurrent.tiled_heads = true;
     // A shard of one key head keeps the same values in either order, and says where they lie.
     Shard shard = with_one_expert(whole_shard(config_));
-    for (int head = 0; head < config_.delta.key_heads; ++head) {
-      shard.delta_heads = {head, 1};
+    for (int head = 0; head < config_.recurrent.key_heads; ++head) {
+      shard.recurrent_heads = {head, 1};
       const std::vector<TensorSpec> from = Network(source_->config(), shard).inventory.tensors();
       const std::vector<TensorSpec> to = Network(config_, shard).inventory.tensors();
       for (size_t i = 0; i < to.size(); ++i) {
@@ -44,7 +44,7 @@ class TiledCheckpoint final : public Checkpoint {
 
   static void note_moves(const Axis& from, const Axis& to, const std::string& name,
                          Orders& orders) {
-    if (to.divided_as != &Shard::delta_heads) return;
+    if (to.divided_as != &Shard::recurrent_heads) return;
     std::vector<int64_t>& order = orders[name];
     order.resize(to.size);
     const std::vector<int64_t> sources = from.indices();
@@ -60,8 +60,9 @@ class TiledCheckpoint final : public Checkpoint {
 }  // namespace
 
 std::unique_ptr<Checkpoint> with_tiled_heads(std::unique_ptr<Checkpoint> source) {
-  const DeltaShape& delta = source->config().delta;
-  if (delta.key_heads == 0 || delta.tiled_heads) return source;
+  const RecurrentShape& delta = source->config().recurrent;
+  if (delta.key_heads == 0 || delta.tiled_heads || delta.kind != RecurrentShape::Kind::delta_rule)
+    return source;
   return std::make_unique<TiledCheckpoint>(std::move(source));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/kv_store.h"
+#include "backend/cpu/kernels/latent_values.h"
 
 // The query heads that share a KV head, over one or more tokens, are the rows of two small matrix
 // products per page, which depend on the pages' type. Scores are kept in base 2.
@@ -44,6 +45,7 @@ struct ChunkPages {
   /// Only these slots are known to hold keys and values. The others may hold any bits.
   Seen slots = {};
   const std::byte* order[2 * kChunkPages + kPagesBegun];
+  const std::byte* latent_values = nullptr;  ///< Of the whole chunk, if the pages hold none.
 
   /// `seen` is from the first query's first position to the last one's last, in any chunk.
   /// The first page's number is a multiple of `group_pages`; pages before `seen` repeat its first.
@@ -64,7 +66,9 @@ struct ChunkPages {
     count = (slots.end + kBlockTokens - 1) / kBlockTokens;
     for (int i = 0; i < count; ++i) {
       order[i] = keys(first + i);
-      order[count + i] = order[i] + task.page.values_at;
+      order[count + i] = latent_values != nullptr
+                             ? latent_values + (first + i) % kChunkPages * task.page.bytes
+                             : order[i] + task.page.values_at;
     }
     for (int i = 0; i < kPagesBegun; ++i) order[2 * count + i] = keys(first + count + i);
   }
@@ -172,7 +176,12 @@ void write_attended(const AttentionTask& task, int query, float* total) {
   const int dim = task.page.head_dim;
   fetch_query_ahead(task, task.output, query);
   if constexpr (std::is_same_v<Stored, int8_t>) spread_outliers(total, dim);
-  const float inverse = 1 / total[task.page.padded_dim + 1];
+  float sum = total[task.page.padded_dim + 1];
+  if (task.sinks != nullptr) {
+    const float sink = task.sinks[query % task.group] * std::numbers::log2e_v<float>;
+    sum += exp2(clamp(splat(sink - total[task.page.padded_dim]), kMaxExponent))[0];
+  }
+  const float inverse = 1 / sum;
   float* output = task.output + query_offset(task, query);
   const float* gates = task.gates != nullptr ? task.gates + query_offset(task, query) : nullptr;
   for (int i = 0; i < dim; i += kLanes) {
@@ -186,6 +195,19 @@ TOKENMILL_INLINE float* partial_of(const AttentionTask& task, int chunk, int que
   return task.partials +
          (ptrdiff_t{chunk - task.first_partial_chunk} * task.partial_queries + query) *
              partial_floats(task.page);
+}
+
+/// Of the chunk's pages that any of the task's queries sees.
+inline const std::byte* lay_out_latent_values(const AttentionTask& task, int chunk, float* room) {
+  auto* values = reinterpret_cast<std::byte*>(room);
+  const int first = chunk * kChunkPages;
+  const int last = (task.first_position + task.tokens - 1) / kBlockTokens;
+  for (int i = at_least_zero(first_seen(task, 0) / kBlockTokens - first);
+       i < least(kChunkPages, last + 1 - first); ++i) {
+    keys_to_values(task.page, task.pages + task.blocks[first + i] * task.block_stride,
+                   values + i * task.page.bytes);
+  }
+  return values;
 }
 
 template <typename Products>
@@ -206,6 +228,10 @@ void attend(const AttentionTask& task, float* scratch) {
         least(task.tokens, start + kChunkTokens - 1 - task.first_position + task.window) *
         task.group;
     ChunkPages pages;
+    if (page.values_at == 0) {
+      pages.latent_values =
+          lay_out_latent_values(task, chunk, scores + kMaxTileQueries * kChunkTokens);
+    }
     for (int first = first_seeing, rows = 0; first < end_seeing; first += rows) {
       rows = next_tile<Products::kRows>(end_seeing - first);
       pages.find(task, chunk, {first_seen(task, first), position_of(task, first + rows - 1) + 1},

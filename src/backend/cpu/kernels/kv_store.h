@@ -18,8 +18,20 @@ TOKENMILL_INLINE Byte* token_scales(const KvPage& page, Byte* half) {
 /// Added to int8 keys, so that dot() reads them as it does weights.
 constexpr int kKeyCentre = kSignedCodes ? 0 : 128;
 
-inline void rotate_head(float* head, int dim, NormWeights norm, const float* rotations, int half) {
-  if (norm.weight != nullptr) normalise(head, dim, norm, head);
+inline void rotate_adjacent_pairs(float* values, const float* rotations, int pairs) {
+  for (int i = 0; i < pairs; ++i, values += 2) {
+    const float x = values[0];
+    values[0] = x * rotations[i] - values[1] * rotations[pairs + i];
+    values[1] = values[1] * rotations[i] + x * rotations[pairs + i];
+  }
+}
+
+inline void rotate_head(const RotationTask& task, float* head, NormWeights norm) {
+  if (norm.weight != nullptr) normalise(head, task.page.head_dim, norm, head);
+  const float* rotations = task.rotations;
+  const int half = task.rotated_pairs;
+  head += task.first_rotated;
+  if (task.adjacent_pairs) return rotate_adjacent_pairs(head, rotations, half);
   for (int i = 0; i < half; i += kLanes) {
     const int left = half - i;
     const Floats x = load_first(head + i, left);
@@ -46,6 +58,7 @@ inline void store_halves_of(const RotationTask& task) {
     store_halves(key, finite_part(task.key, first, dim));
     TOKENMILL_UNROLL
     for (int i = 0; i < kLanes; ++i) keys[(first + i) * kBlockTokens] = key[i];
+    if (task.page.values_at == 0) continue;
     const int within = first % kPanelOutputs;
     store_halves(values + (first - within) * kBlockTokens + within,
                  finite_part(task.value, first, dim));
@@ -104,8 +117,8 @@ void rotate_and_store(const RotationTask& task) {
   for (int head = 0; head <= task.group; ++head) {
     const bool is_key = head == task.group;
     float* values = is_key ? task.key : task.queries + head * dim;
-    rotate_head(values, dim, is_key ? task.key_norm : task.query_norm, task.rotations,
-                task.rotated_pairs);
+    if (values == nullptr) return;
+    rotate_head(task, values, is_key ? task.key_norm : task.query_norm);
     if constexpr (kIsInt8) spread_outliers(values, dim);
   }
   if constexpr (kIsInt8) {

@@ -88,8 +88,17 @@ inline void scale_row(float* values, int count, float factor, float softcap) {
   }
 }
 
+inline void multiply_row(const float* factors, int count, float* values) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store_first(values + i, load_first(values + i, left) * load_first(factors + i, left), left);
+  }
+}
+
 TOKENMILL_INLINE Floats activated(Activation activation, Floats x) {
   if (activation == Activation::silu) return silu(x);
+  if (activation == Activation::sigmoid) return 1.0F / inverse_sigmoid(x);
+  if (activation == Activation::relu_squared) return max(x, Floats{}) * x;
   return activation == Activation::gelu_tanh ? gelu_tanh(x) : x;
 }
 
@@ -126,6 +135,13 @@ inline void store_sums(const float* sums, bool accumulate, const PanelOutput& ou
 
 inline void store_gated(const float* gate, const float* up, Activation activation,
                         const PanelOutput& output) {
+  if (activation == Activation::clamped_swiglu) {
+    return for_each_output_vector(output, [&](int at, float* target, int left) {
+      const Floats x = min(load(gate + at), splat(kSwigluLimit));
+      const Floats factor = clamp(load(up + at), kSwigluLimit) + 1.0F;
+      store_first(target, x / inverse_sigmoid(x * kSwigluAlpha) * factor, left);
+    });
+  }
   for_each_output_vector(output, [&](int at, float* target, int left) TOKENMILL_INLINE_LAMBDA {
     store_first(target, activated(activation, load(gate + at)) * load(up + at), left);
   });

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "backend/cpu/kernels/delta_steps.h"
 #include "backend/cpu/kernels/float_attention.h"
 #include "backend/cpu/kernels/integer_attention.h"
 #include "backend/cpu/kernels/integer_product.h"
 #include "backend/cpu/kernels/probes.h"
+#include "backend/cpu/kernels/recurrence.h"
 #include "backend/cpu/kernels/rotated_product.h"
 
 namespace tokenmill::cpu {
@@ -95,11 +95,12 @@ constexpr Kernels kernel_table(const char* name) {
   return {name,
           product_kernels,
           attention_kernels,
-          {convolve, advance_panel, gate_normalised},
+          {convolve, advance_delta_rule, advance_mamba, gate_normalised},
           rotate_inputs,
           normalise,
           add_row,
           scale_row,
+          multiply_row,
           add_bias,
           activate,
           store_sums,

@@ -10,11 +10,12 @@
 namespace tokenmill::cpu {
 
 /// How one sequence's recurrent state lies in its blocks: first the panels of every layer's and
-/// value head's matrix, and then, from a new block on, a ring of records for every layer and key
-/// head. No panel or record spans two blocks.
+/// value head's matrix, and then, from a new block on, a ring of records for every layer and
+/// bundle. No panel or record spans two blocks.
 ///
-/// A record is what one position gives one key head, before the convolution: the query, the key,
-/// the values of each of its value heads, and then those heads' strengths and decays.
+/// A bundle is the value heads of one key head, or a few of them if there are many. A record is
+/// what one position gives one bundle, before the convolution: the query, the key, the values of
+/// each of its heads, and then those heads' strengths and decays.
 class StateLayout {
  public:
   /// The least that a block can be.
@@ -31,18 +32,19 @@ class StateLayout {
   };
 
   Place panel(int layer, int value_head, int index) const;
-  Place record(int layer, int key_head, int position) const;
+  Place record(int layer, int bundle, int position) const;
 
  private:
-  DeltaShape shape_;
+  RecurrentShape shape_;
   int layers_;
   int block_panels_;
   int block_records_;
   int panel_blocks_;
 };
 
-/// A delta-rule layer's activations, one row for each of the batch's, and its weights.
-struct DeltaCall {
+/// A recurrent layer's activations, one row for each of the batch's, and its weights. What its kind
+/// lacks is null.
+struct RecurrentCall {
   const Batch& batch;
   int layer;
   const float* channels;
@@ -54,16 +56,18 @@ struct DeltaCall {
   const float* convolution;
   NormWeights output_norm;
   float* output;
+  const float* convolution_bias = nullptr;
+  const float* skips = nullptr;
 };
 
-/// The recurrent states in a pool of blocks. A task takes one key head of one sequence, with its
-/// value heads, through all of the step's positions; it shares nothing with any other task.
-class DeltaStates {
+/// The recurrent states in a pool of blocks. A task takes one bundle of one sequence through all of
+/// the step's positions; it shares nothing with any other task.
+class RecurrentStates {
  public:
-  DeltaStates(const AttentionShape& shape, BlockMemory blocks, const Kernels& kernels,
-              ThreadPool& pool, Arena& arena);
+  RecurrentStates(const AttentionShape& shape, BlockMemory blocks, const Kernels& kernels,
+                  ThreadPool& pool, Arena& arena);
 
-  void advance(const DeltaCall& call);
+  void advance(const RecurrentCall& call);
 
   /// What advance() has to read and write, and to compute.
   double bytes_moved(const Batch& batch) const;
@@ -73,17 +77,17 @@ class DeltaStates {
   class Task;
 
   struct Scratch {
-    float* taps;       ///< [tap], each laid out as a record.
+    float* taps;       ///< [tap] and then the biases, each laid out as a record.
     float* records;    ///< A run of positions, after the conv_width - 1 before it.
     float* convolved;  ///< The run's records again.
     float* outputs;    ///< [position][value dimension], for one value head.
     float* panel;      ///< The state past the target's point, which is not kept.
   };
 
-  DeltaShape shape_;
+  RecurrentShape shape_;
   StateLayout layout_;
   BlockMemory blocks_;
-  DeltaKernels kernels_;
+  RecurrentKernels kernels_;
   ThreadPool& pool_;
   const float* empty_panel_;
   std::vector<Scratch> scratch_;  ///< For each worker.

@@ -1,10 +1,10 @@
-#include "backend/cpu/delta_states.h"
+#include "backend/cpu/recurrent_states.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
-#include "backend/delta_ring.h"
+#include "backend/state_ring.h"
 
 namespace tokenmill::cpu {
 namespace {
@@ -13,51 +13,65 @@ namespace {
 constexpr int kRunPositions = 16;
 static_assert(kMaxUnfoldedRows <= kRunPositions);
 
-int heads_per_key(const DeltaShape& shape) {
-  return shape.value_heads / shape.key_heads;
+using Kind = RecurrentShape::Kind;
+
+int bundle_heads(const RecurrentShape& shape) {
+  // Mamba-2 may have one key head in all, which would leave a single task.
+  constexpr int kMostMambaHeads = 8;
+  const int heads_per_key = shape.value_heads / shape.key_heads;
+  int heads = shape.kind == Kind::mamba2 ? std::min(heads_per_key, kMostMambaHeads) : heads_per_key;
+  while (heads_per_key % heads != 0) --heads;
+  return heads;
 }
 
-int head_panels(const DeltaShape& shape) {
-  return ceil_div(shape.value_dim, kPanelOutputs);
+int bundles(const RecurrentShape& shape) {
+  return shape.value_heads / bundle_heads(shape);
 }
 
-int panel_floats(const DeltaShape& shape) {
-  return shape.key_dim * kPanelOutputs;
+int head_panels(const RecurrentShape& shape) {
+  return shape.key_dim == 0 ? 0 : ceil_div(shape.value_dim, kPanelOutputs);
 }
 
-int record_channels(const DeltaShape& shape) {
-  return 2 * shape.key_dim + heads_per_key(shape) * shape.value_dim;
+int panel_floats(const RecurrentShape& shape) {
+  return std::max(shape.key_dim, 1) * kPanelOutputs;
+}
+
+int record_channels(const RecurrentShape& shape) {
+  return 2 * shape.key_dim + bundle_heads(shape) * shape.value_dim;
 }
 
 /// In whole cache lines.
-int record_floats(const DeltaShape& shape) {
-  return round_up(record_channels(shape) + 2 * heads_per_key(shape), 16);
+int record_floats(const RecurrentShape& shape) {
+  return round_up(record_channels(shape) + 2 * bundle_heads(shape), 16);
 }
 
-float decay_factor(float rate, float input) {
+float softplus(float input) {
+  return input > 20 ? input : std::log1p(std::exp(input));
+}
+
+float decay_factor(float rate, float time_step) {
   // What is left after e^-44 is lost in the next sum anyway, and subnormals are slow.
   constexpr float kLeastExponent = -44;
-  const float softplus = input > 20 ? input : std::log1p(std::exp(input));
-  return std::exp(std::max(rate * softplus, kLeastExponent));
+  return std::exp(std::max(rate * time_step, kLeastExponent));
 }
 
 }  // namespace
 
 size_t StateLayout::least_block_bytes(const AttentionShape& shape) {
-  if (shape.delta_layers == 0) return 0;
-  return sizeof(float) * std::max(panel_floats(shape.delta), record_floats(shape.delta));
+  if (shape.recurrent_layers == 0) return 0;
+  return sizeof(float) * std::max(panel_floats(shape.recurrent), record_floats(shape.recurrent));
 }
 
 StateLayout::StateLayout(const AttentionShape& shape, size_t block_bytes)
-    : shape_(shape.delta),
-      layers_(shape.delta_layers),
+    : shape_(shape.recurrent),
+      layers_(shape.recurrent_layers),
       block_panels_(static_cast<int>(block_bytes / sizeof(float) / panel_floats(shape_))),
       block_records_(static_cast<int>(block_bytes / sizeof(float) / record_floats(shape_))),
       panel_blocks_(ceil_div(layers_ * shape_.value_heads * head_panels(shape_), block_panels_)) {}
 
 int StateLayout::blocks() const {
   return panel_blocks_ +
-         ceil_div(layers_ * shape_.key_heads * ring_positions(shape_), block_records_);
+         ceil_div(layers_ * bundles(shape_) * ring_positions(shape_), block_records_);
 }
 
 StateLayout::Place StateLayout::panel(int layer, int value_head, int index) const {
@@ -65,24 +79,24 @@ StateLayout::Place StateLayout::panel(int layer, int value_head, int index) cons
   return {number / block_panels_, sizeof(float) * panel_floats(shape_) * (number % block_panels_)};
 }
 
-StateLayout::Place StateLayout::record(int layer, int key_head, int position) const {
+StateLayout::Place StateLayout::record(int layer, int bundle, int position) const {
   const int ring = ring_positions(shape_);
-  const int number = (layer * shape_.key_heads + key_head) * ring + position % ring;
+  const int number = (layer * bundles(shape_) + bundle) * ring + position % ring;
   return {panel_blocks_ + number / block_records_,
           sizeof(float) * record_floats(shape_) * (number % block_records_)};
 }
 
-class DeltaStates::Task {
+class RecurrentStates::Task {
  public:
-  Task(const DeltaStates& states, const DeltaCall& call, const Batch::Sequence& sequence,
-       int key_head, const Scratch& scratch)
+  Task(const RecurrentStates& states, const RecurrentCall& call, const Batch::Sequence& sequence,
+       int bundle, const Scratch& scratch)
       : states_(states),
         shape_(states.shape_),
         call_(call),
         state_(sequence.state),
         scratch_(scratch),
-        key_head_(key_head),
-        members_(heads_per_key(shape_)),
+        bundle_(bundle),
+        members_(bundle_heads(shape_)),
         stride_(record_floats(shape_)),
         first_row_(sequence.first_row),
         first_(call.batch.positions[first_row_]),
@@ -107,8 +121,7 @@ class DeltaStates::Task {
   }
 
   int value_head(int member) const {
-    return shape_.tiled_heads ? member * shape_.key_heads + key_head_
-                              : key_head_ * members_ + member;
+    return shape_.tiled_heads ? member * shape_.key_heads + bundle_ : bundle_ * members_ + member;
   }
 
   /// Panels are numbered through all of the task's value heads.
@@ -125,7 +138,7 @@ class DeltaStates::Task {
   }
 
   float* record(int list, int position) const {
-    return find(list, states_.layout_.record(call_.layer, key_head_, position));
+    return find(list, states_.layout_.record(call_.layer, bundle_, position));
   }
 
   size_t row_of(int position) const { return first_row_ + position - first_; }
@@ -134,10 +147,11 @@ class DeltaStates::Task {
   template <typename Visit>
   void for_each_channel_run(const Visit& visit) const {
     const int dim = shape_.key_dim;
-    visit(key_head_ * dim, 0, dim);
-    visit((shape_.key_heads + key_head_) * dim, dim, dim);
+    const int key_head = bundle_ * members_ / (shape_.value_heads / shape_.key_heads);
+    visit(shape_.first_query() + key_head * dim, 0, dim);
+    visit(shape_.first_key() + key_head * dim, dim, dim);
     for (int member = 0; member < members_; ++member) {
-      visit(2 * shape_.key_heads * dim + value_head(member) * shape_.value_dim,
+      visit(shape_.first_value() + value_head(member) * shape_.value_dim,
             2 * dim + member * shape_.value_dim, shape_.value_dim);
     }
   }
@@ -149,6 +163,10 @@ class DeltaStates::Task {
         const float* from = call_.convolution + channel * width + tap;
         float* to = scratch_.taps + tap * stride_ + place;
         for (int i = 0; i < count; ++i) to[i] = from[i * width];
+      }
+      float* biases = scratch_.taps + width * stride_ + place;
+      for (int i = 0; i < count; ++i) {
+        biases[i] = call_.convolution_bias != nullptr ? call_.convolution_bias[channel + i] : 0;
       }
     });
   }
@@ -166,8 +184,8 @@ class DeltaStates::Task {
       float* strengths = to + record_channels(shape_);
       for (int member = 0; member < members_; ++member) {
         const size_t at = row * shape_.value_heads + value_head(member);
-        strengths[member] = call_.strengths[at];
-        strengths[members_ + member] = call_.decays[at];
+        strengths[member] = call_.strengths != nullptr ? call_.strengths[at] : 0;
+        strengths[members_ + member] = call_.decays != nullptr ? call_.decays[at] : 0;
       }
     }
   }
@@ -179,41 +197,51 @@ class DeltaStates::Task {
       load_record(position, scratch_.records + (position - start + before) * stride_);
     }
     for (int i = 0; i < end - start; ++i) {
-      states_.kernels_.convolve({scratch_.records + i * stride_, scratch_.taps, stride_,
-                                 shape_.conv_width, record_channels(shape_), shape_.key_dim,
-                                 scratch_.convolved + i * stride_});
+      states_.kernels_.convolve({shape_.kind, scratch_.records + i * stride_, scratch_.taps,
+                                 stride_, shape_.conv_width, record_channels(shape_),
+                                 shape_.key_dim, scratch_.convolved + i * stride_});
     }
     for (int member = 0; member < members_; ++member) {
-      advance_head(member, start, end);
+      if (shape_.kind != Kind::convolution) advance_head(member, start, end);
       const int dim = shape_.value_dim;
       for (int position = std::max(start, first_); position < end; ++position) {
         const size_t at = (row_of(position) * shape_.value_heads + value_head(member)) * dim;
-        states_.kernels_.gate(scratch_.outputs + (position - start) * dim, call_.gates + at, dim,
-                              call_.output_norm, call_.output + at);
+        const int step = position - start;
+        const float* result = shape_.kind == Kind::convolution
+                                  ? scratch_.convolved + step * stride_ + member * dim
+                                  : scratch_.outputs + step * dim;
+        if (call_.gates == nullptr) {
+          std::copy_n(result, dim, call_.output + at);
+        } else {
+          states_.kernels_.gate(result, call_.gates + at, dim, call_.output_norm,
+                                call_.output + at);
+        }
       }
     }
   }
 
   void advance_head(int member, int start, int end) const {
     const int head = value_head(member);
-    std::array<DeltaStep, kRunPositions> steps;
+    const bool is_mamba = shape_.kind == Kind::mamba2;
+    std::array<RecurrentStep, kRunPositions> steps;
     for (int i = 0; i < end - start; ++i) {
       const float* query = scratch_.convolved + i * stride_;
       const float* strength = scratch_.records + (shape_.conv_width - 1 + i) * stride_ +
                               record_channels(shape_) + member;
+      const float time_step = softplus(strength[members_] + call_.decay_biases[head]);
       steps[i] = {.query = query,
                   .key = query + shape_.key_dim,
                   .value = query + 2 * shape_.key_dim + member * shape_.value_dim,
                   .output = scratch_.outputs + i * shape_.value_dim,
-                  .decay = decay_factor(call_.decay_rates[head],
-                                        strength[members_] + call_.decay_biases[head]),
-                  .strength = 1 / (1 + std::exp(-strength[0]))};
+                  .decay = decay_factor(call_.decay_rates[head], time_step),
+                  .strength = is_mamba ? time_step : 1 / (1 + std::exp(-strength[0])),
+                  .skip = is_mamba ? call_.skips[head] : 0};
     }
     const int panels = head_panels(shape_);
     for (int index = 0; index < panels; ++index) {
       const int number = member * panels + index;
       const int column = index * kPanelOutputs;
-      states_.kernels_.advance(
+      (is_mamba ? states_.kernels_.advance_mamba : states_.kernels_.advance_delta_rule)(
           {.source = panel_at(start, number),
            .target = start < state_.fold_to ? panel(state_.target, number) : scratch_.panel,
            .upcoming = panel_at(start, std::min(number + 1, members_ * panels - 1)),
@@ -242,30 +270,30 @@ class DeltaStates::Task {
     }
   }
 
-  const DeltaStates& states_;
-  const DeltaShape& shape_;
-  const DeltaCall& call_;
+  const RecurrentStates& states_;
+  const RecurrentShape& shape_;
+  const RecurrentCall& call_;
   Batch::State state_;
   Scratch scratch_;
-  int key_head_;
-  int members_;  ///< The value heads of the key head.
+  int bundle_;
+  int members_;  ///< The bundle's heads.
   int stride_;   ///< Of records.
   int first_row_;
   int first_;  ///< The positions of the step's rows.
   int end_;
 };
 
-DeltaStates::DeltaStates(const AttentionShape& shape, BlockMemory blocks, const Kernels& kernels,
-                         ThreadPool& pool, Arena& arena)
-    : shape_(shape.delta),
+RecurrentStates::RecurrentStates(const AttentionShape& shape, BlockMemory blocks,
+                                 const Kernels& kernels, ThreadPool& pool, Arena& arena)
+    : shape_(shape.recurrent),
       layout_(shape, blocks.block_bytes),
       blocks_(blocks),
-      kernels_(kernels.delta),
+      kernels_(kernels.recurrent),
       pool_(pool),
       empty_panel_(arena.allocate<float>(panel_floats(shape_))) {
   const size_t record = record_floats(shape_);
   for (int worker = 0; worker < pool.size(); ++worker) {
-    scratch_.push_back({arena.allocate<float>(shape_.conv_width * record),
+    scratch_.push_back({arena.allocate<float>((shape_.conv_width + 1) * record),
                         arena.allocate<float>((shape_.conv_width - 1 + kRunPositions) * record),
                         arena.allocate<float>(kRunPositions * record),
                         arena.allocate<float>(kRunPositions * shape_.value_dim),
@@ -273,22 +301,21 @@ DeltaStates::DeltaStates(const AttentionShape& shape, BlockMemory blocks, const 
   }
 }
 
-void DeltaStates::advance(const DeltaCall& call) {
+void RecurrentStates::advance(const RecurrentCall& call) {
   const std::vector<Batch::Sequence>& sequences = call.batch.sequences;
-  const int heads = shape_.key_heads;
-  pool_.run(static_cast<int>(sequences.size()) * heads, [&](int task, int worker) {
-    Task(*this, call, sequences[task / heads], task % heads, scratch_[worker]).run();
+  const int each = bundles(shape_);
+  pool_.run(static_cast<int>(sequences.size()) * each, [&](int task, int worker) {
+    Task(*this, call, sequences[task / each], task % each, scratch_[worker]).run();
   });
 }
 
-double DeltaStates::bytes_moved(const Batch& batch) const {
+double RecurrentStates::bytes_moved(const Batch& batch) const {
   return 2.0 * sizeof(float) * static_cast<double>(batch.sequences.size()) * shape_.value_heads *
          shape_.key_dim * shape_.value_dim;
 }
 
-double DeltaStates::float_ops(const Batch& batch) const {
-  // A decay, and multiply-adds for the key, the change and the query.
-  return 7.0 * batch.rows() * shape_.value_heads * shape_.key_dim * shape_.value_dim;
+double RecurrentStates::float_ops(const Batch& batch) const {
+  return 1.0 * batch.rows() * state_operations(shape_);
 }
 
 }  // namespace tokenmill::cpu
