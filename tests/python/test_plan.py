@@ -15,7 +15,6 @@ PARAMETERS = {
     "Qwen--Qwen3-8B": 8_190_735_360,
     "Qwen--Qwen3-32B-FP8": 32_762_123_264,
 }
-REFUSED = {"deepseek-ai--DeepSeek-V3": "deepseek_v3"}
 
 
 def plan(tokenmill, *arguments):
@@ -32,11 +31,11 @@ def test_public_configs_plan(tokenmill, conformance, name):
     assert result["fits"] == ("70B" not in name)
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_other_configs_are_refused_by_name(tokenmill, conformance, name):
-    result = plan(tokenmill, conformance / "configs" / f"{name}_config.json")
+def test_other_configs_are_refused_by_name(tokenmill, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "rwkv"}')
+    result = plan(tokenmill, tmp_path)
     assert result.returncode == 1
-    assert f"'{REFUSED[name]}'" in result.stderr
+    assert "'rwkv'" in result.stderr
 
 
 def test_this_machine_and_a_real_model(tokenmill, smollm):

@@ -31,7 +31,8 @@ TYPES = [
     "Q8_0",
 ]
 CALIBRATED = ["granite4", "gpt2", "gemma2", "gemma3", "phi4-mini", "smollm3", "ministral3"]
-CALIBRATED += ["mixtral", "qwen3-moe", "qwen3.5"]
+CALIBRATED += ["mixtral", "qwen3-moe", "qwen3.5", "qwen3.5-moe", "gemma4-small", "gemma4-moe"]
+CALIBRATED += ["gpt-oss", "deepseek-v3", "granite4-h-moe", "nemotron-h-latent", "lfm2-moe"]
 UNDESCRIBABLE = {
     "ministral": "sliding windows on chosen layers",
     "qwen3-window": "sliding windows on chosen layers",
@@ -101,7 +102,7 @@ def save_model(folder, family="llama3", **sizes):
 
 def save_family(folder, case):
     """With delta-rule keys as wide as their values, as in the published models."""
-    sizes = {"linear_key_head_dim": 32} if case == "qwen3.5" else {}
+    sizes = {"linear_key_head_dim": 32} if case.startswith("qwen3.5") else {}
     TinyFamily(case, vocab_size=VOCABULARY, **sizes).save(folder)
     save_tokenizer(folder)
     return folder
