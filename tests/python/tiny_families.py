@@ -88,9 +88,9 @@ GEMMA4 = WINDOW | {
     "num_hidden_layers": 6,
     "layer_types": ["sliding_attention", "full_attention"] * 3,
     "final_logit_softcapping": 4.0,
+    "pad_token_id": 0,
 }
 GEMMA4_SMALL = GEMMA4 | {
-    "vocab_size_per_layer_input": VOCABULARY,
     "hidden_size_per_layer_input": 32,
     "num_kv_shared_layers": 4,
     "use_double_wide_mlp": True,
@@ -219,7 +219,7 @@ CONVERTED = {
     "gpt-oss": ("gpt_oss", None, GPT_OSS),
     "deepseek-v3": ("deepseek_v3", None, DEEPSEEK),
     "deepseek-plain-queries": ("deepseek_v3", None, DEEPSEEK | {"q_lora_rank": None}),
-    "glm-4.7-flash": ("glm4_moe_lite", None, LATENT),
+    "glm-4.7-flash": ("glm4_moe_lite", None, LATENT | {"n_routed_experts": 8}),
     "granite-moe": ("granitemoe", None, GRANITE_MOE),
     "granite4-h": ("granitemoehybrid", None, GRANITE4_H),
     "granite4-h-moe": ("granitemoehybrid", None, GRANITE4_H | GRANITE_MOE),
@@ -270,6 +270,8 @@ class TinyFamily:
         settings = copy.deepcopy(SIZES | settings | changes)
         if model_type == "gpt2":
             del settings["intermediate_size"], settings["num_key_value_heads"]
+        if model_type == "gemma4_text":
+            settings["vocab_size_per_layer_input"] = settings["vocab_size"]
         if vision:
             config = transformers.AutoConfig.for_model(
                 outer_type, text_config={"model_type": model_type, **settings}, vision_config=vision
@@ -326,6 +328,8 @@ class TinyFamily:
             del config["num_experts_per_tok"], config["n_routed_experts"]
         if config["model_type"] == "deepseek_v3":
             config["scoring_func"] = "sigmoid"
+        if config["model_type"] == "gemma4_unified_text":
+            config["architectures"] = ["Gemma4UnifiedForConditionalGeneration"]
         file.write_text(json.dumps(config))
 
     def save_gguf(self, path, encode=lambda values: (values, None)):

@@ -32,6 +32,11 @@ void read_gpt_oss_gguf(const GgufSettings& settings, ModelConfig& config) {
   set_gpt_oss_layers(config);
 }
 
+void write_gpt_oss_gguf(const JsonFields& settings, const ModelConfig& config, GgufMetadata& keys) {
+  write_window(settings, config, keys);
+  keys.set_boolean("rope.scaling.yarn_truncate", read_rope(settings, config).truncate);
+}
+
 TensorLayout gpt_oss_safetensors() {
   std::vector<TensorRule> rules = {{"mlp.router", {"mlp.gate"}}};
   // Only MXFP4 experts are not transposed.
@@ -59,7 +64,7 @@ Family gpt_oss_family() {
           .safetensors = gpt_oss_safetensors(),
           .gguf_architecture = "gpt-oss",
           .read_gguf = read_gpt_oss_gguf,
-          .write_gguf = write_window,
+          .write_gguf = write_gpt_oss_gguf,
           .gguf = {.rules = {{"post_attention_norm", {"post_attention_layernorm"}},
                              {"attn_sinks.weight", {"self_attn.sinks"}}}}};
 }
