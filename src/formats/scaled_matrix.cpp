@@ -196,8 +196,9 @@ Tensor scaled_tensor(std::string name, ScaledMatrix matrix, const MappedFile* fi
 void dequantize_rows(const Tensor& tensor, int64_t first_row, int count, float* values) {
   const int64_t width = tensor.columns;
   if (!tensor.scaled) {
+    std::vector<std::byte> room;
     for (int64_t row = first_row; row < first_row + count; ++row, values += width)
-      dequantize(tensor.type, tensor.row(row), values, tensor.tensor_scale(row));
+      dequantize(tensor.type, tensor.row(row, room), values, tensor.tensor_scale(row));
     return;
   }
   const ScaledMatrix& matrix = *tensor.scaled;

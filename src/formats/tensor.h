@@ -32,6 +32,7 @@ struct Tensor {
   /// For a quantized matrix, or for each matrix of a stack, which then have `stacked_rows` each.
   std::vector<TensorScale> tensor_scales = {};
   int64_t stacked_rows = 0;
+  size_t column_stride = 0;  ///< Bytes from one value of a row to the next, in a transposed view.
 
   int64_t stored_index(int64_t index) const { return row_order ? (*row_order)[index] : index; }
 
@@ -40,10 +41,14 @@ struct Tensor {
     return tensor_scales[tensor_scales.size() > 1 ? stored_index(index) / stacked_rows : 0];
   }
 
+  /// Not for a transposed view.
   std::span<const std::byte> row(int64_t index) const {
     const size_t size = storage_bytes(type, columns);
     return bytes.subspan(stored_index(index) * (row_stride != 0 ? row_stride : size), size);
   }
+
+  /// A transposed view's row is gathered in `room`.
+  std::span<const std::byte> row(int64_t index, std::vector<std::byte>& room) const;
 };
 
 }  // namespace tokenmill

@@ -16,21 +16,21 @@ size_t stride_of(const Tensor& tensor) {
 }
 
 template <size_t ValueBytes>
-void copy_transposed(const Tensor& tensor, std::byte* target) {
-  constexpr int64_t kTile = 32;
-  for (int64_t first = 0; first < tensor.columns; first += kTile) {
-    const int64_t end = std::min(first + kTile, tensor.columns);
-    for (int64_t row = 0; row < tensor.rows; ++row) {
-      const std::byte* source = tensor.row(row).data();
-      for (int64_t column = first; column < end; ++column) {
-        std::memcpy(target + (column * tensor.rows + row) * ValueBytes,
-                    source + column * ValueBytes, ValueBytes);
-      }
-    }
+void gather_values(const std::byte* source, size_t stride, std::span<std::byte> target) {
+  for (size_t at = 0; at < target.size(); at += ValueBytes, source += stride) {
+    std::memcpy(&target[at], source, ValueBytes);
   }
 }
 
 }  // namespace
+
+std::span<const std::byte> Tensor::row(int64_t index, std::vector<std::byte>& room) const {
+  if (column_stride == 0) return row(index);
+  room.resize(storage_bytes(type, columns));
+  const std::byte* first = &bytes[stored_index(index) * row_stride];
+  (type == DType::f32 ? gather_values<4> : gather_values<2>)(first, column_stride, room);
+  return room;
+}
 
 Tensor select_rows(Tensor tensor, std::vector<int64_t> rows) {
   tensor.rows = std::ssize(rows);
@@ -88,25 +88,34 @@ Tensor slice_columns(Tensor tensor, int64_t first, int64_t count) {
     tensor.scaled = std::make_shared<const ScaledMatrix>(std::move(matrix));
   } else {
     tensor.row_stride = stride_of(tensor);
-    tensor.bytes = tensor.bytes.subspan(storage_bytes(tensor.type, first));
+    tensor.bytes =
+        tensor.bytes.subspan(tensor.column_stride != 0 ? first * tensor.column_stride
+                                                       : storage_bytes(tensor.type, first));
   }
   tensor.columns = count;
   return tensor;
 }
 
-Tensor transposed(const Tensor& tensor) {
-  const auto copy = std::make_shared<std::vector<std::byte>>(
-      storage_bytes(tensor.type, tensor.rows * tensor.columns));
-  if (tensor.type == DType::f32) {
-    copy_transposed<4>(tensor, copy->data());
-  } else {
-    copy_transposed<2>(tensor, copy->data());
+Tensor transposed(Tensor tensor) {
+  if (tensor.row_order || tensor.column_stride != 0) tensor = contiguous(tensor);
+  tensor.column_stride = stride_of(tensor);
+  tensor.row_stride = storage_bytes(tensor.type, 1);
+  std::swap(tensor.rows, tensor.columns);
+  return tensor;
+}
+
+Tensor contiguous(const Tensor& tensor) {
+  const auto copy = std::make_shared<std::vector<std::byte>>();
+  copy->reserve(storage_bytes(tensor.type, tensor.rows * tensor.columns));
+  std::vector<std::byte> room;
+  for (int64_t index = 0; index < tensor.rows; ++index) {
+    const std::span<const std::byte> row = tensor.row(index, room);
+    copy->insert(copy->end(), row.begin(), row.end());
   }
-  if (tensor.file != nullptr) tensor.file->release(tensor.file->bytes());
   return {.name = tensor.name,
           .type = tensor.type,
-          .rows = tensor.columns,
-          .columns = tensor.rows,
+          .rows = tensor.rows,
+          .columns = tensor.columns,
           .bytes = *copy,
           .owner = copy};
 }

@@ -21,8 +21,11 @@ int64_t column_granule(const Tensor& tensor);
 /// Fails unless each end of the slice is a multiple of column_granule() or the tensor's end.
 Tensor slice_columns(Tensor tensor, int64_t first, int64_t count);
 
-/// A copy; for a floating-point tensor.
-Tensor transposed(const Tensor& tensor);
+/// For a floating-point tensor. One whose rows were selected or transposed is copied first.
+Tensor transposed(Tensor tensor);
+
+/// A copy of a floating-point tensor, with its values in order.
+Tensor contiguous(const Tensor& tensor);
 
 /// Every value, row after row.
 std::vector<float> tensor_values(const Tensor& tensor);

@@ -116,7 +116,7 @@ for line in sys.stdin:
 CONVERSIONS = [
     *[(case, "") for case in [*IN_GGUF, *CONVERTED, *MULTIMODAL]],
     *[(case, "--fuse-qkv") for case in ["llama3.1", "qwen2-yarn", "qwen3.5"]],
-    *[(case, "--fuse-gate-up-exps") for case in ["qwen3.5-moe", "deepseek-v3"]],
+    *[(case, "--fuse-gate-up-exps") for case in ["qwen3.5-moe", "gemma4-moe"]],
 ]
 
 
@@ -207,6 +207,37 @@ def test_every_public_configuration_plans(tokenmill, conformance):
             model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
         biases = sum(bias.numel() for name, bias in model.named_buffers() if name.endswith("bias"))
         assert plan["parameters"] == model.num_parameters() + biases, file.name
+
+
+def test_gpt_oss_runs_its_mxfp4_experts_as_published(our_logits, tmp_path):
+    import torch
+    from safetensors.torch import load_file, save_file
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    family = copy.deepcopy(tiny("gpt-oss"))
+    file = family.save(tmp_path) / "model.safetensors"
+    stored = load_file(file)
+    for name, values in family.model.named_parameters():
+        if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+            experts, inputs, outputs = stored.pop(name).shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+            scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
+            stored |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            values.data = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)
+    save_file(stored, file, {"format": "pt"})
+    config = json.loads((tmp_path / "config.json").read_text())
+    skipped = [
+        "model.layers.*.self_attn",
+        "model.layers.*.mlp.router",
+        "model.embed_tokens",
+        "lm_head",
+    ]
+    config["quantization_config"] = {"quant_method": "mxfp4", "modules_to_not_convert": skipped}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    expected = family.logits(TOKENS)
+    assert relative_error(expected, our_logits(tmp_path, TOKENS, "reference")) < 2e-5
+    # The CPU rounds the inputs of gate, up and down to eight bits, each by under 1%.
+    assert median_error(expected, our_logits(tmp_path, TOKENS)) < 0.03
 
 
 def test_kimi_k2_is_read_as_deepseek_v3(our_logits, tmp_path):

@@ -11,7 +11,7 @@ import gguf
 import numpy as np
 import pytest
 
-from test_logits import FAMILIES, TOKENS, relative_error, save_tiny_model, their_logits
+from test_logits import FAMILIES, TOKENS, YARN_ROPE, relative_error, save_tiny_model, their_logits
 from tiny_families import CASES, TinyFamily
 
 LICENCE = Path(__file__).parents[2] / "LICENSE"
@@ -103,6 +103,8 @@ def save_model(folder, family="llama3", **sizes):
 def save_family(folder, case):
     """With delta-rule keys as wide as their values, as in the published models."""
     sizes = {"linear_key_head_dim": 32} if case.startswith("qwen3.5") else {}
+    if case == "gpt-oss":  # llama.cpp truncates YaRN's ramp, whatever the file says.
+        sizes["rope_parameters"] = YARN_ROPE
     TinyFamily(case, vocab_size=VOCABULARY, **sizes).save(folder)
     save_tokenizer(folder)
     return folder

@@ -163,11 +163,8 @@ class CpuBackend : public HostBackend {
     const Product scores = {&matrix(router.linear.weight), values_of(router.linear.bias).data(),
                             experts_.scores()};
     products_.run(product_input(router.input.value_or(input)), std::span(&scores, 1));
-    experts_.run(experts, rows, buffer(input.buffer).width, buffer(output).data);
-    if (weights_->pager) {
-      experts_.for_each_pass(
-          [&](const PackedMatrix& weights, int /*rows*/) { weights_->pager->check(weights); });
-    }
+    experts_.run(experts, rows, buffer(input.buffer).width, buffer(output).data,
+                 weights_->pager ? &*weights_->pager : nullptr);
     if (options_.profile == nullptr) return;
     count(scope, *scores.matrix, input.rows);
     experts_.for_each_pass(

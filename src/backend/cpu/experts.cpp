@@ -175,13 +175,18 @@ void ExpertRunner::add_outputs(int rows, int width, float* output) {
   });
 }
 
-void ExpertRunner::run(ExpertsId id, const ProductInput& input, int width, float* output) {
+void ExpertRunner::run(ExpertsId id, const ProductInput& input, int width, float* output,
+                       ExpertPager* pager) {
   layer_ = &layers_[static_cast<int>(id)];
   routing_.route(scores_, input.rows, layer_->rules, layer_->first,
                  static_cast<int>(layer_->held.size()), pool_);
   if (routing_.slots() == 0) {
     std::fill_n(output, static_cast<size_t>(input.rows) * width, 0.0F);
     return;
+  }
+  if (pager != nullptr) {
+    for_each_pass([](const PackedMatrix& weights, int) { ExpertPager::read_ahead(weights); });
+    for_each_pass([&](const PackedMatrix& weights, int) { pager->check(weights); });
   }
   for_each_row(pool_, input.rows, [&](int row, int worker) {
     distribute_row(preparer_.normalised(input, row, width, worker), row, worker);

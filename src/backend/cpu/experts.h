@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/cpu/expert_pager.h"
 #include "backend/cpu/expert_routing.h"
 #include "backend/cpu/product_tiles.h"
 
@@ -29,7 +30,7 @@ class ExpertRunner {
   /// Where run() expects the router's outputs.
   float* scores() const { return scores_; }
 
-  void run(ExpertsId id, const ProductInput& input, int width, float* output);
+  void run(ExpertsId id, const ProductInput& input, int width, float* output, ExpertPager* pager);
 
   /// Calls `visit(matrix, rows)` for each pass that the last run() made over a matrix.
   template <typename Visit>

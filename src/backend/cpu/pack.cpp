@@ -290,7 +290,8 @@ void transpose_values(PanelRows rows, int inputs, std::byte* panel) {
 void pack_rows(const Tensor& tensor, const PackedMatrix& shape, int first, int count,
                std::byte* panel) {
   std::array<std::span<const std::byte>, kPanelOutputs> rows;
-  for (int i = 0; i < count && !tensor.scaled; ++i) rows[i] = tensor.row(first + i);
+  std::array<std::vector<std::byte>, kPanelOutputs> rooms;
+  for (int i = 0; i < count && !tensor.scaled; ++i) rows[i] = tensor.row(first + i, rooms[i]);
   const PanelRows given = PanelRows(rows).first(count);
   if (shape.type == DType::f32) return transpose_values<DType::f32>(given, shape.inputs, panel);
   if (shape.type == DType::f16) return transpose_values<DType::f16>(given, shape.inputs, panel);

@@ -121,7 +121,8 @@ void RowPacker::read_blocks(int64_t output) {
   const int centre = centre_of(type);
   const std::array<int8_t, 16> table = level_table(scheme.levels);
   const int raise = layout_.zero - centre;
-  const std::span<const std::byte> row = source_.tensor.row(output);
+  std::vector<std::byte> room;
+  const std::span<const std::byte> row = source_.tensor.row(output, room);
   QuantBlock block;
   for (int64_t first = 0; first < source_.tensor.columns; first += block_values) {
     read_block_as(type, source_.tensor, row, first / block_values, block);

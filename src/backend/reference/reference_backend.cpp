@@ -34,9 +34,11 @@ void dequantize_row(const MatrixSource& source, std::span<const float> factors, 
     return unrotate_row(all, factors.data());
   }
   const int block_values = info(type).block_values;
+  std::vector<std::byte> room;
+  const std::span<const std::byte> stored = tensor.row(row, room);
   QuantBlock block;
   for (int64_t index = 0; index < tensor.columns / block_values; ++index) {
-    read_block_as(type, tensor, tensor.row(row), index, block);
+    read_block_as(type, tensor, stored, index, block);
     dequantize_block(type, block, values + index * block_values);
   }
 }

@@ -33,7 +33,7 @@ Tensor derive_keys(Tensor stored, const ModelConfig& config) {
     keys.rows = rows;
     keys.columns = rank;
   }
-  Tensor by_latent = transposed(keys);
+  Tensor by_latent = contiguous(transposed(keys));
   by_latent.rows = int64_t{rank} * heads;
   by_latent.columns = config.latent.key_dim;
   std::vector<int64_t> rows(by_latent.rows);
