@@ -190,7 +190,7 @@ TEST_P(HostOpsTest, MambaAndPlainConvolutions) {
 
 TEST_P(HostOpsTest, ExpertsWithBiasesAndARouterOfTheirOwnRows) {
   using Scoring = ExpertShape::Scoring;
-  constexpr int kCount = 12;
+  static constexpr int kCount = 12;
   const std::vector<float> weights = normal_values(40 * 40 + 3 * kCount, 9);
   std::vector<MatrixSource> matrices;
   matrices.reserve(3 * kCount + 1);

@@ -83,7 +83,7 @@ TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
                              .kv_heads = 8,
                              .head_dim = 64,
                              .layer_specs = {layer},
-                             .delta = {16, 32, 128, 128, 4},
+                             .recurrent = {16, 32, 128, 128, 4},
                              .experts = {.count = 64, .chosen = 2, .intermediate_size = 512}};
     Pacer pacer(config, 512, 0.5);
     pacer.record({.tokens = std::vector<TokenId>(100),

@@ -241,8 +241,8 @@ TEST_F(Gguf, RefusesWhatItWouldComputeWrongly) {
   const auto with = [&](const std::string& key, const auto& value) {
     return save(GgufBuilder(llama_).set(key, value));
   };
-  EXPECT_ERROR(read_model_config(with("general.architecture", "granitehybrid")),
-               "'granitehybrid' is not supported (supported: llama, mistral3, ");
+  EXPECT_ERROR(read_model_config(with("general.architecture", "falcon-h1")),
+               "'falcon-h1' is not supported (supported: llama, mistral3, ");
   EXPECT_ERROR(read_model_config(with("llama.expert_count", 8)), "expert_used_count is missing");
   EXPECT_ERROR(read_model_config(save(GgufBuilder::model("qwen2").set("qwen2.expert_count", 8))),
                "mixture of experts");

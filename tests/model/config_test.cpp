@@ -131,7 +131,7 @@ TEST(Config, RefusalsNameTheCause) {
       {R"("model_type": "mamba")", "'mamba' is not supported (supported: llama, mistral, "},
       {R"("model_type": "qwen3_next")", "'qwen3_next' is not supported"},
       {R"("model_type": "mistral3", "text_config": {"model_type": "mistral4"})", "'mistral4'"},
-      {R"("model_type": "granitemoehybrid")", "no attention layer"},
+      {R"("model_type": "granitemoehybrid", "mamba_n_heads": 4)", "no attention layer"},
       {R"("model_type": "nemotron_h", "time_step_limit": [0, 0.1])", "limit on Mamba's time steps"},
       {R"("model_type": "nemotron_h", "hybrid_override_pattern": "*X")", "'X' layers"},
       {R"("model_type": "deepseek_v3", "scoring_func": "softmax")", "scoring_func"},
