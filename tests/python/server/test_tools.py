@@ -259,3 +259,28 @@ def test_bad_tools_are_refused_with_the_cause(actor, body, param, cause):
     error = actor.refusal(CHAT, messages=QUESTION, **body)
     assert error["param"] == param
     assert cause in error["message"]
+
+
+@pytest.mark.parametrize(
+    "name", ["Qwen3.5-4B", "GLM-4.6", "google-gemma-4-31B-it", "openai-gpt-oss-120b"]
+)
+def test_a_budget_closes_each_familys_reasoning_before_a_forced_call(start, conformance, name):
+    # The prompt opens the reasoning, as a random model would not.
+    opener = {"G": "<think>", "g": "<|channel>thought\n", "o": "<|channel|>analysis<|message|>"}
+    source = (conformance / f"templates/{name}.jinja").read_text()
+    server = start("--chat-template", source + "{{ " + json.dumps(opener.get(name[0], "")) + " }}")
+    body = {"messages": QUESTION, "tools": TOOLS[1:], "tool_choice": "required", "seed": 1}
+    body |= {"reasoning_effort": "high", "parallel_tool_calls": False, "max_tokens": 200}
+    body["logit_bias"] = {server.tokenize(prompt="z")[0]: 100}
+    message = server.post(CHAT, **body, thinking_token_budget=5)["choices"][0]["message"]
+    assert message["reasoning_content"] == "zzzzz"
+    Clock.model_validate_json(message["tool_calls"][0]["function"]["arguments"])
+
+
+def test_no_effort_closes_reasoning_that_has_no_switch(start):
+    server = start("--chat-template", TEMPLATE + "<think>{# </think> #}")
+    body = {"messages": QUESTION, "logit_bias": {server.tokenize(prompt="z")[0]: 100}}
+    for effort, part in [("low", "reasoning_content"), ("none", "content")]:
+        reply = server.post(CHAT, **body, max_tokens=12, reasoning_effort=effort)
+        message = reply["choices"][0]["message"]
+        assert [name for name in ("reasoning_content", "content") if message.get(name)] == [part]
