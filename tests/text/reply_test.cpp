@@ -205,6 +205,7 @@ TEST(ReplyParser, TakesNoCallThatTheModelOnlyTalksAbout) {
            R"({"name": "g", "arguments": {}})", "[a link](b)\n[\n{", "<function=g>\n</function>"}) {
     expect_reply(kXmlMarks, text, {"", text});
   }
+  expect_reply(kNewMistralMarks, "[THE END]", {"", "[THE END]"});
   const std::string call = "<tool_call>" + json + "</tool_call>";
   expect_reply(kHermesMarks, "<think>" + call + "</think>No.", {call, "No."});
   expect_reply(kHermesMarks, "<think>" + call + " or not", {call + " or not"});

@@ -86,7 +86,7 @@ void ReplyParser::finish(ReplyDelta& delta, bool cut) {
 }
 
 void ReplyParser::read(char byte) {
-  if (trial_) return read_on_trial(byte);
+  if (trial_) return read_on_trial({&byte, 1});
   switch (phase_) {
     case Phase::opening:
       return read_opening(byte);
@@ -286,12 +286,13 @@ void ReplyParser::start_trial(bool marked) {
   parser.may_try_ = false;
   parser.start_answer();
   if (!marked) parser.start_calls(false);
-  for (const char byte : std::exchange(held_, {})) read(byte);
+  // At once, since a part that was rejected could be held and tried again.
+  read_on_trial(std::exchange(held_, {}));
 }
 
-void ReplyParser::read_on_trial(char byte) {
-  trial_->text += byte;
-  trial_->parser.feed({&byte, 1}, trial_->found);
+void ReplyParser::read_on_trial(std::string_view text) {
+  trial_->text += text;
+  trial_->parser.feed(text, trial_->found);
   const bool closed = in_reasoning() && trial_->text.ends_with(plan_.syntax.reasoning_closer);
   if (closed || !trial_->holds()) reject_trial();
 }

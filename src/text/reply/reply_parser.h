@@ -64,7 +64,7 @@ class ReplyParser {
   void read_leading(char byte);
   void read_content(char byte);
   void read_header(char byte);
-  void read_on_trial(char byte);
+  void read_on_trial(std::string_view text);
   void start_answer();
   void start_message();
   void start_calls(bool marked);
