@@ -186,7 +186,7 @@ TEST(ChatHistory, EachResultFollowsItsOwnCall) {
   EXPECT_EQ(prompt("U C8 T"), R"([0](List arguments=["1"])[2])");
 }
 
-TEST(ChatHistory, ArgumentsOnSeveralLinesKeepTheModelsSpelling) {
+TEST(ChatHistory, ArgumentsThatNoClientRewroteKeepTheirSpelling) {
   const std::string source = R"({% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}
       {%- set a = c.function.arguments %}{{ c.function.name }}{{ a if a is string else a|tojson }}
       {%- endfor %}{% endfor %})";
@@ -194,6 +194,8 @@ TEST(ChatHistory, ArgumentsOnSeveralLinesKeepTheModelsSpelling) {
   EXPECT_EQ(history_prompt(source, request), R"(0List{"path": "1"})");
   request["messages"][1]["tool_calls"][0]["function"]["arguments"] = "{\n  \"n\": 1.50\n}";
   EXPECT_EQ(history_prompt(source, request), "0List{\n  \"n\": 1.50\n}");
+  request["messages"][1]["tool_calls"][0]["function"]["arguments"] = R"({"s":"\u00fc"})";
+  EXPECT_EQ(history_prompt(source, request), R"(0List{"s":"\u00fc"})");
 }
 
 TEST(ChatHistory, ReasoningReachesEachTemplateThatReadsIt) {

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "text/jinja/print.h"
+#include "text/jinja/strings.h"
 #include "text/reply/literal_reader.h"
 
 namespace tokenmill::jinja {
@@ -30,9 +31,11 @@ Value arguments_value(const ToolCall& call, const TemplateTraits& traits) {
   if (const Text* text = call.arguments.get<Text>()) {
     const Dict* object = parsed_object(text->view());
     if (object == nullptr ? traits.cut_arguments : trimmed(text->view()).starts_with('{')) {
-      // Clients that rewrite arguments put them on one line, where the template's spelling is
-      // likelier to be the model's. Several lines are the model's own, and so in the cache.
-      const bool is_own = traits.verbatim_arguments && text->view().find('\n') != std::string::npos;
+      // Clients that rewrite arguments leave no line break or escaped letter, and then the
+      // template's spelling is likelier to be the model's. Text that has one is its own, and so in
+      // the cache.
+      const bool is_own = traits.verbatim_arguments && (text->view().find('\n') != kNotFound ||
+                                                        text->view().find("\\u") != kNotFound);
       if (object == nullptr || is_own || !traits.object_arguments) return *text;
     }
     if (object != nullptr && traits.object_arguments) return object;
