@@ -108,24 +108,31 @@ void unpack_block(int bits, const std::byte* planes, int output, uint8_t* codes)
 
 void pack_entries(const QuantScheme& scheme, const PanelLayout& layout, const QuantBlock& block,
                   std::byte* group, size_t output) {
-  std::array<uint8_t, 64> bytes;
-  const int planes = layout.group_blocks * layout.entry_planes;
-  for (int i = 0; i < 4 * planes; ++i) bytes[i] = block.entries[i];
-  for (int plane = 0; plane < planes; ++plane) {
-    write_word(group + layout.entries_at + plane * kPlaneBytes, output,
-               read_word(bytes.data(), plane));
+  std::array<uint8_t, 64> tops;
+  for (int i = 0; i < 4 * layout.group_blocks * layout.entry_planes; ++i) {
+    group[layout.entries_at + i * kPanelOutputs + output] =
+        static_cast<std::byte>(block.entries[i]);
+    tops[i] = block.entries[i] >> 8;
   }
-  for (int i = 0; i < kBlockInputs; ++i) bytes[i] = block.entries[i] >> 8;
-  pack_block(scheme.entry_bits - 8, bytes.data(), group + layout.entry_tops_at, output);
+  const int bits = scheme.entry_bits - 8;
+  std::byte* target = group + layout.entry_tops_at + output;
+  for (int plane = 0; plane < bits; ++plane) {
+    const uint32_t word = pack_plane(bits, plane, [&](int s) { return read_word(tops.data(), s); });
+    for (int i = 0; i < 4; ++i, target += kPanelOutputs)
+      *target = static_cast<std::byte>(word >> 8 * i);
+  }
 }
 
 void unpack_entries(const QuantScheme& scheme, const PanelLayout& layout, const std::byte* group,
                     int output, QuantBlock& block) {
-  std::array<uint8_t, 64> tops{};
-  unpack_block(scheme.entry_bits - 8, group + layout.entry_tops_at, output, tops.data());
+  const auto byte_at = [&](int field, int row) {
+    return static_cast<uint32_t>(group[field + row * kPanelOutputs + output]);
+  };
+  const int bits = scheme.entry_bits - 8;
   for (int i = 0; i < 4 * layout.group_blocks * layout.entry_planes; ++i) {
-    const std::byte low = group[layout.entries_at + i / 4 * kPlaneBytes + 4 * output + i % 4];
-    block.entries[i] = static_cast<uint8_t>(low) | tops[i] << 8;
+    const auto plane = [&](int p) { return byte_at(layout.entry_tops_at, 4 * p + i % 4); };
+    const uint32_t top = bits != 0 ? unpack_step(bits, i / 4, plane) : 0;
+    block.entries[i] = byte_at(layout.entries_at, i) | top << 8;
   }
 }
 

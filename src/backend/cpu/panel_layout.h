@@ -21,7 +21,7 @@
 //   factors    sub-scales and then sub-offsets, as [row][output] bytes, if the type has them;
 //              four rows make a step, and the steps are held like codes of `factor_bits`
 //   entries    with a code book: what their numbers have above eight bits, as codes with a step for
-//              every 32 inputs, and then their low bytes, as planes of [output][4 entries]
+//              every 32 inputs, and then their low bytes, both in planes of [4 entries][output]
 //   codes      `bits` planes for every 32 inputs; with a code book, one of signs or none
 //
 // A plane is 64 bytes: [output][4 inputs]. Thirty-two inputs are eight such steps, held as

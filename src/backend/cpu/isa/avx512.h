@@ -47,12 +47,6 @@ TOKENMILL_INLINE Words look_up(const uint8_t* table, Words codes) {
       _mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), as<__m512i>(codes)));
 }
 
-template <typename Number>
-TOKENMILL_INLINE Words gather(const uint32_t* table, const std::byte* numbers) {
-  const __m512i low = _mm512_castsi256_si512(gather_eight<Number>(table, numbers));
-  return as<Words>(_mm512_inserti64x4(low, gather_eight<Number>(table, numbers + 32), 1));
-}
-
 template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
   const auto from_zero = as<__m512i>(operand<Step, UnsignedInputs>(codes, inputs));

@@ -57,12 +57,6 @@ TOKENMILL_INLINE Words look_up(const uint8_t* table, Words codes) {
   return as<Words>(vqtbl1q_u8(load<uint8x16_t>(table), as<uint8x16_t>(codes)));
 }
 
-template <typename Number>
-TOKENMILL_INLINE Words gather(const uint32_t* table, const std::byte* numbers) {
-  return Words{table[load<Number>(numbers)], table[load<Number>(numbers + 4)],
-               table[load<Number>(numbers + 8)], table[load<Number>(numbers + 12)]};
-}
-
 template <int Step, bool UnsignedInputs = false>
 TOKENMILL_INLINE Ints dot(Ints sums, Words codes, const int8_t* inputs) {
   // One load serves four steps, which pick their inputs by lane.

@@ -85,13 +85,6 @@ TOKENMILL_INLINE void store_block_codes(int8_t* target, const Ints* codes) {
   return as<Words>(bytes);
 }
 
-/// Gives lane i the entry whose number lies 4 * i bytes from `numbers`.
-template <typename Number>
-[[gnu::noinline, gnu::pure]] Words gather(const uint32_t* table, const std::byte* numbers) {
-  return Words{table[load<Number>(numbers)], table[load<Number>(numbers + 4)],
-               table[load<Number>(numbers + 8)], table[load<Number>(numbers + 12)]};
-}
-
 /// Adds to each lane its four codes times the four inputs of step `Step` of a block. With
 /// UnsignedInputs the codes are signed; and where they always are, the inputs stay below 128.
 template <int Step, bool UnsignedInputs = false>

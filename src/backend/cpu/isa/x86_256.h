@@ -47,11 +47,6 @@ TOKENMILL_INLINE Words look_up(const uint8_t* table, Words codes) {
       _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load_128(table)), as<__m256i>(codes)));
 }
 
-template <typename Number>
-TOKENMILL_INLINE Words gather(const uint32_t* table, const std::byte* numbers) {
-  return as<Words>(gather_eight<Number>(table, numbers));
-}
-
 TOKENMILL_INLINE void store_block_codes(int8_t* target, const Ints* codes) {
   const __m256i low = _mm256_packs_epi32(as<__m256i>(codes[0]), as<__m256i>(codes[1]));
   const __m256i high = _mm256_packs_epi32(as<__m256i>(codes[2]), as<__m256i>(codes[3]));

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "backend/cpu/kernels/book_entries.h"
 #include "backend/cpu/kernels/integer_inputs.h"
-#include "backend/cpu/planes.h"
 
 // Two views of one block of kIntegerPanels quantized panels, with the same members. A few rows read
 // it where it lies and unpack in registers; many rows share one unpacking.
@@ -26,9 +26,6 @@ constexpr bool joins_spans(InputFormat format, bool has_factors) {
   return kNarrowSums && (has_factors || format.bounded || format.spans == 1);
 }
 
-/// The numbers of a group's entries in 16 bits, as [block][entry % 2][output][entry / 2].
-using WideEntries = Words[kBlockSteps][2][kParts];
-
 template <DType Type>
 struct PackedBlock {
   static constexpr QuantScheme kScheme = quant_scheme(Type);
@@ -49,16 +46,13 @@ struct PackedBlock {
 
   /// A plane of 4-bit codes, from the code book and the signs.
   TOKENMILL_INLINE Words spelt_plane(int plane, int part, const std::byte* signs) const {
-    const std::byte* numbers = entries[part / kParts] + part % kParts * kVectorBytes;
-    Words nibbles;
-    if constexpr (kScheme.entry_bits > 8) {
-      nibbles = gather<uint16_t>(book, numbers + plane % 2 * kPlaneBytes + plane / 2 * 2);
-    } else if constexpr (kScheme.entry_values == 8) {
-      nibbles = gather<uint8_t>(book, numbers + plane);
-    } else {
-      numbers += plane / 2 * kPlaneBytes + plane % 2 * 2;
-      nibbles = gather<uint8_t>(book, numbers) | gather<uint8_t>(book, numbers + 1) << 4;
-    }
+    constexpr int kPlaneEntries = 8 / kScheme.entry_values;
+    const std::byte* numbers =
+        entries[part / kParts] + plane * kPlaneEntries * kPanelOutputs + part % kParts * kLanes;
+    Words nibbles =
+        kScheme.entry_bits > 8 ? gather_by_shorts(book, numbers) : gather_by_bytes(book, numbers);
+    if constexpr (kPlaneEntries == 2)
+      nibbles |= gather_by_bytes(book, numbers + kPanelOutputs) << 4;
     if constexpr (kScheme.own_bits() == 0) return nibbles;
     return nibbles | (load<Words>(signs) << (3 - plane) & in_every_byte(0x88));
   }
@@ -199,23 +193,6 @@ TOKENMILL_INLINE void widen_factors(const std::byte* planes, Words (&rows)[Vecto
     if constexpr (quant_scheme(Type).has_odd_sub_scales())
       rows[i] = rows[i] << 1 | in_every_byte(1);
   });
-}
-
-template <int TopBits>
-[[gnu::noinline]] void widen_entries(const std::byte* tops, WideEntries& wide) {
-  constexpr uint32_t kLowBytes = 0x00ff00ff;
-  for (int part = 0; part < kParts; ++part) {
-    const auto plane = [&](int i) TOKENMILL_INLINE_LAMBDA {
-      return load<Words>(tops + i * kPlaneBytes + part * kVectorBytes);
-    };
-    TOKENMILL_UNROLL
-    for (int block = 0; block < kBlockSteps; ++block) {
-      const Words top = unpack_step(TopBits, block, plane);
-      const Words low = plane(TopBits + block);
-      wide[block][0][part] = (low & kLowBytes) | as<Words>(as<Shorts>(top) << 8);
-      wide[block][1][part] = as<Words>(as<Shorts>(low) >> 8) | (top & ~kLowBytes);
-    }
-  }
 }
 
 /// Calls `body(block, first panel, block number)` for the first block of all panels, then for the
