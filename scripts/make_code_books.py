@@ -35,7 +35,7 @@ namespace tokenmill {{
 
 def entries(name: str) -> list[str]:
     kind = BOOKS[name]
-    kind.init_grid()
+    kind.init_grid()  # type: ignore[no-untyped-call]
     assert kind.grid is not None
     codes = np.searchsorted(kind.grid_map, kind.grid.reshape(kind.grid_shape))
     shifts = np.array([0, 8, 16, 24, 4, 12, 20, 28])[: codes.shape[1]]

@@ -2,6 +2,8 @@
 // statement of what each primitive means.
 
 #define TOKENMILL_VECTOR_BYTES 16
+// Multiplying takes so long here that code of each type's own would gain little.
+#define TOKENMILL_SHARE_PRODUCTS
 #include "backend/cpu/kernels/vectors.h"
 #include "formats/half.h"
 

@@ -170,7 +170,13 @@ void multiply_integers(PanelSet panels, const std::byte* prepared, int rows, flo
       rows, [&](auto few) { multiply_few_rows<Type, few>(panels, inputs, sums.first); });
 }
 
-template <DType Type, bool Common = true>
+#ifdef TOKENMILL_SHARE_PRODUCTS
+constexpr bool kCommonByDefault = false;
+#else
+constexpr bool kCommonByDefault = true;
+#endif
+
+template <DType Type, bool Common = kCommonByDefault>
 constexpr ProductKernels kIntegerProduct = {sizeof(InputsFor<Type>), kMaxChunkRows,
                                             prepare_integers<input_format(Type)>,
                                             multiply_integers<Type, Common>};
