@@ -60,6 +60,10 @@ struct ModelMetrics::Series {
     return counter_family(registry, "vllm:" + name, help).Add(more);
   }
 
+  Counter& disk_counter(const std::string& name, const std::string& help) {
+    return counter_family(registry, "tokenmill:prefix_cache_disk_" + name, help).Add(labels);
+  }
+
   Histogram& histogram(const std::string& name, const std::string& help) {
     auto& family = prometheus::BuildHistogram().Name("vllm:" + name).Help(help).Register(registry);
     return family.Add(labels, name.ends_with("seconds") ? second_buckets() : token_buckets());
@@ -94,6 +98,10 @@ struct ModelMetrics::Series {
   Counter& output_tokens = counter("generation_tokens_total", "Tokens generated.");
   Counter& queries = counter("prefix_cache_queries_total", "Tokens sought in the prefix cache.");
   Counter& hits = counter("prefix_cache_hits_total", "Tokens found in the prefix cache.");
+  Counter& disk_hits = disk_counter("hits_total", "Tokens restored from disk.");
+  Counter& disk_read = disk_counter("read_bytes_total", "Bytes of blocks read from disk.");
+  Counter& disk_written = disk_counter("written_bytes_total", "Bytes of blocks written to disk.");
+  Counter& disk_errors = disk_counter("errors_total", "Damaged entries, failures and time-outs.");
   Counter& preemptions = counter("num_preemptions_total", "Sequences put back in the queue.");
   std::array<Counter*, 4> finishes = {
       finish_counter(FinishReason::stop), finish_counter(FinishReason::length),
@@ -164,6 +172,14 @@ void ModelMetrics::count_engine_work(const EngineStats& before, const EngineStat
   series_->queries.Increment(gain(&EngineStats::prefix_cache_queries));
   series_->hits.Increment(gain(&EngineStats::prefix_cache_hits));
   series_->preemptions.Increment(gain(&EngineStats::preemptions));
+
+  const auto disk_gain = [&](uint64_t DiskCounts::* count) {
+    return static_cast<double>(after.disk.*count - before.disk.*count);
+  };
+  series_->disk_hits.Increment(gain(&EngineStats::restored_tokens));
+  series_->disk_read.Increment(disk_gain(&DiskCounts::read_bytes));
+  series_->disk_written.Increment(disk_gain(&DiskCounts::written_bytes));
+  series_->disk_errors.Increment(disk_gain(&DiskCounts::errors));
 
   const auto draft_gain = [&](uint64_t DraftCounts::* count) {
     return static_cast<double>(after.drafts.*count - before.drafts.*count);

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from serving import serve
-from test_logits import TOKENS, mean_kl, relative_error, their_logits
+from test_logits import TOKENS, mean_kl, median_error, relative_error, their_logits
 from tiny_families import CASES, CONVERTED, MULTIMODAL, TinyFamily
 
 IN_GGUF = [case for case, (_, architecture, _) in CASES.items() if architecture]
@@ -59,11 +59,6 @@ REARRANGED = ["phi4-mini", "qwen3-moe", "qwen3.5", "gemma3", "gpt2"]
 def test_a_folder_of_sixteen_bits_matches_transformers(case, our_logits, tmp_path):
     copy.deepcopy(tiny(case).model).bfloat16().save_pretrained(tmp_path)
     assert relative_error(their_logits(tmp_path, TOKENS), our_logits(tmp_path, TOKENS)) < 1e-3
-
-
-def median_error(expected, actual):
-    """Of the rows, since a small error sends a few of them to another expert."""
-    return np.median(list(map(relative_error, expected, actual)))
 
 
 def logits_with_rounded_inputs(case):

@@ -69,6 +69,11 @@ def relative_error(expected, actual):
     return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
+def median_error(expected, actual):
+    """Of the rows, since a small error sends a few of them to another expert."""
+    return np.median(list(map(relative_error, expected, actual)))
+
+
 def randomize(model):
     """The usual start, with zero biases, unit norms and flat attention, hides most mistakes."""
     import torch

@@ -32,9 +32,12 @@ def test_a_killed_server_leaves_its_prompts_to_the_same_key_and_kernels(tokenmil
         assert cached == 0
         wait_until(lambda: len(list(tmp_path.glob("kv/*/" + "?" * 64))) == 18, "the writes")
         server.process.kill()
-    with serve(tokenmill, *flags, "--api-key", "alice", "bob") as server:
+    with serve(tokenmill, *flags, "--api-key", "alice", "bob", key="alice") as server:
         assert ask(server, "bob") == (0, cold)
         assert ask(server, "alice") == (288, cold)
+        assert server.metric("tokenmill:prefix_cache_disk_hits_total") == 288
+        assert server.metric("tokenmill:prefix_cache_disk_read_bytes_total") == 288 * 256
+        assert server.metric("tokenmill:prefix_cache_disk_errors_total") == 0
     portable = os.environ | {"TOKENMILL_ISA": "portable"}
     with serve(tokenmill, *flags, "--api-key", "alice", "bob", env=portable) as server:
         cached, scores = ask(server, "alice")
