@@ -78,8 +78,7 @@ void add_layers(const Network& network, KvType kv_type, ModelCost& cost) {
       cost.state_bytes += own.state_bytes;
       const CacheSpec cache = sublayer.layer->cache();
       if (cache.kind != CacheSpec::Kind::paged || cache.source >= 0) continue;
-      // An 8-bit cache keeps one fp32 scale for each head's vector.
-      const double vector_bytes = is_int8 ? cache.head_dim + 4.0 : cache.head_dim * 2.0;
+      const double vector_bytes = kv_vector_bytes(kv_type, cache.head_dim);
       const double bytes = (cache.is_latent ? 1 : 2) * vector_bytes * cache.kv_heads;
       cost.kv_bytes_per_token += bytes;
       cost.window = std::max<double>(cost.window, cache.window);

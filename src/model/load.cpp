@@ -97,15 +97,21 @@ Quantization rounding_for(Quantization asked, const ModelConfig& config, Device 
 
 KvType kv_type_for(KvType asked, const ModelConfig& config, Quantization quantization,
                    Device device) {
-  if (config.latent.rank > 0 && asked == KvType::int8) {
-    fail<UsageError>(
-        "--kv-cache-dtype int8 does not work with latent attention, whose cache is small already; "
-        "leave the flag out");
+  if (config.latent.rank > 0) {
+    if (asked == KvType::automatic || asked == KvType::f16) return KvType::f16;
+    fail<UsageError>("--kv-cache-dtype must be f16 or auto for a model with latent attention");
   }
-  if (config.latent.rank > 0) return KvType::f16;
+  if (asked == KvType::f32 && device == Device::cuda) {
+    fail<UsageError>("--device cuda has no --kv-cache-dtype f32; use f16");
+  }
   if (asked != KvType::automatic) return asked;
   const DType stored =
       config.quantization ? config.quantization->schemes[0].type : config.weight_type;
+  // Rounding to fp16 sends some tokens to other experts, which nothing else in such a model does.
+  if (device == Device::cpu && config.experts.count > 0 && !is_quantized(stored) &&
+      !rounds(quantization)) {
+    return KvType::f32;
+  }
   const int bits = quant_scheme(stored).bits;
   // Eight-bit weights lose so little that 8-bit attention would add much to it. A bias can make a
   // few dimensions of the keys hundreds of times larger than the rest, which eight bits cannot

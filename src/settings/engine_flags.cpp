@@ -70,15 +70,18 @@ void add_loading_flags(Flags& flags, ModelOptions& options) {
                        "dummy makes random weights from the model's configuration"),
       {"safetensors", "gguf", "hf"}, [](const std::string&) { return std::string("auto"); });
   add_device_flags(flags, options.backend);
-  also_accept(flags.add_choice(
-                  "kv-cache-dtype", options.backend.kv_type,
-                  {{"auto", KvType::automatic}, {"f16", KvType::f16}, {"int8", KvType::int8}},
-                  "How keys and values are stored; auto is int8 for most models of under 8 bits"),
-              {"fp8", "fp16", "float16", "bf16", "bfloat16"}, [](const std::string& word) {
-                std::string stored = word.starts_with("fp8") ? "int8" : "f16";
-                log_info("--kv-cache-dtype {}: keys and values are stored as {}", word, stored);
-                return stored;
-              });
+  also_accept(
+      flags.add_choice("kv-cache-dtype", options.backend.kv_type,
+                       {{"auto", KvType::automatic},
+                        {"f32", KvType::f32},
+                        {"f16", KvType::f16},
+                        {"int8", KvType::int8}},
+                       "How keys and values are stored; auto follows the precision of the weights"),
+      {"fp8", "fp16", "float16", "bf16", "bfloat16"}, [](const std::string& word) {
+        std::string stored = word.starts_with("fp8") ? "int8" : "f16";
+        log_info("--kv-cache-dtype {}: keys and values are stored as {}", word, stored);
+        return stored;
+      });
 }
 
 void add_scheduling_flags(Flags& flags, EngineOptions& options) {

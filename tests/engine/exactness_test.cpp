@@ -211,7 +211,9 @@ std::string exactness_name(const testing::TestParamInfo<Exactness::ParamType>& i
   const auto [family, quantization, kv_type] = info.param;
   constexpr std::array kWeights = {"bf16", "int8", "int4"};
   return fmt::format("{}_{}_kv_{}", family, kWeights[static_cast<int>(quantization)],
-                     kv_type == KvType::f16 ? "f16" : "int8");
+                     kv_type == KvType::f16   ? "f16"
+                     : kv_type == KvType::f32 ? "f32"
+                                              : "int8");
 }
 
 INSTANTIATE_TEST_SUITE_P(Models, Exactness,
@@ -231,6 +233,12 @@ INSTANTIATE_TEST_SUITE_P(
     testing::Combine(testing::Values("gemma4_text", "gpt_oss", "nemotron_h", "lfm2"),
                      testing::Values(Quantization::int8), testing::Values(KvType::int8)),
     exactness_name);
+
+INSTANTIATE_TEST_SUITE_P(UnroundedCache, Exactness,
+                         testing::Combine(testing::Values("qwen3_moe"),
+                                          testing::Values(Quantization::none),
+                                          testing::Values(KvType::f32)),
+                         exactness_name);
 
 INSTANTIATE_TEST_SUITE_P(LatentAttention, Exactness,
                          testing::Combine(testing::Values("deepseek_v3"),

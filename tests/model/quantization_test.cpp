@@ -104,6 +104,13 @@ TEST(AutomaticKvType, IsInt8OnlyForWeightsOfUnderEightBitsAndKeysWithoutABias) {
   EXPECT_EQ(type_of(DType::q4_k, Quantization::none, Device::cuda), KvType::f16);
   config.qkv_bias = true;
   EXPECT_EQ(type_of(DType::q4_k, Quantization::none), KvType::f16);
+  config = tiny_family("qwen3_moe");
+  EXPECT_EQ(type_of(DType::bf16, Quantization::none), KvType::f32);
+  EXPECT_EQ(type_of(DType::bf16, Quantization::int8), KvType::f16);
+  EXPECT_EQ(type_of(DType::bf16, Quantization::none, Device::cuda), KvType::f16);
+  config = tiny_family("deepseek_v3");
+  EXPECT_EQ(type_of(DType::q4_k, Quantization::none), KvType::f16);
+  EXPECT_THROW(kv_type_for(KvType::int8, config, Quantization::none), UsageError);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ class CpuBackend : public HostBackend {
         experts_(kernels, preparer_, pool) {}
 
   std::string arithmetic() const override {
-    return std::string(kernels_.name) + (options_.kv_type == KvType::int8 ? " int8" : " f16");
+    return std::string(kernels_.name) + " KV " + std::to_string(static_cast<int>(options_.kv_type));
   }
 
   void load_matrices(std::span<const MatrixSource> sources,

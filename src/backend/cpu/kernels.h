@@ -82,7 +82,7 @@ struct KvPage {
 
 constexpr KvPage kv_page(KvType type, int head_dim, bool is_latent) {
   const int padded_dim = round_up(head_dim, kPanelOutputs);
-  const int half = kBlockTokens * (type == KvType::int8 ? padded_dim + 4 : 2 * padded_dim);
+  const int half = kBlockTokens * kv_vector_bytes(type, padded_dim);
   return {head_dim, padded_dim, is_latent ? 0 : half, is_latent ? half : 2 * half};
 }
 

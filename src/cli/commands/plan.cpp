@@ -48,6 +48,7 @@ class PlanCommand final : public Command {
     add_quantization_flag(flags, quantization_);
     flags.add_choice("kv-cache-dtype", kv_type_,
                      {{"auto", KvType::automatic},
+                      {"f32", KvType::f32},
                       {"f16", KvType::f16},
                       {"int8", KvType::int8},
                       {"fp8", KvType::int8}},

@@ -57,7 +57,7 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
   // Two entries, since a journal need not have the second.
   const KvType kv_type = runtime.loading.backend.kv_type;
-  identity["--kv-cache-dtype"] = kv_type == KvType::int8 ? 1 : 0;
+  identity["--kv-cache-dtype"] = kv_type == KvType::int8 ? 1 : kv_type == KvType::f32 ? 2 : 0;
   identity["--kv-cache-dtype (f16 or auto)"] = kv_type == KvType::f16;
   identity["--tensor-parallel-size"] = runtime.loading.parallel.tensor;
   identity["--max-model-len"] = value_or_null(runtime.engine.max_model_len);

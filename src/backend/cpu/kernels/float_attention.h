@@ -2,7 +2,7 @@
 
 #include "backend/cpu/kernels/flash_attention.h"
 
-// The two products of attention on fp16 pages, in fp32.
+// The two products of attention on fp16 or fp32 pages, in fp32.
 
 namespace tokenmill::cpu {
 namespace {
@@ -19,17 +19,17 @@ struct QueryPanels {
   TOKENMILL_INLINE QueryPanels from(int query) const { return {at(query, 0), count}; }
 };
 
-template <int Rows>
+template <typename Stored, int Rows>
 TOKENMILL_INLINE void score_keys(const KvPage& page, const ChunkPages& pages, QueryPanels queries,
                                  float* scores) {
   using Tile = FloatTile<Rows>;
   for (int first = 0; first < pages.count; first += Tile::kPanels) {
     Tile tile(first, pages.count);
     for (int dim = 0; dim < page.head_dim; dim += kPanelOutputs) {
-      const size_t at = sizeof(Half) * dim * kBlockTokens;
+      const size_t at = sizeof(Stored) * dim * kBlockTokens;
       if (const int member = dim / kPanelOutputs; member < Tile::kPanels)
         begin_fetching(pages.order[least(first + member, pages.count) + kPagesBegun]);
-      tile.template add<Half>(
+      tile.template add<Stored>(
           {queries.at(0, dim), kPanelOutputs}, least(kPanelOutputs, page.head_dim - dim),
           [&](int i) TOKENMILL_INLINE_LAMBDA { return pages.order[i] + at; },
           [&](int i) TOKENMILL_INLINE_LAMBDA { return pages.order[i + kPagesAhead] + at; });
@@ -40,11 +40,11 @@ TOKENMILL_INLINE void score_keys(const KvPage& page, const ChunkPages& pages, Qu
   }
 }
 
-template <int Rows>
+template <typename Stored, int Rows>
 TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, const float* weights,
                                  float* partials) {
   using Tile = FloatTile<Rows>;
-  constexpr size_t kPanelBytes = sizeof(Half) * kBlockTokens * kPanelOutputs;
+  constexpr size_t kPanelBytes = sizeof(Stored) * kBlockTokens * kPanelOutputs;
   const int first_whole = pages.slots.begin > 0 ? 1 : 0;
   const int end_whole = pages.slots.end / kBlockTokens;
   const std::byte* const* values = pages.order + pages.count;
@@ -64,7 +64,7 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
         return values[i] + panel * kPanelBytes;
       };
       if (i >= first_whole && i < end_whole) [[likely]] {
-        tile.template add<Half>(
+        tile.template add<Stored>(
             inputs, kBlockTokens, values_of,
             [&](int panel) TOKENMILL_INLINE_LAMBDA { return upcoming + panel * kPanelBytes; });
         continue;
@@ -73,7 +73,7 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
       const int end = least(kBlockTokens, pages.slots.end - start);
 #pragma GCC unroll 1
       for (int slot = at_least_zero(pages.slots.begin - start); slot < end; ++slot)
-        tile.template add_one<Half>(inputs, slot, values_of);
+        tile.template add_one<Stored>(inputs, slot, values_of);
     }
     tile.write([&](int panel) TOKENMILL_INLINE_LAMBDA {
       return Strided<float>{partials + panel * kPanelOutputs, partial_floats(page)};
@@ -81,9 +81,10 @@ TOKENMILL_INLINE void sum_values(const KvPage& page, const ChunkPages& pages, co
   }
 }
 
+template <typename Value>
 class FloatAttention {
  public:
-  using Stored = Half;
+  using Stored = Value;
   static constexpr int kRows = kFloatRows;
   static constexpr int kGroupPages = 1;
 
@@ -100,9 +101,9 @@ class FloatAttention {
 
   template <int Rows>
   void attend(const ChunkPages& pages, const QueryTile& tile) const {
-    score_keys<Rows>(task_.page, pages, queries_.from(tile.first), tile.scores);
+    score_keys<Stored, Rows>(task_.page, pages, queries_.from(tile.first), tile.scores);
     for (int row = 0; row < Rows; ++row) weigh_row(task_, tile, row, pages.count * kBlockTokens);
-    sum_values<Rows>(task_.page, pages, tile.scores, tile.partials);
+    sum_values<Stored, Rows>(task_.page, pages, tile.scores, tile.partials);
   }
 
  private:

@@ -48,20 +48,23 @@ TOKENMILL_INLINE Floats finite_part(const float* head, int first, int dim) {
   return clamp(load_first(head + first, dim - first), kMaxHalf);
 }
 
-inline void store_halves_of(const RotationTask& task) {
+template <typename Stored>
+void store_floats_of(const RotationTask& task) {
+  const auto put = [](Stored* target, Floats part) TOKENMILL_INLINE_LAMBDA {
+    std::is_same_v<Stored, Half> ? store_halves(target, part) : store(target, part);
+  };
   const int dim = task.page.head_dim;
-  Half* keys = reinterpret_cast<Half*>(task.page_data) + task.slot;
-  Half* values =
-      reinterpret_cast<Half*>(task.page_data + task.page.values_at) + task.slot * kPanelOutputs;
+  Stored* keys = reinterpret_cast<Stored*>(task.page_data) + task.slot;
+  Stored* values =
+      reinterpret_cast<Stored*>(task.page_data + task.page.values_at) + task.slot * kPanelOutputs;
   for (int first = 0; first < dim; first += kLanes) {
-    Half key[kLanes];
-    store_halves(key, finite_part(task.key, first, dim));
+    Stored key[kLanes];
+    put(key, finite_part(task.key, first, dim));
     TOKENMILL_UNROLL
     for (int i = 0; i < kLanes; ++i) keys[(first + i) * kBlockTokens] = key[i];
     if (task.page.values_at == 0) continue;
     const int within = first % kPanelOutputs;
-    store_halves(values + (first - within) * kBlockTokens + within,
-                 finite_part(task.value, first, dim));
+    put(values + (first - within) * kBlockTokens + within, finite_part(task.value, first, dim));
   }
 }
 
@@ -125,7 +128,7 @@ void rotate_and_store(const RotationTask& task) {
     spread_outliers(task.value, dim);
     store_bytes_of(task);
   } else {
-    store_halves_of(task);
+    store_floats_of<Stored>(task);
   }
 }
 

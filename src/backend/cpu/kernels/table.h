@@ -88,7 +88,9 @@ inline ProductKernels product_kernels(DType type) {
 inline AttentionKernels attention_kernels(KvType type) {
   if (type == KvType::int8)
     return {rotate_and_store<int8_t>, attend<IntegerAttention>, merge_chunks<int8_t>};
-  return {rotate_and_store<Half>, attend<FloatAttention>, merge_chunks<Half>};
+  if (type == KvType::f32)
+    return {rotate_and_store<float>, attend<FloatAttention<float>>, merge_chunks<float>};
+  return {rotate_and_store<Half>, attend<FloatAttention<Half>>, merge_chunks<Half>};
 }
 
 constexpr Kernels kernel_table(const char* name) {
