@@ -246,7 +246,7 @@ std::vector<FamilyReply> family_replies() {
        "<tool_call>f<arg_key>s</arg_key><arg_value>é\"</arg_value><arg_key>n</arg_key>"
        "<arg_value>2</arg_value></tool_call><tool_call>f</tool_call>"},
       {kGemmaMarks,
-       "<|channel>thought\nHm.\n<channel|><|tool_call>call:f{s:<|\"|>é\"<|\"|>,n:2}<tool_call|>"
+       "<|channel>thought\nHm.\n<channel|><|tool_call>call:f{n:2,s:<|\"|>é\"<|\"|>}<tool_call|>"
        "<|tool_call>call:f{}<tool_call|>",
        "Hm."},
       {kLiquidMarks, R"(<|tool_call_start|>[f(s="é\"", n=2), f()]<|tool_call_end|>)"},
@@ -281,7 +281,9 @@ TEST(ReplyParser, ReadsTheCallsOfEachFamily) {
     const ReplyDelta reply = parse_pieces(plan_for(marks), {text});
     expect_reply(marks, text, {reasoning, "", reply.calls});
     ASSERT_EQ(reply.calls.size(), marks == kHarmonyMarks ? 1 : 2) << text;
-    EXPECT_EQ(dump_json(parse_json(reply.calls[0].arguments, text)), R"({"s":"é\"","n":2})");
+    const Json arguments = parse_json(reply.calls[0].arguments, text);
+    EXPECT_EQ(arguments.size(), 2);
+    EXPECT_EQ(dump_json(arguments["s"]) + dump_json(arguments["n"]), R"("é\""2)");
     for (const CallDelta& call : reply.calls) EXPECT_EQ(call.name, "f");
     if (reply.calls.size() == 2) {
       EXPECT_EQ(reply.calls[1].arguments, "{}");
@@ -428,17 +430,11 @@ TEST(ReplyGrammar, AToolWithoutStrictRefusesNoOther) {
   EXPECT_ERROR(reply_grammar(plan, cache), "in the tool g, the parameters must be an object");
 }
 
-bool writes_json_under_grammar(CallForm form) {
-  return form == CallForm::tagged_pairs || form == CallForm::name_and_literal ||
-         form == CallForm::python_list;
-}
-
 TEST(ReplyGrammar, AllowsTheCallsOfEachFamily) {
   const WordTokenizer tokenizer;
   for (const auto& [marks, text, reasoning] : family_replies()) {
     GrammarCache cache(tokenizer, tokenizer.size());
     ReplyPlan plan = plan_for(marks);
-    if (writes_json_under_grammar(plan.syntax.form)) continue;
     std::string wrong = text;
     wrong.replace(wrong.rfind('2'), 1, "2.5");
     plan.tools[0].strict = true;
@@ -512,7 +508,6 @@ TEST(ReplySyntax, ReadsAndAllowsTheCallsThatRealTemplatesWrite) {
     for (const std::string id : {R"(, "id": "123456789")", "[CALL_ID]123456789"}) {
       if (text.find(id) != std::string::npos) text.erase(text.find(id), id.size());
     }
-    if (writes_json_under_grammar(plan.syntax.form)) continue;
     plan.tools[0].parameters = R"({"properties": {"l": {"type": "array"}, "n": {"type": "integer"},
                                    "s": {"type": "string"}}})";
     GrammarCache cache(tokenizer, tokenizer.size());

@@ -291,7 +291,7 @@ bool LiteralReader::read_quote(char byte) {
   }
   const std::string blanks = std::exchange(held_, {});
   if (frames_.empty() ? is_among(byte, ",:}")
-                      : byte == (in_key_ ? ':' : ',') || byte == frames_.back().closer) {
+                      : is_among(byte, in_key_ ? ":=" : ",") || byte == frames_.back().closer) {
     end_string();
   } else {
     add_to_string(json_escaped(quote_ + blanks));

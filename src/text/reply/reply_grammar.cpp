@@ -1,8 +1,11 @@
 #include "text/reply/reply_grammar.h"
 
 #include <algorithm>
+#include <map>
+#include <optional>
 
 #include "base/json.h"
+#include "base/strings.h"
 #include "text/grammar/regex.h"
 #include "text/grammar/schema/compiler.h"
 #include "text/grammar/schema/document.h"
@@ -10,6 +13,43 @@
 namespace tokenmill {
 namespace grammar {
 namespace {
+
+/// For the forms whose arguments are neither JSON nor Qwen's XML.
+std::optional<ParameterSpelling> parameter_spelling(const ReplySyntax& syntax) {
+  if (syntax.form == CallForm::name_and_literal) {
+    return ParameterSpelling{"", ":", "", ReplySyntax::kStringMarker, ReplySyntax::kStringMarker,
+                             ","};
+  }
+  if (syntax.form == CallForm::python_list) return ParameterSpelling{"", "=", "", "", "", ", "};
+  if (syntax.form != CallForm::tagged_pairs) return std::nullopt;
+  if (syntax.spelling.separator.empty()) {
+    return ParameterSpelling{"<arg_key>", "</arg_key><arg_value>", "</arg_value>", "</arg_value>"};
+  }
+  return ParameterSpelling{"<arg_key>", "</arg_key>\n<arg_value>", "</arg_value>\n",
+                           "</arg_value>"};
+}
+
+/// Those forms have no grammar for any arguments at all, so they always follow the schema.
+bool holds_to_schema(const ReplyPlan& plan, const Tool& tool) {
+  return plan.must_call || tool.strict ||
+         (parameter_spelling(plan.syntax) && tool.types.allows(kObject));
+}
+
+/// Gemma is shown properties, and writes them, in alphabetical order.
+void sort_properties(Json& schema) {
+  if (!schema.is_structured()) return;
+  for (Json& part : schema) sort_properties(part);
+  const auto found = schema.find("properties");
+  if (found == schema.end() || !found->is_object()) return;
+  std::multimap<std::string, Json::object_t::value_type*> by_name;
+  for (auto& entry : found->get_ref<Json::object_t&>())
+    by_name.emplace(lowercase(entry.first), &entry);
+  Json::object_t sorted;
+  sorted.reserve(by_name.size());
+  for (const auto& [name, entry] : by_name)
+    sorted.emplace_back(entry->first, std::move(entry->second));
+  *found = std::move(sorted);
+}
 
 /// Calls are spelled exactly as the templates spell earlier ones, so most of that text is forced.
 class ReplyCompiler {
@@ -74,9 +114,10 @@ class ReplyCompiler {
   }
 
   Node add_arguments(Node from, const Tool& tool) {
-    const bool xml = syntax_.form == CallForm::tagged_xml;
-    if (!plan_.must_call && !tool.strict) {
-      if (xml) return add_text_without(from, ReplySyntax::kFunctionCloser);
+    if (!holds_to_schema(plan_, tool)) {
+      if (syntax_.form == CallForm::tagged_xml) {
+        return add_text_without(from, ReplySyntax::kFunctionCloser);
+      }
       if (!any_object_) any_object_ = add_schema(out_, true, Notation::json_object);
       return out_.call(from, *any_object_);
     }
@@ -84,9 +125,18 @@ class ReplyCompiler {
       fail<ToolSchemaError>("in the tool {}, the parameters must be an object", tool.name);
     }
     try {
-      return out_.call(from,
-                       add_schema(out_, parse_json(tool.parameters, "the schema"),
-                                  xml ? Notation::parameters : Notation::json_object, tool.strict));
+      Json schema = parse_json(tool.parameters, "the schema");
+      const bool is_gemma = syntax_.form == CallForm::name_and_literal;
+      if (is_gemma) sort_properties(schema);
+      // Such a spelling has only listed names, and these forms may hold an object instead.
+      const bool spelled = syntax_.form == CallForm::tagged_xml ||
+                           (parameter_spelling(syntax_) && schema.contains("properties"));
+      if (!spelled)
+        return out_.call(from, add_schema(out_, schema, Notation::json_object, tool.strict));
+      const Rule rule = add_schema(out_, schema, Notation::parameters, tool.strict,
+                                   parameter_spelling(syntax_).value_or(ParameterSpelling()));
+      from = out_.call(out_.literal(from, is_gemma ? "{" : ""), rule);
+      return out_.literal(from, is_gemma ? "}" : "");
     } catch (const UsageError& error) {
       fail<ToolSchemaError>("in the tool {}, {}", tool.name, error.what());
     }
@@ -153,7 +203,7 @@ std::string source_of_reply(const ReplyPlan& plan) {
                                    plan.must_call, plan.parallel_calls);
   for (const Tool& tool : plan.tools) {
     const std::string_view schema =
-        plan.must_call || tool.strict ? std::string_view(tool.parameters) : "";
+        holds_to_schema(plan, tool) ? std::string_view(tool.parameters) : "";
     source += fmt::format("\ntool {} {} {} {}", tool.name, tool.strict, schema.size(), schema);
   }
   if (plan.content) {

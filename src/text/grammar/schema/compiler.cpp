@@ -33,8 +33,11 @@ class SchemaCompiler {
         rules_(builder, schema, strict),
         document_(rules_.document) {}
 
-  Rule compile(Notation notation) {
-    if (notation == Notation::parameters) rules_.bare = bare_parameters(root_);
+  Rule compile(Notation notation, const ParameterSpelling& spelling) {
+    rules_.spelling = spelling;
+    if (notation == Notation::parameters && !spelling.string_closer.empty()) {
+      rules_.bare = bare_parameters(root_);
+    }
     Demands demands = document_.with({}, root_);
     if (root_.contains("not") && document_.types(demands) == 0) {
       document_.give_up("not", "leaves no value");
@@ -225,12 +228,14 @@ class SchemaCompiler {
 
   Node add_texts(Node from, Notation notation, const Dfa& texts, Count length) {
     if (!is_bare_notation(notation)) return rules_.quoted(from, texts, length);
-    Dfa inside = intersect(texts, texts_without(kParameterCloser, budget_), budget_);
-    if (notation == Notation::bare_not_null) {
+    Dfa inside = intersect(texts, texts_without(rules_.spelling.string_closer, budget_), budget_);
+    const std::string_view quote = rules_.spelling.string_quote;
+    if (notation == Notation::bare_not_null && quote.empty()) {
       const std::vector<std::string> nulls = {"null", "None"};
       inside = subtract(inside, Dfa::of_words(nulls, budget_), budget_);
     }
-    return out_.text(from, inside, Spelling::plain, length);
+    return out_.literal(out_.text(out_.literal(from, quote), inside, Spelling::plain, length),
+                        quote);
   }
 
   Builder& out_;
@@ -246,9 +251,10 @@ class SchemaCompiler {
 
 }  // namespace
 
-Rule add_schema(Builder& builder, const Json& schema, Notation notation, bool strict) {
+Rule add_schema(Builder& builder, const Json& schema, Notation notation, bool strict,
+                const ParameterSpelling& spelling) {
   builder.leniency().has_schemas |= !strict;
-  return SchemaCompiler(builder, schema, strict).compile(notation);
+  return SchemaCompiler(builder, schema, strict).compile(notation, spelling);
 }
 
 }  // namespace tokenmill::grammar

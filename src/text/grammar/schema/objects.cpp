@@ -153,7 +153,8 @@ class ObjectCompiler {
   }
 
   Node add_member(Node from, int64_t count, Rule member) {
-    return tags_ ? out_.call(from, member) : rules_.listed(from, count == 0, member);
+    if (!tags_) return rules_.listed(from, count == 0, member);
+    return out_.call(out_.literal(from, count == 0 ? "" : rules_.spelling.separator), member);
   }
 
   Layer add_listed(const Layer& layer, const Members::Listed& member) {
@@ -224,7 +225,11 @@ class ObjectCompiler {
   }
 
   Node add_parameter(Node from, const std::string& name, Demands value) {
-    if (name.find('>') != std::string::npos) return out_.node();
+    const ParameterSpelling& spelling = rules_.spelling;
+    const bool in_tag = !spelling.before_name.empty();
+    if (in_tag && name.find('>') != std::string::npos) return out_.node();
+    const bool quoted = !in_tag && (name.empty() || name.find_first_of(" \t\r\n\"'`,:=<()[]{}") !=
+                                                        std::string::npos);
     Notation notation = Notation::json;
     if (const auto bare = rules_.bare.find(name); bare != rules_.bare.end()) {
       // Where null is valid, it does no harm that a string may be read as null.
@@ -234,8 +239,9 @@ class ObjectCompiler {
       notation = may_be_misread ? Notation::bare_not_null : Notation::bare;
     }
     const Rule rule = rules_.rule_for(std::move(value), notation);
-    from = out_.literal(from, fmt::format("{}{}>\n", kParameterOpener, name));
-    return out_.literal(out_.call(from, rule), fmt::format("\n{}\n", kParameterCloser));
+    from = out_.literal(from, fmt::format("{}{}{}", spelling.before_name,
+                                          quoted ? dump_json(name) : name, spelling.after_name));
+    return out_.literal(out_.call(from, rule), spelling.after_value);
   }
 
   SchemaRules& rules_;

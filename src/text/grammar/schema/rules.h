@@ -45,6 +45,7 @@ class SchemaRules {
   Budget& budget;
   SchemaDocument document;
   Choices choices{document};
+  ParameterSpelling spelling;
   BareParameters bare;
   Rule blank;
   std::deque<Task> queue;
