@@ -109,6 +109,7 @@ void fetch_text_files(Repository& repository, const FileNames& listed) {
     repository.fetch(name);
   }
   // Last, so that having it means having the rest.
+  if (repository.fetch("tokenizer.json") || repository.fetch("tiktoken.model")) return;
   require_file(repository, "tokenizer.json");
 }
 
@@ -131,7 +132,8 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
   if (!choice.empty()) return fetch_gguf(repository, choice, parts, check);
   FileNames files = repository.cached_files();
   const bool seen_before = files.contains("config.json") &&
-                           (parts == ModelParts::config || files.contains("tokenizer.json")) &&
+                           (parts == ModelParts::config || files.contains("tokenizer.json") ||
+                            files.contains("tiktoken.model")) &&
                            (parts != ModelParts::everything || has_safetensors(files));
   const Repository::Listing listing =
       seen_before ? Repository::Listing{.files = files} : repository.list();

@@ -21,7 +21,8 @@ Tensor copy_columns(const Tensor& tensor, const Axis& columns) {
           .rows = tensor.rows,
           .columns = columns.kept_size(),
           .bytes = *copy,
-          .owner = copy};
+          .owner = copy,
+          .tensor_scales = tensor.tensor_scales};
 }
 
 }  // namespace

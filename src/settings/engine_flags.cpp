@@ -146,11 +146,15 @@ void add_quantization_flag(Flags& flags, Quantization& quantization) {
        {"compressed-tensors", Quantization::compressed_tensors}},
       "Quantize floating-point weights while loading, or require that kind of checkpoint");
   // vLLM also takes the names of its kernels, such as awq_marlin.
-  also_accept(flag, {"awq_", "gptq_", "gguf", "compressed_"}, [](const std::string& word) {
-    if (word.starts_with("compressed")) return std::string("compressed-tensors");
-    return word == "gguf" ? "none" : word.substr(0, word.find('_'));
-  });
-  also_accept(flag, {"bitsandbytes", "modelopt"}, [](const std::string& word) -> std::string {
+  also_accept(flag, {"awq_", "gptq_", "gguf", "compressed_", "modelopt", "mxfp4"},
+              [](const std::string& word) {
+                if (word.starts_with("compressed")) return std::string("compressed-tensors");
+                // These are known by their files.
+                const bool needs_no_flag =
+                    word == "gguf" || word == "mxfp4" || word.starts_with("modelopt");
+                return needs_no_flag ? "none" : word.substr(0, word.find('_'));
+              });
+  also_accept(flag, {"bitsandbytes"}, [](const std::string& word) -> std::string {
     fail<UsageError>("{} is not supported; use int8 or int4 on unquantized weights, or a GGUF",
                      word);
   });

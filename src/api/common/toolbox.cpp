@@ -153,10 +153,7 @@ void Toolbox::offer(const ToolChoice& choice, ReplyPlan& plan, Omissions& omissi
     }
     std::erase_if(plan.tools,
                   [&](const Tool& tool) { return std::ranges::count(kept, tool.name) == 0; });
-    // Only a grammar keeps the model from the other tools that it sees.
-    if (!plan.must_call) {
-      for (Tool& tool : plan.tools) tool.strict = true;
-    }
+    plan.restricts_tools = true;
   }
   if (!plan.must_call) return;
   if (plan.tools.empty()) refuse_field("tool_choice", "needs 'tools' that the client runs");

@@ -7,6 +7,7 @@
 
 #include "backend/cuda/kernels/fp8.h"
 #include "base/arithmetic.h"
+#include "base/error.h"
 #include "formats/half.h"
 #include "formats/quantize.h"
 #include "formats/scaled_matrix.h"
@@ -66,6 +67,17 @@ int zero_code(DType type) {
 }  // namespace
 
 MatrixView layout_of(const MatrixSource& source) {
+  const QuantScheme scheme = quant_scheme(source.type);
+  const bool is_low_bit = scheme.levels >= Levels::sign || scheme.zero == 1;
+  if (is_low_bit || source.type == DType::nvfp4 ||
+      (source.type == DType::mxfp4 && source.tensor.scaled)) {
+    fail("--device cuda has no {} weights, as in tensor {}; use --device cpu",
+         info(source.type).name, source.tensor.name);
+  }
+  if (!source.tensor.tensor_scales.empty()) {
+    fail("--device cuda has no scale of a whole matrix, as tensor {} has; use --device cpu",
+         source.tensor.name);
+  }
   return {.outputs = static_cast<int32_t>(round_up(source.tensor.rows, kOutputStep)),
           .inputs = static_cast<int32_t>(round_up(source.tensor.columns, kInputStep)),
           .group_shift = static_cast<int16_t>(group_shift_of(source)),

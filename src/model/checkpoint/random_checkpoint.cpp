@@ -44,6 +44,12 @@ class RandomCheckpoint : public Checkpoint {
     codes_.resize(kStarts + tallest + widest);
     for (std::byte& code : codes_) code = static_cast<std::byte>(random() & 0xfe);
     scales_.assign(widest / 32, std::ldexp(bound, -config_.quantization->schemes[0].bits));
+    // The FP4 types have a byte for a scale: an exponent, or for NVFP4 an FP8 number.
+    const DType type = config_.quantization->schemes[0].type;
+    if (type == DType::mxfp4 || type == DType::nvfp4) {
+      std::ranges::fill(as_writable_bytes(std::span(scales_)),
+                        type == DType::mxfp4 ? std::byte{120} : std::byte{8});
+    }
   }
 
   const ModelConfig& config() const override { return config_; }

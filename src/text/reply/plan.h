@@ -32,6 +32,7 @@ struct ReplyPlan {
   std::optional<Constraint> content;
   std::vector<Tool> tools;  ///< Those that may be called.
   bool must_call = false;
+  bool restricts_tools = false;  ///< The prompt shows others too, which only a grammar rules out.
   bool parallel_calls = true;
   ReplySyntax syntax;
   Reasoning reasoning = Reasoning::none;
@@ -44,6 +45,8 @@ struct ReplyPlan {
     }
     return nullptr;
   }
+
+  bool enforces(const Tool& tool) const { return must_call || restricts_tools || tool.strict; }
 
   bool needs_parser() const { return !tools.empty() || reasoning != Reasoning::none; }
 };

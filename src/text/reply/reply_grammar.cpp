@@ -31,8 +31,7 @@ std::optional<ParameterSpelling> parameter_spelling(const ReplySyntax& syntax) {
 
 /// Those forms have no grammar for any arguments at all, so they always follow the schema.
 bool holds_to_schema(const ReplyPlan& plan, const Tool& tool) {
-  return plan.must_call || tool.strict ||
-         (parameter_spelling(plan.syntax) && tool.types.allows(kObject));
+  return plan.enforces(tool) || (parameter_spelling(plan.syntax) && tool.types.allows(kObject));
 }
 
 /// Gemma is shown properties, and writes them, in alphabetical order.
@@ -218,7 +217,8 @@ std::string source_of_reply(const ReplyPlan& plan) {
 
 std::shared_ptr<const Grammar> reply_grammar(const ReplyPlan& plan, GrammarCache& cache,
                                              CompileBudget compile_budget) {
-  if (!plan.content && !plan.must_call && std::ranges::none_of(plan.tools, &Tool::strict)) {
+  const auto is_enforced = [&](const Tool& tool) { return plan.enforces(tool); };
+  if (!plan.content && !plan.must_call && std::ranges::none_of(plan.tools, is_enforced)) {
     return nullptr;
   }
   const auto build = [&](grammar::Builder& builder) {

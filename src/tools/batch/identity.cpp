@@ -19,8 +19,9 @@ std::set<fs::path> model_files(const fs::path& model, bool random_weights) {
     for (const fs::path& file : open_checkpoint(model)->files()) files.insert(file);
   }
   if (!is_directory(model)) files.insert(model);
-  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
-                           "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
+  for (const char* name :
+       {"config.json", "generation_config.json", "tokenizer.json", "tiktoken.model",
+        "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
     if (std::error_code ignored; exists(model / name, ignored)) files.insert(model / name);
   }
   return files;
