@@ -20,6 +20,7 @@ def ask_new_server(command: list[str], prompt: list[int]) -> tuple[float, dict[s
     """Starts a server, and gives the seconds to a completion's one token, and the reply."""
     with subprocess.Popen([*command, "--port", "0"], stderr=subprocess.PIPE, text=True) as server:
         try:
+            assert server.stderr is not None
             log = ""
             while not (ready := re.search(r"ready at (http://[^/\s]+)", log)):
                 line = server.stderr.readline()

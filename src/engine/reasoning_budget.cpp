@@ -44,9 +44,8 @@ void ReasoningProgress::read(char byte) {
   } else if (phase_ == Phase::open) {
     // No closer has its first byte twice.
     if (byte != budget_->closer[matched_]) matched_ = 0;
-    if (byte == budget_->closer[matched_] && ++matched_ == budget_->closer.size()) {
-      phase_ = Phase::after;
-    }
+    if (byte == budget_->closer[matched_]) ++matched_;
+    if (matched_ == budget_->closer.size()) phase_ = Phase::after;
   }
 }
 

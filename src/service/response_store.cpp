@@ -1,6 +1,7 @@
 #include "service/response_store.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/error.h"
 
@@ -97,8 +98,8 @@ std::optional<std::vector<std::string>> ResponseStore::history(int tenant, const
   // Going backwards leaves the first turn, which all the others need, to be evicted last.
   for (const Turn* turn = own.use(id); turn != nullptr; turn = own.use(turn->previous_id)) {
     for (const auto* part : {&turn->output, &turn->input}) {
-      for (auto entry = part->rbegin(); entry != part->rend(); ++entry) {
-        bytes += items.emplace_back((*entry)->first).size();
+      for (const auto& entry : std::views::reverse(*part)) {
+        bytes += items.emplace_back(entry->first).size();
         if (bytes <= most_bytes) continue;
         fail<UsageError>("The stored conversation is over {} MiB.", most_bytes >> 20);
       }

@@ -283,6 +283,7 @@ TEST_F(DiskCacheTest, RealModelsShareOnlyWithTheirLikeAndRanksRestoreExactly) {
       const GenerationUpdate update = collect(*engine.submit(request));
       EXPECT_EQ(update.cached_tokens >= 128, is_warm) << model.identity();
       std::vector<float> logprobs;
+      logprobs.reserve(update.tokens.size());
       for (const ScoredToken& token : update.tokens) logprobs.push_back(token.logprob);
       EXPECT_EQ(logprobs.size(), 4);
       outputs.insert(logprobs);

@@ -24,10 +24,10 @@ TEST(Protocol, ReadsEverySamplingField) {
       "frequency_penalty": -1, "repetition_penalty": 2, "logit_bias": {"7": -100},
       "seed": 18446744073709551615, "max_tokens": 9, "min_tokens": 2, "stop_token_ids": [4])")
                                       .sampling;
-  EXPECT_THAT(sampling,
-              testing::FieldsAre(0.5F, 3, 0.25F, 0.125F, 1, -1, 2,
-                                 testing::ElementsAre(testing::Pair(7, -100)), UINT64_MAX, 9, 2,
-                                 false, testing::ElementsAre(4), std::nullopt, std::nullopt));
+  EXPECT_THAT(sampling, testing::FieldsAre(0.5F, 3, 0.25F, 0.125F, 1, -1, 2,
+                                           testing::ElementsAre(testing::Pair(7, -100)), UINT64_MAX,
+                                           9, 2, false, testing::ElementsAre(4), testing::IsFalse(),
+                                           std::nullopt, std::nullopt));
 }
 
 TEST(Protocol, NullLeavesTheDefault) {

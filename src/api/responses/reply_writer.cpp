@@ -1,6 +1,7 @@
 #include "api/responses/reply_writer.h"
 
 #include <ctime>
+#include <ranges>
 #include <utility>
 
 #include "api/common/block_writer.h"
@@ -224,9 +225,7 @@ ApiReply start_response(Service& service, CompletionRequest request, ReplyOption
 
 std::string response_object(const StoredResponse& turn) {
   return json_object([&](JsonWriter& json) {
-    for (auto members = turn.fields.rbegin(); members != turn.fields.rend(); ++members) {
-      json.raw(*members);
-    }
+    for (const auto& members : std::views::reverse(turn.fields)) json.raw(members);
     json.key("output").raw_array(turn.output);
   });
 }

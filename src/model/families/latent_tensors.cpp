@@ -10,9 +10,9 @@ std::pair<int64_t, int64_t> keys_and_values_shape(const ModelConfig& config) {
 }
 
 Tensor rows_of_each_head(Tensor stored, int heads, int first, int count) {
-  std::vector<int64_t> rows;
+  std::vector<int64_t> rows(static_cast<size_t>(heads) * count);
   for (int i = 0; i < heads * count; ++i) {
-    rows.push_back(i / count * (stored.rows / heads) + first + i % count);
+    rows[i] = i / count * (stored.rows / heads) + first + i % count;
   }
   return select_rows(std::move(stored), std::move(rows));
 }

@@ -151,7 +151,7 @@ class RegexNfa {
     // Only with `\b` does it matter what kind of character came last, and what kind comes next.
     const CharSet word =
         has_boundaries_ ? CharSet{{'0', '9'}, {'A', 'Z'}, {'_', '_'}, {'a', 'z'}} : CharSet();
-    const std::vector<CharRange> words = word.ranges();
+    const std::vector<CharRange>& words = word.ranges();
     const std::vector<CharRange> others =
         has_boundaries_ ? (~word).ranges() : std::vector<CharRange>{{0, kLastCharacter}};
     using Key = std::pair<Subset, Last>;

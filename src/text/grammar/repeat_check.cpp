@@ -51,7 +51,7 @@ bool RepeatCheck::gets_past_in_one_byte(const Place& place, std::vector<Place>& 
   // Blanks between values change nothing, and are never needed.
   const int last = place.entries.in_string() ? 0xFF : '}';
   Place next;
-  for (int byte = place.entries.in_string() ? ' ' : '"'; byte <= last; ++byte) {
+  for (int byte = place.entries.in_string() ? int{' '} : int{'"'}; byte <= last; ++byte) {
     if (automaton_.next(place.state, static_cast<uint8_t>(byte)) == kNoMatch) continue;
     copy(place, next);
     if (!step(next, static_cast<char>(byte))) continue;

@@ -116,7 +116,8 @@ bool LiteralReader::read(char byte) {
       return read_quote(byte);
     case State::marker:
       if (!ReplySyntax::kStringMarker.starts_with(held_ + byte)) return fault(byte);
-      if ((held_ += byte) == ReplySyntax::kStringMarker) begin_string(State::marked_string);
+      held_ += byte;
+      if (held_ == ReplySyntax::kStringMarker) begin_string(State::marked_string);
       return true;
     case State::marked_string:
       read_marked(byte);

@@ -85,8 +85,24 @@ TEST(CudaModel, WhatItLacksIsRefusedAtLoad) {
   busy.experts = {64, 40, 32};
   EXPECT_ERROR(SoloRun(busy, on_gpu()), "no routing to more than 32 experts");
   ModelConfig deep = tiny_with_delta_rule();
-  deep.delta.key_dim = deep.delta.value_dim = 256;
+  deep.recurrent.key_dim = deep.recurrent.value_dim = 256;
   EXPECT_ERROR(SoloRun(deep, on_gpu()), "no delta rule");
+  EXPECT_ERROR(SoloRun(tiny_with_mamba(), on_gpu()), "no Mamba-2");
+  EXPECT_ERROR(SoloRun(tiny_with_latent_attention(), on_gpu()), "no latent attention");
+  EXPECT_ERROR(SoloRun(tiny_with_layer_embeddings(), on_gpu()), "no attention sinks");
+  EXPECT_ERROR(SoloRun(tiny_with_shared_kv(), on_gpu()), "keys and values that layers share");
+  EXPECT_ERROR(SoloRun(tiny_with_every_part_of_a_mixture(), on_gpu()), "no routing by sigmoids");
+}
+
+TEST(CudaModel, LowBitTypesAreRefusedByName) {
+  const Subject& gpu = subjects()[0];
+  for (const DType type :
+       {DType::nvfp4, DType::iq1_s, DType::iq1_m, DType::iq2_xxs, DType::iq2_xs, DType::iq2_s,
+        DType::iq3_xxs, DType::iq3_s, DType::tq1_0, DType::tq2_0, DType::q1_0, DType::q2_0}) {
+    const TestMatrix matrix(type, 16, 256, 1);
+    EXPECT_ERROR(TestBackend(&gpu).ops->load_matrices(std::array{matrix.source()}, {}),
+                 fmt::format("has no {} weights", info(type).name));
+  }
 }
 
 }  // namespace

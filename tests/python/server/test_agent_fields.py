@@ -155,6 +155,15 @@ def test_what_a_schema_without_strict_leaves_out_is_named(scripted, stream, patt
     assert scripted.refusal(CHAT, **one, guided_json=schema)["param"] == "guided_json"
 
 
+def test_allowed_tools_are_enforced_without_becoming_strict(scripted):
+    schema = {"properties": {"a": {"type": "array", "contains": {"const": 1}}}}
+    listed = [{"type": "function", "function": {"name": "f", "parameters": schema}}]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": listed}}
+    body = {"tools": CHAT_TOOLS + listed, "tool_choice": choice, "max_tokens": 1, **HI}
+    reply = scripted.http.post(CHAT, json=body)
+    assert (reply.status_code, reply.headers["X-Unenforced-Keywords"]) == (200, "contains")
+
+
 def test_a_gap_is_filled_in_both_spellings(start, smollm, tmp_path):
     folder = tiny_model(tmp_path, smollm)
     text = (folder / "tokenizer.json").read_text()
