@@ -246,7 +246,7 @@ Demands SchemaDocument::with(Demands demands, const Json& schema) {
   return demands;
 }
 
-const Demands* SchemaDocument::shared(const Demands& demands) {
+const Demands* SchemaDocument::shared(Demands demands) {
   budget_.spend(8 + 2 * demands.size());
   Demands key = demands;
   const auto tidy = [](auto& list) {
@@ -258,8 +258,11 @@ const Demands* SchemaDocument::shared(const Demands& demands) {
   tidy(key.one_of);
   tidy(key.conditions);
   tidy(key.none_of);
-  const auto [entry, is_new] = shared_.try_emplace(std::move(key), demands);
-  if (is_new) budget_.spend(24);  // For the memory.
+  const auto [entry, is_new] = shared_.try_emplace(std::move(key));
+  if (is_new) {
+    entry->second = std::move(demands);
+    budget_.spend(24);  // For the memory.
+  }
   return &entry->second;
 }
 

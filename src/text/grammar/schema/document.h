@@ -50,7 +50,7 @@ class SchemaDocument {
   Demands with(Demands demands, const Json& schema);
 
   /// One lasting copy for all demands that are the same but for their order.
-  const Demands* shared(const Demands& demands);
+  const Demands* shared(Demands demands);
   const Demands* negated(const Json& schema, std::string_view by_keyword);
 
   /// A schema that only `value` satisfies, which is an array or an object.
