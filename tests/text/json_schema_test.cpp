@@ -212,6 +212,14 @@ TEST_F(JsonSchemas, MultiplesAreDecimal) {
                {"300000", "1000001"});
 }
 
+TEST_F(JsonSchemas, TheTagOfAUnionIsWrittenThoughOtherMembersWouldTell) {
+  expect_texts(R"({"type": "object", "oneOf": [
+      {"properties": {"kind": {"const": "cat"}, "a": {}}, "required": ["a"]},
+      {"properties": {"kind": {"const": "dog"}, "b": {}}, "required": ["b"]}]})",
+               {R"({"kind":"cat","a":1})", R"({"kind":"dog","b":1})"},
+               {R"({"a":1})", R"({"b":1})"});
+}
+
 TEST_F(JsonSchemas, AnOptionOfOneOfFailsTheOthers) {
   expect_texts(R"({"type": "object", "oneOf": [{"properties": {"kind": {"const": "cat"}}},
                                                {"properties": {"kind": {"const": "dog"}}}]})",

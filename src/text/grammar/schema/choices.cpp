@@ -76,6 +76,19 @@ bool Choices::disjoint(const Demands* a, const Demands* b, Types among, int dept
          std::ranges::any_of(theirs.required, differs);
 }
 
+// A property for which each of two objects has its own constants.
+std::optional<std::string> Choices::discriminator(const Demands* a, const Demands* b) {
+  if ((facts(a).types & facts(b).types) != kObject) return std::nullopt;
+  for (std::string& name : document_.listed_names(*a)) {
+    const Demands* ours = property(a, name);
+    const std::optional<std::set<std::string>>& constants = facts(ours).constants;
+    if (!constants || constants->empty()) continue;
+    const Demands* theirs = property(b, name);
+    if (facts(theirs).constants && disjoint(ours, theirs)) return std::move(name);
+  }
+  return std::nullopt;
+}
+
 Choices::Overlap Choices::overlap(const Demands* demands, const Demands* negated) {
   if (disjoint(demands, negated)) return Overlap::none;
   document_.budget().spend(demands->size() * negated->size());
@@ -133,6 +146,12 @@ void Choices::open_one_of(Opened& opened, const Json& choice) {
     const Demands* own = document_.shared(opened.options[i]);
     for (size_t j = 0; j < others.size(); ++j) {
       if (i == j || disjoint(own, others[j])) continue;
+      // Pydantic reads a union by its tag, even by one that has a default.
+      if (const std::optional<std::string> tag = discriminator(own, others[j])) {
+        opened.options[i] = document_.with(std::move(opened.options[i]), document_.requiring(*tag));
+        own = document_.shared(opened.options[i]);
+        continue;
+      }
       if (!may_negate) return document_.give_up("oneOf");
       opened.options[i].none_of.push_back(others[j]);
       opened.negation = &choice;

@@ -56,6 +56,7 @@ class Choices {
 
   Facts& facts(const Demands* demands);
   bool disjoint(const Demands* a, const Demands* b, Types among = kAnyType, int depth = 0);
+  std::optional<std::string> discriminator(const Demands* a, const Demands* b);
   void open_one_of(Opened& opened, const Json& choice);
   void open_condition(Opened& opened, const Condition& condition);
   void open_exclusions(Opened& opened);

@@ -116,6 +116,13 @@ const Json& SchemaDocument::made_for(const Json& part, const Make& make) {
   return made;
 }
 
+const Json& SchemaDocument::requiring(const std::string& name) {
+  budget_.spend(1 + name.size() / 16);
+  Json& made = requiring_[name];
+  if (made.is_null()) made["required"].push_back(name);
+  return made;
+}
+
 const Json& SchemaDocument::shape_of(const Json& value) {
   return made_for(value, [&] {
     const auto constant = [](const Json& inner) { return Json::object({{"const", inner}}); };

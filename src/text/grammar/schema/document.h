@@ -56,6 +56,9 @@ class SchemaDocument {
   /// A schema that only `value` satisfies, which is an array or an object.
   const Json& shape_of(const Json& value);
 
+  /// A schema that only requires this member.
+  const Json& requiring(const std::string& name);
+
   /// Null if absent. The value must be of one of `types`.
   const Json* keyword(const Json& schema, std::string_view name, Types types = kAnyType);
   JsonList keywords(const Demands& demands, std::string_view name, Types types = kAnyType);
@@ -115,6 +118,7 @@ class SchemaDocument {
   References references_;
   bool ignores_beside_reference_;  ///< As drafts before 2019 do.
   std::map<const Json*, Json> made_;
+  std::map<std::string, Json> requiring_;
   std::map<Demands, Demands> shared_;  ///< By a copy with sorted lists.
   std::map<std::pair<const Json*, bool>, Types> types_of_choices_;
   std::map<std::string, std::optional<Dfa>> patterns_;
