@@ -44,7 +44,8 @@ struct ProbeSample {
     for (int left = letter == 'P' ? 2 : int{letter == 'C'}; left > 0; --left) {
       Json& call = added["tool_calls"].emplace_back();
       call["id"] = id_of(calls_++);
-      call["function"]["name"] = mark();
+      // No mark, since a template for one function need not show its name.
+      call["function"]["name"] = fmt::format("sample{}", calls_);
       call["function"]["arguments"] = fmt::format(R"({{"key": "{}"}})", mark());
     }
     request["messages"].push_back(std::move(added));
