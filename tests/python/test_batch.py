@@ -139,7 +139,7 @@ def test_a_bad_line_gets_its_own_error(job):
         (json.dumps(good), "x", None),
         (json.dumps(good), "x", "duplicate_custom_id"),
         (line("hot", prompt="a", temperature="hot"), "hot", "invalid_request_error"),
-        (line("long", prompt="a", max_tokens=1 << 20), "long", "context_length_exceeded"),
+        (line("long", prompt=[1] * 300_000), "long", "context_length_exceeded"),
         (line(7, prompt="a", max_tokens=1), 7, None),
         (line('a\n"é', prompt="a", max_tokens=1), 'a\n"é', None),
     ]
@@ -254,7 +254,7 @@ def test_finished_answers_give_way_only_to_answers(job):
     for other in ([], lines[:2], ["custom_id,prompt"], [line("other", prompt="a")]):
         assert "does not replace" in job.refusal("-i", "-", input="\n".join(other).encode())
     assert "does not replace" in job.refusal("--restart", "-i", "-", input=b"")
-    assert '(3, the first to "r0")' in job.refusal("--max-model-len", "4")
+    assert '(3, the first to "r0")' in job.refusal("--max-model-len", "2")
 
     # The second shows only after the work, which is kept.
     before = job.output.read_bytes()

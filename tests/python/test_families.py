@@ -126,6 +126,11 @@ def converted(tmp_path_factory):
         folder = tiny(case).save(root / case)
         vocabulary = {"model": {"vocab": list(range(tiny(case).config.vocab_size))}}
         (folder / "tokenizer.json").write_text(json.dumps(vocabulary | {"added_tokens": []}))
+        if case == "nemotron-h":
+            # Given the type, the converter takes transformers' default experts for the model's.
+            config = json.loads((folder / "config.json").read_text())
+            del config["model_type"]
+            (folder / "config.json").write_text(json.dumps(config))
         flags = f"{flag} --no-mtp" if case.startswith("qwen3.5") else flag
         lines.append(f"{folder} --outtype f32 --outfile {root / case}{flag}.gguf {flags}\n")
     command = [sys.executable, "-c", CONVERT]

@@ -315,7 +315,18 @@ class TinyFamily:
     def save(self, folder, **options):
         self.model.save_pretrained(folder, **options)
         self.spell_as_published(folder / "config.json")
+        if self.config.model_type == "qwen3_vl_moe_text" and not options:
+            self.transpose_experts_as_published(folder / "model.safetensors")
         return folder
+
+    def transpose_experts_as_published(self, file):
+        from safetensors.torch import load_file, save_file
+
+        stored = load_file(file)
+        for name, values in stored.items():
+            if name.endswith(("experts.gate_up_proj", "experts.down_proj")):
+                stored[name] = values.transpose(1, 2).contiguous()
+        save_file(stored, file, {"format": "pt"})
 
     def spell_as_published(self, file):
         config = json.loads(file.read_text())

@@ -16,7 +16,7 @@ THRESHOLD = 0.65
 OPENING = 4
 PROMPTS = [f"plan {letter}" for letter in "ABCDEFGHIJKLMNOP"]
 TEMPLATE = "{% for m in messages %}<>{{ m.content }}{% endfor %}"
-PICKY = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}"
+PICKY = "{% if messages[0].content == '!' %}{{ raise_exception('no') }}{% endif %}"
 SALTS = itertools.count()
 
 
@@ -189,8 +189,7 @@ def test_what_the_small_model_cannot_take_goes_to_the_large_one(server):
     assert answered_by(server, "cramped", CHAT, messages=user("a" * 42), **unlimited) == "short"
     assert answered_by(server, "cramped", CHAT, messages=user("a" * 43), **unlimited) == "large"
     assert np.subtract(outcomes(server, "cramped"), before).tolist() == [4, 0, 6]
-    system = [{"role": "system", "content": "a"}]
-    assert answered_by(server, "never", CHAT, messages=system) == "large"
+    assert answered_by(server, "never", CHAT, messages=user("!")) == "large"
 
 
 def test_token_ids_are_the_large_models(server):
@@ -209,7 +208,9 @@ def test_a_cascade_refuses_and_lists_what_its_large_model_does(server):
         assert refusal == server.refusal(COMPLETIONS, model="short", **body)
     listed = {entry["id"]: entry for entry in server.http.get("/v1/models").json()["data"]}
     assert set(CASCADES) < set(listed)
-    assert listed["upside-down"] == listed["short"] | {"id": "upside-down"}
+    assert listed["upside-down"] == listed["short"] | dict.fromkeys(
+        ("id", "display_name"), "upside-down"
+    )
     assert server.http.get("/v1/models/cramped").json()["max_model_len"] == 1 << 18
 
 
