@@ -33,8 +33,8 @@ def tokenmill() -> Path:
 
 @pytest.fixture(scope="session")
 def our_logits(tokenmill):
-    def run(model, tokens, *options):
-        command = [tokenmill.with_name("dump_logits"), model, "kv-f16", *options]
+    def run(model, tokens, *options, cache=("kv-f16",)):
+        command = [tokenmill.with_name("dump_logits"), model, *cache, *options]
         ids = " ".join(map(str, tokens)).encode()
         output = subprocess.run(command, input=ids, stdout=subprocess.PIPE, check=True).stdout
         return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
