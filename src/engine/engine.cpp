@@ -11,8 +11,12 @@ namespace tokenmill {
 
 Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
                std::vector<TokenId> eos_tokens, Model* draft_model)
-    : vocab_size_(model.config().vocab_size), eos_tokens_(std::move(eos_tokens)) {
-  std::erase_if(eos_tokens_, [&](TokenId token) { return token < 0 || token >= vocab_size_; });
+    : vocab_size_(model.config().vocab_size),
+      eos_tokens_(std::move(eos_tokens)),
+      suppressed_tokens_(options.suppressed_tokens) {
+  for (std::vector<TokenId>* tokens : {&eos_tokens_, &suppressed_tokens_}) {
+    std::erase_if(*tokens, [&](TokenId token) { return token < 0 || token >= vocab_size_; });
+  }
   if (!options.speculation.enabled) draft_model = nullptr;
   const Sizing sizing = size_engine(model, options, model.free_bytes(), draft_model);
   if (!sizing.notice.empty()) log_line(LogLevel::warning, sizing.notice);
@@ -42,6 +46,11 @@ std::vector<std::unique_ptr<Generation>> Engine::submit_all(
   std::vector<std::unique_ptr<Generation>> generations;
   for (Request& request : requests) {
     if (!request.sampling.seed) request.sampling.seed = fresh_seed();
+    // Finite, so that a constraint which allows nothing else is still followed.
+    constexpr float kSuppression = -1e30F;
+    for (const TokenId token : suppressed_tokens_) {
+      request.sampling.logit_bias.emplace_back(token, kSuppression);
+    }
     jobs.push_back(
         std::make_unique<Job>(std::move(request), max_model_len_, eos_tokens_, on_update));
     generations.push_back(jobs.back()->open());

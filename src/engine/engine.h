@@ -56,6 +56,7 @@ class Engine {
   int vocab_size_;
   int max_model_len_ = 0;
   std::vector<TokenId> eos_tokens_;
+  std::vector<TokenId> suppressed_tokens_;
   std::unique_ptr<Loop> loop_;
 };
 

@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <vector>
 
+#include "base/token.h"
 #include "engine/draft_counts.h"
 #include "model/load.h"
 
@@ -57,6 +59,7 @@ struct EngineOptions {
   int inter_token_budget_ms = 500;
   SpeculationOptions speculation;
   MemoryTimes memory_times;
+  std::vector<TokenId> suppressed_tokens;  ///< Never drawn, whatever a request's bias for them.
 };
 
 /// Everything that says which model to load and how: the engine flags.

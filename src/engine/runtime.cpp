@@ -104,6 +104,7 @@ Runtime::Runtime(const RuntimeOptions& options)
   sampling_defaults_ = defaults_from(generation);
   if (tokenizer_ && tokenizer_->eos()) generation.eos_tokens.push_back(*tokenizer_->eos());
   EngineOptions engine = options.engine;
+  engine.suppressed_tokens = std::move(generation.suppressed_tokens);
   // Half of a host's memory is left to others, but a GPU's share is all meant for the pool.
   if (options.loading.backend.device == Device::cuda) engine.memory_share *= 2;
   if (const size_t paged = model_->paged_weight_bytes(); paged > 0) {

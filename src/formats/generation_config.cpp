@@ -12,7 +12,7 @@ namespace tokenmill {
 namespace {
 
 struct SamplingKeys {
-  std::string_view temperature, top_k, top_p, min_p, repetition_penalty;
+  std::string_view temperature, top_k, top_p, min_p, repetition_penalty, suppressed_tokens;
 };
 
 /// `fields` is a JsonFields or a GgufFile.
@@ -30,6 +30,9 @@ void read_sampling(const Fields& fields, std::string_view source, const Sampling
   config.repetition_penalty = read(keys.repetition_penalty, 1e-6, 1e6);
   if (const auto top_k = fields.integer(keys.top_k)) {
     config.top_k = static_cast<int>(std::clamp<int64_t>(*top_k, 0, kMaxVocabSize));
+  }
+  for (const int64_t id : fields.integers(keys.suppressed_tokens)) {
+    if (id >= 0 && id < kMaxVocabSize) config.suppressed_tokens.push_back(static_cast<TokenId>(id));
   }
 }
 
@@ -84,7 +87,8 @@ GenerationConfig generation_config_from_gguf(const GgufFile& file) {
   GenerationConfig config;
   read_sampling(file, file.path().string(),
                 {"general.sampling.temp", "general.sampling.top_k", "general.sampling.top_p",
-                 "general.sampling.min_p", "general.sampling.penalty_repeat"},
+                 "general.sampling.min_p", "general.sampling.penalty_repeat",
+                 "tokenizer.ggml.suppress_tokens"},
                 config);
   for (const char* role : {"eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep"}) {
     const std::string key = std::string("tokenizer.ggml.") + role + "_token_id";
@@ -110,7 +114,8 @@ GenerationConfig read_generation_config(const std::filesystem::path& path) {
   const JsonFields generation =
       std::filesystem::exists(own_file) ? JsonFields::read(own_file) : model;
   read_sampling(generation, generation.source(),
-                {"temperature", "top_k", "top_p", "min_p", "repetition_penalty"}, config);
+                {"temperature", "top_k", "top_p", "min_p", "repetition_penalty", "suppress_tokens"},
+                config);
   add_eos_tokens(generation);
   add_eos_tokens(model);
   add_eos_tokens(model.object("text_config").value_or(model));

@@ -10,7 +10,8 @@ namespace tokenmill {
 
 /// How a model's publisher wants it sampled: defaults for what a request leaves out.
 struct GenerationConfig {
-  std::vector<TokenId> eos_tokens;  ///< Any of them ends a turn. No repeats.
+  std::vector<TokenId> eos_tokens;         ///< Any of them ends a turn. No repeats.
+  std::vector<TokenId> suppressed_tokens;  ///< Never generated.
   std::optional<float> temperature;
   std::optional<int> top_k;  ///< 0 keeps every token.
   std::optional<float> top_p;

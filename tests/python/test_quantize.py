@@ -11,6 +11,7 @@ import gguf
 import numpy as np
 import pytest
 
+from serving import serve
 from test_logits import (
     FAMILIES,
     TOKENS,
@@ -363,6 +364,29 @@ def test_the_file_keeps_every_end_token(quantize, tmp_path):
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [*range(200)]}))
     fields = gguf.GGUFReader(quantize(folder, "--type", "Q8_0")).fields
     assert set(fields["tokenizer.ggml.eos_token_ids"].contents()) >= set(range(200))
+
+
+def test_suppressed_tokens_stay_out_of_answers_as_in_transformers(tokenmill, quantize, tmp_path):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    folder = save_model(tmp_path / "model")
+    prompt = [5, 17, 300, 42]
+
+    def theirs(**settings):
+        (folder / "generation_config.json").write_text(json.dumps(settings))
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+        return model.generate(torch.tensor([prompt]), max_new_tokens=12)[0, len(prompt) :].tolist()
+
+    suppressed = theirs()[:3]
+    expected = theirs(suppress_tokens=suppressed)
+    path = quantize(folder, "--type", "F32")
+    assert gguf.GGUFReader(path).fields["tokenizer.ggml.suppress_tokens"].contents() == suppressed
+    for model in (folder, path):
+        with serve(tokenmill, model, "--device", "reference") as server:
+            for bias in ({}, {suppressed[0]: 100}):
+                body = {"max_tokens": 12, "ignore_eos": True, "return_token_ids": True}
+                assert server.complete(prompt, logit_bias=bias, **body)["token_ids"] == expected
 
 
 def test_a_real_model_keeps_its_tokens_template_and_answer(smollm, call, quantize):

@@ -162,6 +162,9 @@ void describe_sampling(const GenerationConfig& generation, GgufMetadata& metadat
     if (number) metadata.set_number(std::string("general.sampling.") + name, *number);
   }
   if (generation.top_k) metadata.set_integer("general.sampling.top_k", *generation.top_k);
+  if (!generation.suppressed_tokens.empty()) {
+    metadata.set_integers("tokenizer.ggml.suppress_tokens", generation.suppressed_tokens);
+  }
 }
 
 void describe_chat_templates(const ChatSources& chat, GgufMetadata& metadata) {
