@@ -18,6 +18,13 @@ foreach(folder base formats hub text scheduler backend comm model quantize engin
   add_subdirectory(src/${folder})
 endforeach()
 
+# Tests spend little time in these, and optimising under a sanitizer doubles the time to compile.
+if(TOKENMILL_SANITIZE AND NOT TOKENMILL_FUZZ)
+  foreach(folder formats hub comm service api http settings tools library cli)
+    target_compile_options(tokenmill_${folder} PRIVATE -O0)
+  endforeach()
+endif()
+
 if(TOKENMILL_PYTHON)
   add_subdirectory(python)
 endif()

@@ -84,7 +84,7 @@ soak: build venv
 	$(VENV)/bin/python tests/soak/soak.py --minutes $(MINUTES)
 
 sanitize tsan:
-	@scripts/install-packages build test
+	@scripts/install-packages build test sanitize
 	cmake --preset $@
 	cmake --build --preset $@ -j $(JOBS)
 	ctest --preset $@ -j $(JOBS)

@@ -27,6 +27,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # It takes the .cpp files that a unity build includes for headers.
     add_compile_options(-Wno-subobject-linkage)
   endif()
+else()
+  # Clang reports what GCC 12's std::stable_sort uses.
+  add_compile_options(-Wno-deprecated-declarations)
 endif()
 if(TOKENMILL_WERROR)
   add_compile_options(-Werror)

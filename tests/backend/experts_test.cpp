@@ -39,7 +39,7 @@ struct MixtureProblem {
     const LinearInput input{"", backend.buffer_of(after_a_row, width), 1, rows,
                             Norm{ops.load_vector(std::vector<float>(width, 1)), 0}};
     const BufferId output = backend.buffer_of(std::vector<float>(inputs.size(), NAN), width);
-    ops.mix_experts(input, {MatrixId{3 * shape.count}}, id, output);
+    ops.mix_experts(input, {Linear{MatrixId{3 * shape.count}}}, id, output);
     return backend.read(output, rows);
   }
 

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,10 @@ for name in list(os.environ):
     if name == "VLLM_API_KEY" or (name.startswith("TOKENMILL_") and name not in TEST_VARIABLES):
         del os.environ[name]
 
+# With a worker on each core, PyTorch's and NumPy's spare threads would only spin.
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ["OMP_NUM_THREADS"] = "1"
+
 
 @pytest.fixture(scope="session")
 def tokenmill() -> Path:
@@ -36,8 +41,10 @@ def our_logits(tokenmill):
     def run(model, tokens, *options, cache=("kv-f16",)):
         command = [tokenmill.with_name("dump_logits"), model, *cache, *options]
         ids = " ".join(map(str, tokens)).encode()
-        output = subprocess.run(command, input=ids, stdout=subprocess.PIPE, check=True).stdout
-        return np.frombuffer(output, np.float32).reshape(len(tokens), -1)
+        with tempfile.TemporaryFile() as output:  # Through a pipe, they take twice as long.
+            subprocess.run(command, input=ids, stdout=output, check=True)
+            output.seek(0)
+            return np.fromfile(output, np.float32).reshape(len(tokens), -1)
 
     return run
 
