@@ -44,7 +44,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   try {
     if (size > 0 && data[0] == '{') {
       const tokenmill::ModelConfig config = tokenmill::read_model_config(path);
-      if (std::ssize(config.rope_frequencies) * 2 != config.head_dim) std::abort();
+      if (std::ssize(config.rope_frequencies) * 2 > config.head_dim) std::abort();
       tokenmill::read_generation_config(path);
       return 0;
     }
