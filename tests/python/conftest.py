@@ -22,7 +22,7 @@ for name in list(os.environ):
     if name == "VLLM_API_KEY" or (name.startswith("TOKENMILL_") and name not in TEST_VARIABLES):
         del os.environ[name]
 
-# With a worker on each core, PyTorch's and NumPy's spare threads would only spin.
+# With a worker on each core, PyTorch's spare threads would only spin.
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 
