@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <limits>
 #include <string>
 #include <vector>
@@ -18,6 +19,14 @@ struct AdmissionOptions {
   int tokens_per_minute = 0;                ///< Per key, read and generated; 0 is unlimited.
 };
 
+struct MediaOptions {
+  std::vector<std::string> allowed_domains;   ///< URLs are fetched from these hosts alone.
+  int max_images = 64;                        ///< In one request.
+  size_t max_image_bytes = size_t{32} << 20;  ///< Of one file.
+  int64_t max_image_pixels = 128'000'000;     ///< Of one image, as its header states them.
+  double fetch_timeout = 30;                  ///< Seconds for all of a request's URLs.
+};
+
 struct GenerationOptions {
   /// Turns a model's own sampling defaults into the server's.
   SamplingParams defaults(const SamplingParams& own) const {
@@ -29,6 +38,7 @@ struct GenerationOptions {
   std::shared_ptr<const Json> chat_template_kwargs;  ///< An object of defaults, or null.
   bool special_tokens_in_messages = false;
   bool keys_share_prefixes = false;  ///< A hit tells a key what another has sent.
+  MediaOptions media;
 };
 
 struct ServedModel {

@@ -47,10 +47,17 @@ SamplingParams SamplingOverrides::applied_to(SamplingParams defaults) const {
 ChatInput ChatInput::of(const std::vector<Message>& messages) {
   auto variables = std::make_shared<Json>();
   (*variables)["messages"] = Json::array();
-  for (const auto& [role, content] : messages) {
-    (*variables)["messages"].push_back({{"role", role}, {"content", content}});
+  ChatInput chat{variables};
+  for (const auto& [role, text, images] : messages) {
+    Json content = text;
+    if (!images.empty()) {
+      content = Json(images.size(), Json::object({{"type", "image"}}));
+      if (!text.empty()) content.push_back({{"type", "text"}, {"text", text}});
+      chat.images.insert(chat.images.end(), images.begin(), images.end());
+    }
+    (*variables)["messages"].push_back({{"role", role}, {"content", std::move(content)}});
   }
-  return {std::move(variables)};
+  return chat;
 }
 
 ChatInput ChatInput::with_default_kwargs(const Json& defaults) const {

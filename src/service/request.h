@@ -75,10 +75,19 @@ struct InfillInput {
 
 using PromptInput = std::variant<std::string, std::vector<TokenId>, InfillInput>;
 
+/// A picture in a chat. Copies share its bytes.
+struct ImageInput {
+  /// A JPEG, PNG or WebP file, as it came. Null until `url` has been fetched.
+  std::shared_ptr<const std::string> bytes;
+  std::string url;
+  std::string field;  ///< Names it in errors.
+};
+
 struct ChatInput {
   struct Message {
     std::string role;
     std::string content;
+    std::vector<ImageInput> images;  ///< They come before the content.
   };
 
   static ChatInput of(const std::vector<Message>& messages);
@@ -93,6 +102,8 @@ struct ChatInput {
   std::string_view thinking_field;  ///< Names `thinking` in errors.
   std::optional<std::string> reasoning_effort;
   std::optional<std::vector<TokenId>> tokens;  ///< From Service::tokenize(), to spare a render.
+  /// One for each part {"type": "image"} of the messages, in order. Prompt::images indexes it.
+  std::vector<ImageInput> images;
 };
 
 /// What shapes an answer, beside its input.

@@ -39,12 +39,14 @@ class CompiledChatTemplate {
   const std::string& source() const { return source_; }
   const TemplateTraits& traits(bool with_tools) const { return with_tools ? with_tools_ : plain_; }
 
-  jinja::Text render(const Conversation& conversation, const TokenSpellings& tokens,
-                     const TemplateTraits& traits) const {
+  Prompt render(const Conversation& conversation, const TokenSpellings& tokens,
+                const TemplateTraits& traits) const {
     jinja::Dict variables;
     for (const auto& [name, spelling] : tokens) variables.set(name, jinja::Text::borrow(spelling));
-    conversation.define(variables, traits);
-    return run(variables);
+    std::vector<int> images = conversation.define(variables, traits);
+    Prompt prompt = conversation.finish(run(variables)).to_prompt();
+    prompt.images = std::move(images);
+    return prompt;
   }
 
  private:
@@ -64,7 +66,7 @@ class CompiledChatTemplate {
                                            const TemplateTraits& traits) const {
     const jinja::Arena arena({.steps = 1'000'000, .bytes = size_t{16} << 20});
     try {
-      return std::string(render(Conversation(request), sample_tokens_, traits).view());
+      return render(Conversation(request), sample_tokens_, traits).text;
     } catch (const UsageError&) {
       return std::nullopt;
     }
@@ -97,7 +99,7 @@ class JinjaChatTemplate final : public ChatTemplate {
     if (!chosen)
       fail<UsageError>("tools must be given: the model has a chat template only for them");
     const TemplateTraits& traits = chosen->traits(conversation.has_tools());
-    return conversation.finish(chosen->render(conversation, tokens_, traits)).to_prompt();
+    return chosen->render(conversation, tokens_, traits);
   }
 
   const std::string& source() const override { return (default_ ? default_ : tool_use_)->source(); }

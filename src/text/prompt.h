@@ -18,6 +18,8 @@ struct Prompt {
   std::string text;
   /// Ascending, disjoint ranges that came from the request. No special token may overlap one.
   std::vector<ByteRange> user_text;
+  /// The request's image parts, numbered from 0, in the order that the template was given them.
+  std::vector<int> images;
 };
 
 }  // namespace tokenmill

@@ -25,6 +25,11 @@ std::shared_ptr<const Tokenizer> naming_file(const std::filesystem::path& file, 
 
 }  // namespace
 
+const Framing& Tokenizer::framing() const {
+  static const Framing bare;
+  return bare;
+}
+
 std::shared_ptr<const Tokenizer> Tokenizer::load(const std::filesystem::path& model) {
   if (!std::filesystem::is_directory(model)) {
     return naming_file(model, [&] { return bpe::read_gguf_pipeline(GgufFile(model)); });

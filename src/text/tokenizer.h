@@ -10,6 +10,7 @@
 
 #include "base/token.h"
 #include "text/encode_limits.h"
+#include "text/framing.h"
 #include "text/infill.h"
 #include "text/prompt.h"
 
@@ -19,9 +20,11 @@ struct EncodeOptions {
   bool add_special = true;    ///< Add what the model puts around a text, such as BOS.
   bool parse_special = true;  ///< Read the spelling of a special token as that token.
   EncodeLimits limits;
+  /// Tokens of the text past this many are not wanted, so work stops there.
+  std::optional<size_t> keep_first;
 };
 
-/// A BPE tokenizer. Immutable, so threads may share it.
+/// A BPE, WordPiece or Unigram tokenizer. Immutable, so threads may share it.
 class Tokenizer {
  public:
   /// Reads a model folder or a GGUF file, which may hold a vocabulary alone.
@@ -35,6 +38,9 @@ class Tokenizer {
   /// Adds nothing, and parses special tokens only outside `prompt.user_text`.
   virtual std::vector<TokenId> encode_prompt(const Prompt& prompt,
                                              EncodeLimits limits = {}) const = 0;
+
+  /// What `add_special` adds, for callers that need pairs, type ids or truncation.
+  virtual const Framing& framing() const;
 
   /// Valid UTF-8, with U+FFFD for bytes that form no character.
   virtual std::string decode(std::span<const TokenId> tokens, bool skip_special) const = 0;

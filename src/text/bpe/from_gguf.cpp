@@ -169,9 +169,10 @@ Pipeline read_gguf_pipeline(const GgufFile& file) {
   // The first files of Gemma 4 wrongly say that it takes no BOS.
   const bool adds_bos =
       *model == "gemma4" || file.boolean("tokenizer.ggml.add_bos_token").value_or(usually_adds_bos);
-  if (pipeline.bos && adds_bos) pipeline.prefix = {*pipeline.bos};
-  if (pipeline.eos && file.boolean("tokenizer.ggml.add_eos_token").value_or(false)) {
-    pipeline.suffix = {*pipeline.eos};
+  const bool adds_eos = file.boolean("tokenizer.ggml.add_eos_token").value_or(false);
+  for (auto* parts : {&pipeline.framing.single, &pipeline.framing.pair}) {
+    if (pipeline.bos && adds_bos) parts->insert(parts->begin(), {*pipeline.bos});
+    if (pipeline.eos && adds_eos) parts->push_back({*pipeline.eos});
   }
   return pipeline;
 }

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "text/bpe/json_access.h"
 #include "text/bpe/json_tables.h"
 #include "text/bpe/pipeline.h"
@@ -133,36 +135,51 @@ bool read_decoder(const Json& step, const std::string& type, Spelling& spelling)
   return true;
 }
 
-void read_template(const Json& step, Pipeline& pipeline) {
-  std::vector<TokenId> prefix;
-  std::vector<TokenId>* side = &prefix;
-  for (const Json& part : list_field(step, "single")) {
-    if (part.contains("Sequence")) {
-      side = &pipeline.suffix;
+std::vector<Framing::Part> read_template(const Json& step, const char* key) {
+  std::vector<Framing::Part> parts;
+  for (const Json& entry : list_field(step, key)) {
+    const bool is_text = entry.contains("Sequence");
+    const Json& part = field(entry, is_text ? "Sequence" : "SpecialToken");
+    const std::string& name = text_field(part, "id");
+    const Json& type = field(part, "type_id");
+    if (!type.is_null() && (!type.is_number_unsigned() || type.get<uint64_t>() > UINT8_MAX)) {
+      fail("'type_id' must be a number from 0 to {}", UINT8_MAX);
+    }
+    const uint8_t type_id = type.is_null() ? 0 : type.get<uint8_t>();
+    if (is_text) {
+      parts.push_back({name == "B" ? Framing::kSecondText : Framing::kFirstText, type_id});
       continue;
     }
-    const std::string& name = text_field(field(part, "SpecialToken"), "id");
     const Json& ids = list_field(field(field(step, "special_tokens"), name.c_str()), "ids");
     if (ids.is_null()) fail("the post-processor does not define its token '{}'", name);
-    for (const Json& id : ids) side->push_back(to_token_id(id));
+    for (const Json& id : ids) parts.push_back({to_token_id(id), type_id});
   }
-  pipeline.prefix.insert(pipeline.prefix.begin(), prefix.begin(), prefix.end());
+  return parts;
 }
 
-bool read_post_processor(const Json& step, const std::string& type, Pipeline& pipeline) {
+bool read_post_processor(const Json& step, const std::string& type, Framing& framing) {
+  const auto id_of = [&](const char* key) {
+    const Json& pair = list_field(step, key);
+    if (pair.size() != 2) fail("'{}' must be a token and its id", key);
+    return to_token_id(pair[1]);
+  };
+  Framing outer;
   if (type == "TemplateProcessing") {
-    read_template(step, pipeline);
-  } else if (type == "RobertaProcessing" || type == "BertProcessing") {
-    const auto id_of = [&](const char* key) {
-      const Json& pair = list_field(step, key);
-      if (pair.size() != 2) fail("'{}' must be a token and its id", key);
-      return to_token_id(pair[1]);
-    };
-    pipeline.prefix.insert(pipeline.prefix.begin(), id_of("cls"));
-    pipeline.suffix.push_back(id_of("sep"));
+    outer = {read_template(step, "single"), read_template(step, "pair")};
+  } else if (type == "BertProcessing") {
+    outer = bert_framing(id_of("cls"), id_of("sep"));
+  } else if (type == "RobertaProcessing") {
+    outer = roberta_framing(id_of("cls"), id_of("sep"));
   } else {
     return type == "ByteLevel";  // It changes only offsets.
   }
+  // A later step goes around what the earlier ones made.
+  const auto text = std::ranges::find(outer.single, Framing::kFirstText, &Framing::Part::token);
+  if (text == outer.single.end()) fail("the post-processor leaves the text out");
+  if (framing.single_size() > 0) {
+    outer.single.insert(outer.single.erase(text), framing.single.begin(), framing.single.end());
+  }
+  framing = std::move(outer);
   return true;
 }
 
@@ -200,7 +217,7 @@ Pipeline read_json_pipeline(std::string_view text) {
 
   read_stage(root, "normalizer", "normalizers", read_normalizer, pipeline.normalizers);
   read_stage(root, "pre_tokenizer", "pretokenizers", read_pre_tokenizer, pipeline.pre_tokenizers);
-  read_stage(root, "post_processor", "processors", read_post_processor, pipeline);
+  read_stage(root, "post_processor", "processors", read_post_processor, pipeline.framing);
   read_stage(root, "decoder", "decoders", read_decoder, pipeline.spelling);
   if (field(root, "decoder").is_null()) {  // Then undo what the pre-tokenizer does.
     const auto undo = [](const Json& step, const std::string& type, Spelling& spelling) {

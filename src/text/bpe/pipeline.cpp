@@ -44,20 +44,22 @@ class BpeTokenizer final : public Tokenizer {
     raw_tokens_ = AddedTokenFinder(std::move(raw));
     normalized_tokens_ = AddedTokenFinder(std::move(normalized));
 
-    for (const TokenId token : encode("", {})) {
-      if (token < 0 || token >= size())
-        fail("the id {} that is put around texts is not a token", token);
-    }
+    for (const TokenId token : encode("", {})) check_frame_token(token);
+    for (const TokenId token : pipeline_.framing.apply({}, {}, {}).tokens) check_frame_token(token);
   }
 
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options) const override {
+    const size_t wanted = options.keep_first.value_or(SIZE_MAX);
+    const bool stops_early = wanted <= options.limits.tokens;
+    if (stops_early) options.limits.tokens = wanted;
     std::vector<TokenId> tokens;
-    if (options.add_special) tokens = pipeline_.prefix;
-    append_tokens({std::string(text)}, options.parse_special, options.limits, tokens);
-    if (options.add_special) {
-      tokens.insert(tokens.end(), pipeline_.suffix.begin(), pipeline_.suffix.end());
+    try {
+      append_tokens({std::string(text)}, options.parse_special, options.limits, tokens);
+    } catch (const TooManyTokens&) {
+      if (!stops_early || tokens.size() < wanted) throw;
+      tokens.resize(wanted);
     }
-    return tokens;
+    return options.add_special ? pipeline_.framing.apply(tokens).tokens : tokens;
   }
 
   std::vector<TokenId> encode_prompt(const Prompt& prompt, EncodeLimits limits) const override {
@@ -82,6 +84,7 @@ class BpeTokenizer final : public Tokenizer {
     return token >= 0 && token < size() ? bytes_[token] : std::string_view();
   }
 
+  const Framing& framing() const override { return pipeline_.framing; }
   int size() const override { return static_cast<int>(bytes_.size()); }
   bool is_special(TokenId token) const override { return words_.is_special(token); }
   std::optional<TokenId> bos() const override { return pipeline_.bos; }
@@ -91,6 +94,10 @@ class BpeTokenizer final : public Tokenizer {
   bool has_byte_fallback() const override { return pipeline_.spelling.byte_fallback; }
 
  private:
+  void check_frame_token(TokenId token) const {
+    if (token >= size()) fail("the id {} that is put around texts is not a token", token);
+  }
+
   MarkedText normalize(MarkedText text) const {
     for (const Normalizer& normalizer : pipeline_.normalizers) normalizer(text);
     return text;

@@ -24,8 +24,7 @@ struct Pipeline {
   std::vector<Normalizer> normalizers;
   std::vector<PreTokenizer> pre_tokenizers;
   MergeRules rules;
-  std::vector<TokenId> prefix;  ///< Put before a text, with EncodeOptions::add_special.
-  std::vector<TokenId> suffix;
+  Framing framing;
   Spelling spelling;
   std::optional<TokenId> bos;
   std::optional<TokenId> eos;

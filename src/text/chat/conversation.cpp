@@ -106,25 +106,49 @@ Text text_of_part(const Field& part) {
   return part["text"].text();
 }
 
+/// Qwen's templates take any part that has one of these for a picture.
+Dict& without_media_members(const Dict& part) {
+  Dict& copy = Dict::create();
+  for (const auto& [key, value] : part.entries()) {
+    const std::string_view name = key.text().view();
+    if (name != "image" && name != "image_url" && name != "video") copy.set(key, value);
+  }
+  return copy;
+}
+
 void read_parts(const Field& content, const Text& suffix, ChatMessage& message) {
   Values texts;
   Values parts;
+  size_t joined_size = 0;
   content.for_each([&](const Field& given) {
     const bool is_object = given.value().is<const Dict*>();
     if (is_object && message.is("assistant") && given["type"].text().view() == "thinking") {
       message.reasoning = message.reasoning.value_or(Text()) + given["thinking"].text();
       return;
     }
+    if (is_object && given["type"].text().view() == "image") {
+      given.require(message.is("user") || message.is("tool"),
+                    "text: only a user's message or a tool's result may have an image");
+      message.images.push_back({.offset = joined_size});
+      parts.push_back(image_part());
+      return;
+    }
+    joined_size += texts.empty() ? 0 : 1;
     texts.push_back(text_of_part(given));
+    joined_size += texts.back().text().size();
     Dict& part = Dict::create();
-    if (is_object) part.update(given.object());
+    if (is_object) part.update(without_media_members(given.object()));
     part.set("type", Text::borrow("text"));
     part.set("text", texts.back());
     parts.push_back(&part);
   });
   message.text = join(Text::borrow("\n"), texts.span()) + suffix;
   if (parts.empty()) return;
-  parts.back() = with_member(parts.back().dict(), "text", texts.back().text() + suffix);
+  if (const Value* last = parts.back().dict().find("text")) {
+    parts.back() = with_member(parts.back().dict(), "text", last->text() + suffix);
+  } else {
+    content.require(suffix.empty(), "ended by text to continue the final message");
+  }
   message.parts = as_list(parts);
 }
 
@@ -209,9 +233,11 @@ Conversation::Conversation(const Json& request) {
   messages.require(messages.value().is<jinja::List>() && messages.value().truthy(),
                    "an array of at least one message");
   continues_ = field("continue_final_message").flag(false);
+  int images = 0;
   size_t remaining = length_of(messages.value());
   messages.for_each([&](const jinja::Field& message) {
     messages_.push_back(jinja::read_message(message, --remaining == 0 && continues_));
+    for (jinja::ImagePlace& image : messages_.back().images) image.number = images++;
   });
 
   if (const jinja::Field effort = field("reasoning_effort"); effort.given())
@@ -245,7 +271,7 @@ void Conversation::define_reasoning(jinja::Dict& variables, const TemplateTraits
   }
 }
 
-void Conversation::define(jinja::Dict& variables, const TemplateTraits& traits) const {
+std::vector<int> Conversation::define(jinja::Dict& variables, const TemplateTraits& traits) const {
   define_reasoning(variables, traits);
   variables.update(variables_);
 
@@ -266,10 +292,13 @@ void Conversation::define(jinja::Dict& variables, const TemplateTraits& traits) 
     }
   }
   jinja::Values values;
+  std::vector<int> images;
   for (const jinja::ChatMessage& message : normalized(std::move(messages), tools_, traits)) {
     values.push_back(message_value(message, traits));
+    for (const jinja::ImagePlace& image : message.images) images.push_back(image.number);
   }
   variables.set("messages", as_list(values));
+  return images;
 }
 
 jinja::Text Conversation::finish(const jinja::Text& rendered) const {

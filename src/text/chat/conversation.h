@@ -20,8 +20,9 @@ class Conversation {
 
   bool has_tools() const { return !tools_.empty(); }
 
-  /// Adds the request's variables to `variables`, in a form that the template takes.
-  void define(jinja::Dict& variables, const TemplateTraits& traits) const;
+  /// Adds the request's variables to `variables`, in a form that the template takes. Returns
+  /// Prompt::images.
+  std::vector<int> define(jinja::Dict& variables, const TemplateTraits& traits) const;
 
   /// The part of what was rendered that is the prompt: with `continue_final_message`, up to the
   /// end of that message's content; otherwise all.

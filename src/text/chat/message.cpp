@@ -60,8 +60,24 @@ Value content_part(std::string_view type, const Text& text) {
   return &part;
 }
 
+Value parts_around_images(const ChatMessage& message) {
+  Values parts;
+  size_t done = 0;
+  const auto add_text = [&](size_t end) {
+    if (done < end) parts.push_back(content_part("text", message.text.slice(done, end)));
+    done = end;
+  };
+  for (const ImagePlace& image : message.images) {
+    add_text(image.offset);
+    parts.push_back(image_part());
+  }
+  add_text(message.text.size());
+  return as_list(parts);
+}
+
 /// Undefined if the template wants none.
 Value content_value(const ChatMessage& message, const TemplateTraits& traits) {
+  if (!message.images.empty()) return message.parts ? *message.parts : parts_around_images(message);
   if (message.reasoning && !message.reasoning->empty() && !traits.reasoning_fields) {
     Values parts;
     parts.push_back(content_part("thinking", *message.reasoning));
@@ -79,6 +95,10 @@ Value content_value(const ChatMessage& message, const TemplateTraits& traits) {
 }
 
 }  // namespace
+
+Value image_part() {
+  return with_member(Dict::create(), "type", Text::borrow("image"));
+}
 
 Value from_json(const Json& json) {
   Arena::descend();

@@ -19,6 +19,11 @@ struct ToolCall {
   Value arguments;
 };
 
+struct ImagePlace {
+  size_t offset;  ///< In its message's text.
+  int number;     ///< Among the request's images.
+};
+
 struct ChatMessage {
   bool is(std::string_view other) const { return role.view() == other; }
   bool instructs() const { return is("system") || is("developer"); }
@@ -28,16 +33,26 @@ struct ChatMessage {
     parts.reset();
   }
 
+  /// Images keep their places in the old text.
+  void prepend(const Text& start) {
+    for (ImagePlace& image : images) image.offset += start.size();
+    set_text(start + text);
+  }
+
   Text role;
   Text text;
   bool has_content = true;
   std::optional<List> parts;  ///< If `text` was joined from them.
+  std::vector<ImagePlace> images;
   std::optional<Text> reasoning;
   std::vector<ToolCall> calls;
   Text call_id;                  ///< Of a result; empty if it has none.
   std::optional<Text> name;      ///< To be added to a result.
   const Dict* fields = nullptr;  ///< As they came. Null in a message that was added.
 };
+
+/// As transformers gives it to a template.
+Value image_part();
 
 /// A copy whose strings and keys are request text.
 Value from_json(const Json& json);

@@ -22,8 +22,15 @@ ChatMessage added_message(std::string_view role, const Text& text = {}) {
   return {.role = Text::borrow(role), .text = text};
 }
 
-void absorb(ChatMessage& first, const ChatMessage& second) {
-  first.set_text(paragraphs(first.text, second.text));
+void prepend_paragraph(ChatMessage& message, const Text& text) {
+  const bool is_empty = message.text.empty() && message.images.empty();
+  message.prepend(text.empty() || is_empty ? text : text + Text::borrow("\n\n"));
+}
+
+void absorb(ChatMessage& first, ChatMessage second) {
+  prepend_paragraph(second, first.text);
+  first.set_text(second.text);
+  first.images.insert(first.images.end(), second.images.begin(), second.images.end());
   if (second.reasoning)
     first.reasoning = paragraphs(first.reasoning.value_or(Text()), *second.reasoning);
   first.calls.insert(first.calls.end(), second.calls.begin(), second.calls.end());
@@ -38,7 +45,7 @@ ChatMessages with_whole_replies(ChatMessages messages, const TemplateTraits& tra
       continue;
     const bool goes_on = replies && !out.empty() && out.back().is("assistant");
     if (goes_on && (!traits.repeated_assistant || !out.back().calls.empty())) {
-      absorb(out.back(), message);
+      absorb(out.back(), std::move(message));
     } else {
       out.push_back(std::move(message));
     }
@@ -120,9 +127,11 @@ class ToolTurns {
       if (turn[i].is("tool")) {
         add_result(std::move(turn[i]), nullptr);
       } else {
+        add_moved_images();
         out_.push_back(std::move(turn[i]));
       }
     }
+    add_moved_images();
   }
 
   void add_calls(std::span<ChatMessage> turn, std::span<const Answer> answers) {
@@ -163,9 +172,16 @@ class ToolTurns {
 
   void add_result(ChatMessage result, const ToolCall* call) {
     if (!(call != nullptr ? traits_.results : traits_.results_without_call)) {
-      const Text text = Text::borrow("<tool_response>\n") + result.text;
-      out_.push_back(added_message("user", text + Text::borrow("\n</tool_response>")));
+      result.prepend(Text::borrow("<tool_response>\n"));
+      out_.push_back(added_message("user", result.text + Text::borrow("\n</tool_response>")));
+      out_.back().images = std::move(result.images);
       return;
+    }
+    if (!result.images.empty() && !traits_.images_in_results) {
+      for (const ImagePlace& image : std::exchange(result.images, {})) {
+        moved_images_.push_back({0, image.number});
+      }
+      result.parts.reset();
     }
     if (call != nullptr) {
       result.call_id = call->id;
@@ -176,8 +192,16 @@ class ToolTurns {
     out_.push_back(std::move(result));
   }
 
+  /// Where results cannot show images, the user does so after them.
+  void add_moved_images() {
+    if (moved_images_.empty()) return;
+    out_.push_back(added_message("user"));
+    out_.back().images = std::exchange(moved_images_, {});
+  }
+
   const TemplateTraits& traits_;
   ChatMessages out_;
+  std::vector<ImagePlace> moved_images_;
   size_t calls_ = 0;
 };
 
@@ -193,7 +217,7 @@ ChatMessages with_instructions_placed(ChatMessages messages, const TemplateTrait
     if (leading.empty() || (traits.several_systems && traits.system)) {
       leading.push_back(std::move(message));
     } else {
-      absorb(leading[0], message);
+      absorb(leading[0], std::move(message));
     }
   }
   messages.erase(messages.begin(), rest);
@@ -206,7 +230,7 @@ ChatMessages with_instructions_placed(ChatMessages messages, const TemplateTrait
     messages.insert(messages.begin(), added_message("user"));
   }
   if (folds) {
-    messages[0].set_text(paragraphs(leading[0].text, messages[0].text));
+    prepend_paragraph(messages[0], leading[0].text);
   } else {
     messages.insert(messages.begin(), leading.begin(), leading.end());
   }
@@ -221,7 +245,7 @@ ChatMessages with_roles_in_turn(ChatMessages messages, const TemplateTraits& tra
     const bool repeats = !out.empty() && out.back().is(message.role.view());
     if (message.is("user")) {
       if (repeats && !traits.repeated_user) {
-        absorb(out.back(), message);
+        absorb(out.back(), std::move(message));
         continue;
       }
       if (!repeats && last == "user" && !traits.user_after_result) {
@@ -245,7 +269,7 @@ ChatMessages with_roles_in_turn(ChatMessages messages, const TemplateTraits& tra
 void fold_system_into_last_user(ChatMessages& messages) {
   const auto user = std::find_if(messages.rbegin(), messages.rend(), is_from_user);
   if (user == messages.rend() || user == messages.rbegin() || !messages[0].instructs()) return;
-  user->set_text(paragraphs(messages[0].text, user->text));
+  prepend_paragraph(*user, messages[0].text);
   messages.erase(messages.begin());
 }
 

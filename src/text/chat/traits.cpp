@@ -78,6 +78,7 @@ class TemplateProbe {
       probe_reasoning();
     }
     probe_parts();
+    probe_images();
     probe_switches();
     return std::move(traits_);
   }
@@ -244,6 +245,16 @@ class TemplateProbe {
         traits_.roles_with_parts.erase(role);
       }
     }
+  }
+
+  void probe_images() {
+    ProbeSample sample("UCT");
+    Json& content = sample.message(2)["content"];
+    content = Json::array({Json::object({{"type", "text"}, {"text", content}})});
+    const std::optional<std::string> without = prompt_of(sample);
+    content.push_back(Json::object({{"type", "image"}}));
+    const std::optional<std::string> prompt = whole_prompt_of(sample);
+    traits_.images_in_results = prompt && prompt != without && !prints_parts(prompt);
   }
 
   void probe_switches() {

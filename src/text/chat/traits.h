@@ -68,6 +68,7 @@ struct TemplateTraits {
   bool results_without_call = true;
   bool results_in_any_order = true;  ///< It prints their ids.
   bool user_after_result = true;
+  bool images_in_results = true;
 };
 
 /// The prompt for a request under these traits, or nothing if the template fails.
