@@ -8,6 +8,7 @@
 #include "base/thread_pool.h"
 #include "engine/disk/disk_counts.h"
 #include "engine/generation.h"
+#include "engine/images/image_counts.h"
 #include "engine/options.h"
 #include "engine/request.h"
 #include "model/model.h"
@@ -21,6 +22,7 @@ struct EngineStats : SchedulerStats {
   uint64_t steps = 0;
   DraftCounts drafts;
   DiskCounts disk;
+  ImageCounts images;
 };
 
 /// Runs requests in continuous batches on a thread of its own. Thread-safe.

@@ -54,6 +54,7 @@ struct EngineOptions {
   int max_num_batched_tokens = 512;
   bool prefix_caching = true;
   DiskCacheOptions disk_cache;
+  size_t image_cache_bytes = size_t{256} << 20;  ///< For the rows of recent images.
   /// While other requests are decoding, prefill is cut so that a step takes about this long.
   /// Zero turns it off.
   int inter_token_budget_ms = 500;
@@ -68,6 +69,7 @@ struct RuntimeOptions {
   std::string revision = "main";
   std::optional<int> threads;
   std::optional<std::string> chat_template;  ///< Jinja source that replaces the model's.
+  std::string processor_settings = "{}";  ///< A JSON object that overrides the image processor's.
   ModelOptions loading;
   EngineOptions engine;
   std::optional<DraftModelOptions> draft;

@@ -12,6 +12,7 @@
 namespace tokenmill {
 
 class Grammar;
+class SharedImage;
 struct ReasoningBudget;
 
 inline constexpr int kMaxLogprobs = 20;
@@ -39,6 +40,17 @@ struct SamplingParams {
   std::optional<int> prompt_logprobs;  ///< The same for the prompt, from its second token on.
 };
 
+/// An image in a prompt.
+struct PromptImage {
+  struct Run {
+    int first;
+    int count;
+  };
+
+  std::shared_ptr<SharedImage> image;
+  std::vector<Run> runs;  ///< The positions that take its rows, in order.
+};
+
 /// One sequence to generate. A request for n choices is n of these with one seed.
 struct Request {
   std::vector<TokenId> prompt;
@@ -50,6 +62,7 @@ struct Request {
   /// What the output must match, or null. It decides where a stop token may come, and once it
   /// allows nothing else, one comes despite `min_tokens` and `ignore_eos`.
   std::shared_ptr<const Grammar> grammar;
+  std::vector<PromptImage> images;  ///< In order.
 };
 
 }  // namespace tokenmill

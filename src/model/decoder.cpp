@@ -63,8 +63,8 @@ class Transformer final : public Decoder {
     size_t row_width = adds_directly() ? 0 : config_.hidden_size;
     if (has_wide_stream()) row_width += stream_width();
     for (const Inventory::Buffer& buffer : network_.inventory.buffers) row_width += buffer.width;
-    return bytes + sizeof(float) * (limits.rows * row_width + size_t{1} * logit_rows(limits) *
-                                                                  weights_.shard.vocabulary.count);
+    const size_t logit_row_width = weights_.shard.vocabulary.count + config_.hidden_size;
+    return bytes + sizeof(float) * (limits.rows * row_width + logit_rows(limits) * logit_row_width);
   }
 
   void reserve(const ModelLimits& limits) override {
@@ -77,6 +77,7 @@ class Transformer final : public Decoder {
         has_wide_stream() ? backend_->allocate_buffer(limits.rows, stream_width()) : residual_;
     if (network_.embeddings) {
       logits_ = backend_->allocate_buffer(logit_rows(limits), weights_.shard.vocabulary.count);
+      hidden_ = backend_->allocate_buffer(logit_rows(limits), config_.hidden_size);
     }
     cache_ = backend_->allocate_kv_cache(plan_.shape, limits.kv_blocks, limits.context);
     for (CachePlace& place : plan_.places) place.cache = cache_;
@@ -114,6 +115,15 @@ class Transformer final : public Decoder {
 
   std::span<float> logits(int first, int count) override {
     return backend_->read(*queue_logits(first, count), count);
+  }
+
+  std::span<float> hidden_rows(int first, int count) override {
+    // Only add() normalises whole rows on every back end. Scaling by 0 would keep a NaN.
+    const std::span<float> zeros = backend_->read(hidden_, count);
+    std::ranges::fill(zeros, 0.0F);
+    if (accelerator() != nullptr) backend_->write(hidden_, zeros);
+    backend_->add({"final norm", residual_, first, count, network_.final_norm}, 1, hidden_);
+    return backend_->read(hidden_, count);
   }
 
   bool can_queue_logits() const override { return accelerator() != nullptr; }
@@ -219,6 +229,7 @@ class Transformer final : public Decoder {
   BufferId update_{};  ///< What a block adds to the residual, where it cannot add it directly.
   BufferId stream_{};  ///< The stream's buffers side by side.
   BufferId logits_{};
+  BufferId hidden_{};
 };
 
 }  // namespace

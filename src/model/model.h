@@ -25,7 +25,7 @@ struct ModelLimits {
   int kv_blocks;
 };
 
-/// The most rows that one call of Model::logits() returns.
+/// The most rows that one call of Model::logits() or hidden_rows() returns.
 inline constexpr int kMaxLogitRows = 64;
 
 /// A loaded model. One thread at a time may use it.
@@ -77,6 +77,10 @@ class Model {
   /// The logits of entries [first, first + count) of the last batch's `logit_rows`, vocab_size
   /// each. The caller may change them; they last until the next call. Allocates nothing.
   virtual std::span<float> logits(int first, int count) = 0;
+
+  /// The same entries as the head would read them, after the final norm: hidden_size values each.
+  /// Empty if the model has no such rows.
+  virtual std::span<float> hidden_rows(int /*first*/, int /*count*/) { return {}; }
 
   /// The back end's, if it has one.
   virtual Accelerator* accelerator() const { return nullptr; }

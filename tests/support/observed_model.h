@@ -109,6 +109,10 @@ class ObservedModel final : public Model {
     return rows;
   }
 
+  std::span<float> hidden_rows(int first, int count) override {
+    return model_->hidden_rows(first, count);
+  }
+
  private:
   std::unique_ptr<Model> model_;
 };

@@ -147,6 +147,12 @@ class ParallelModel final : public Model {
     return std::span(joined_).first(static_cast<size_t>(count) * config().vocab_size);
   }
 
+  /// Rank 0 has the whole of these rows, and the final norm.
+  std::span<float> hidden_rows(int first, int count) override {
+    const ScopedAffinity on_node(processors_);
+    return own_->decoder().hidden_rows(first, count);
+  }
+
  private:
   /// Each gets as many threads as rank 0 has.
   Cluster& start_local_ranks(ThreadPool& pool) {
