@@ -154,11 +154,14 @@ void describe_roles(const bpe::Pipeline& pipeline, std::span<const std::string> 
   if (pipeline.eos) ends.push_back(*pipeline.eos);
   std::ranges::copy_if(end_tokens, std::back_inserter(ends),
                        [&](TokenId id) { return id != pipeline.eos; });
-  if (pipeline.prefix.size() > 1 || pipeline.suffix.size() > 1 ||
-      (!pipeline.suffix.empty() && pipeline.suffix[0] != pipeline.eos)) {
+  const std::span<const Framing::Part> frame = pipeline.framing.single;
+  const bool adds_bos = frame.front().token >= 0;
+  const bool adds_eos = frame.back().token >= 0;
+  if (frame.size() != size_t{1} + adds_bos + adds_eos ||
+      (adds_eos && frame.back().token != pipeline.eos)) {
     fail("GGUF cannot describe the tokens that it puts around a text");
   }
-  set_role("bos", pipeline.prefix.empty() ? pipeline.bos : pipeline.prefix[0]);
+  set_role("bos", adds_bos ? frame.front().token : pipeline.bos);
   constexpr std::array kEndRoles = {"eos", "eot", "eom"};
   for (size_t i = 0; i < std::min(ends.size(), kEndRoles.size()); ++i)
     set_role(kEndRoles[i], ends[i]);
@@ -168,8 +171,8 @@ void describe_roles(const bpe::Pipeline& pipeline, std::span<const std::string> 
     if (!spellings.contains(variable)) continue;
     set_role(role, std::ranges::find(tokens, spellings.at(variable)) - tokens.begin());
   }
-  metadata.set_boolean("tokenizer.ggml.add_bos_token", !pipeline.prefix.empty());
-  metadata.set_boolean("tokenizer.ggml.add_eos_token", !pipeline.suffix.empty());
+  metadata.set_boolean("tokenizer.ggml.add_bos_token", adds_bos);
+  metadata.set_boolean("tokenizer.ggml.add_eos_token", adds_eos);
 }
 
 }  // namespace
