@@ -14,7 +14,7 @@ include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 
 # Dependencies run one way: a folder may use only those before it.
-foreach(folder base formats hub text scheduler backend comm model quantize engine service api http settings tools library cli)
+foreach(folder base formats media hub text scheduler backend comm model quantize engine service api http settings tools library cli)
   add_subdirectory(src/${folder})
 endforeach()
 

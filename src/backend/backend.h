@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "backend/op_shapes.h"
@@ -132,6 +133,7 @@ struct RowMap {
     add,       ///< Times `factor`.
     multiply,  ///< Without a norm, as is the next.
     scale,     ///< Multiplies by the input's first value.
+    clamp,     ///< Assigns, without a norm, the nearest value within `bounds`.
   };
 
   Columns input;
@@ -143,6 +145,8 @@ struct RowMap {
   /// That norm's, for one run or for all in turn. Without it, a run has at most kMaxHeadDim values.
   std::optional<VectorId> weight = {};
   float factor = 1;
+  std::optional<VectorId> bias = {};  ///< Makes it a LayerNorm, with one run.
+  std::pair<float, float> bounds = {};
 };
 
 /// A product for each head: its run of the input times its share of the matrix's outputs, which is
@@ -204,6 +208,7 @@ struct Attention {
   int first_rotated = 0;        ///< The dimension from which the pairs count.
   bool adjacent_pairs = false;  ///< Dimension 2i rotates with 2i + 1 instead.
   bool stores = true;  ///< Otherwise another layer has stored the keys and values at this place.
+  int ahead = 0;       ///< The later positions that a row sees, as far as Batch::horizons allow.
 };
 
 /// A causal convolution of each channel over the step's batch.
@@ -332,7 +337,7 @@ class Backend {
   /// change all three in place.
   virtual void rotate_and_store(const Attention& attention) = 0;
 
-  /// Causal attention over the cache. With `logit_rows_only`, other rows may be left undefined.
+  /// Attention over the cache. With `logit_rows_only`, other rows may be left undefined.
   virtual void attend(const Attention& attention, bool logit_rows_only, BufferId output) = 0;
 
   /// Moves the batch's logit rows to the front of the buffer.

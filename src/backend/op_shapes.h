@@ -13,6 +13,7 @@ enum class Activation : uint8_t {
   /// Only in a gated product: g * sigmoid(kSwigluAlpha * g) * (u + 1), where the gate g is at most
   /// kSwigluLimit, and u is within that of 0.
   clamped_swiglu,
+  gelu,
 };
 
 inline constexpr float kSwigluAlpha = 1.702F;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -19,6 +21,9 @@ constexpr int blocks_for(int tokens) {
 
 /// The most rows of a sequence that may lie past its recurrent state between steps.
 inline constexpr int kMaxUnfoldedRows = 8;
+
+/// As many later positions as a row's horizon allows.
+inline constexpr int kAllAhead = 1 << 28;
 
 /// How a sequence's memory is cut into blocks. All blocks have one size and come from one pool.
 struct CacheLayout {
@@ -48,6 +53,19 @@ struct Batch {
     State state;          ///< Unused without recurrent layers.
   };
 
+  /// Consecutive rows whose embeddings are given, as an image's are.
+  struct GivenRows {
+    int32_t first_row;
+    int32_t row_count;
+    const float* values;  ///< In rank 0's memory, where alone they are read.
+  };
+
+  /// A row that RoPE turns by other positions than its own (M-RoPE).
+  struct RotaryPosition {
+    int32_t row;
+    std::array<int32_t, 3> axes;  ///< Time, height and width.
+  };
+
   std::vector<TokenId> tokens;     ///< One per row.
   std::vector<int32_t> positions;  ///< One per row.
   std::vector<Sequence> sequences;
@@ -55,8 +73,20 @@ struct Batch {
   /// lies before the window of all its rows may be kNoBlock.
   std::vector<BlockId> blocks;
   std::vector<int32_t> logit_rows;  ///< The rows whose logits are wanted, ascending.
+  /// Empty if attention is causal. Otherwise, for each row, the last position that it may see in a
+  /// layer that looks ahead. They never fall within a sequence, and all must be in the cache.
+  std::vector<int32_t> horizons;
+  // The decoder applies these two, and back ends pass them over.
+  std::vector<GivenRows> given_rows;
+  std::vector<RotaryPosition> rotary_positions;
 
   int rows() const { return static_cast<int>(tokens.size()); }
+
+  /// The last position that a row sees in a layer that looks `ahead` positions past its own.
+  int last_seen(int row, int ahead) const {
+    if (ahead == 0 || horizons.empty()) return positions[row];
+    return std::min(positions[row] + ahead, horizons[row]);
+  }
 
   const BlockId* table(const Sequence& sequence, int group) const {
     const int start = group * blocks_for(positions[sequence.first_row] + sequence.row_count);
@@ -70,6 +100,9 @@ struct Batch {
     sequences.clear();
     blocks.clear();
     logit_rows.clear();
+    horizons.clear();
+    given_rows.clear();
+    rotary_positions.clear();
   }
 };
 

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <thread>
 
+#include "base/shared_library.h"
 #include "comm/communicator.h"
-#include "comm/shared_library.h"
 
 namespace tokenmill {
 

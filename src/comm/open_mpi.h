@@ -1,6 +1,6 @@
 #pragma once
 
-#include "comm/shared_library.h"
+#include "base/shared_library.h"
 
 namespace tokenmill {
 

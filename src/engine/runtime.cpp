@@ -85,15 +85,19 @@ void warm_up(Model& model) {
 
 }  // namespace
 
-Runtime::Runtime(const RuntimeOptions& options)
+std::filesystem::path resolve_for(const RuntimeOptions& options) {
+  if (!options.engine.disk_cache.folder.empty()) check_disk_cache(options);
+  return resolve_model(options.model, options.revision,
+                       options.loading.random_weights ? ModelParts::text : ModelParts::everything);
+}
+
+Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, resolve_for(options)) {}
+
+Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& path)
     : pool_(options.threads ? *options.threads
                             : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
   ModelOptions loading = options.loading;
   loading.identify = !options.engine.disk_cache.folder.empty();
-  if (loading.identify) check_disk_cache(options);
-  const std::filesystem::path path =
-      resolve_model(options.model, options.revision,
-                    options.loading.random_weights ? ModelParts::text : ModelParts::everything);
   const Instant start = steady_now();
   auto text = std::async(std::launch::async, [&] { load_text(path, options); });
   model_ = load_model(path, loading, pool_);

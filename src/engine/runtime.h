@@ -4,16 +4,26 @@
 #include <memory>
 
 #include "engine/engine.h"
+#include "engine/model_runtime.h"
 #include "engine/options.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
 namespace tokenmill {
 
-/// A model that is ready for use: resolved, loaded and running, with its text tools.
-class Runtime {
+/// The local folder or file of the options' model, which is downloaded where needed.
+std::filesystem::path resolve_for(const RuntimeOptions& options);
+
+/// A model that generates text, ready for use: resolved, loaded and running, with its text tools.
+class Runtime final : public ModelRuntime {
  public:
   explicit Runtime(const RuntimeOptions& options);
+  /// `path` is from resolve_for().
+  Runtime(const RuntimeOptions& options, const std::filesystem::path& path);
+
+  Task task() const override { return Task::generate; }
+  int max_model_len() const override { return engine_->max_model_len(); }
+  EngineStats stats() const override { return engine_->stats(); }
 
   Engine& engine() { return *engine_; }
   const Model& model() const { return *model_; }
@@ -22,7 +32,7 @@ class Runtime {
   int threads() const { return pool_.size(); }
 
   /// Fails if the model has none, which only one with random weights may.
-  const Tokenizer& tokenizer() const;
+  const Tokenizer& tokenizer() const override;
 
   /// Null if the model has none.
   const ChatTemplate* chat_template() const { return chat_template_.get(); }

@@ -29,6 +29,7 @@ struct LayerSpec {
   int head_dim = 0;               ///< 0 for the model's.
   bool values_from_keys = false;  ///< One projection gives both.
   int kv_source = -1;             ///< An earlier layer whose keys and values this one reads.
+  int ahead = 0;                  ///< As in Attention.
 
   bool operator==(const LayerSpec&) const = default;
 };
@@ -86,6 +87,8 @@ struct ModelConfig {
   int layer_input_size = 0;     ///< Of the embedding that each layer has for a token.
   bool layer_norm = false;      ///< Norms subtract the mean and add a bias.
   bool post_norms = false;      ///< What a block adds to the residual is normalised first.
+  bool norms_last = false;  ///< A layer's norm follows its addition to the residual, as in BERT.
+  bool first_norm = true;   ///< Otherwise the first layer reads the residual as it is.
   bool gated_mlp = true;
   bool learned_positions = false;
   Activation activation = Activation::silu;
@@ -110,6 +113,10 @@ struct ModelConfig {
   /// than short_rope_positions. Changing over mid-sequence would invalidate the cached keys.
   std::vector<float> long_rope_frequencies;
   int short_rope_positions = 0;
+  /// M-RoPE: for each pair, the position that turns it: 0 time, 1 row, 2 column. Empty if an
+  /// image's rows are numbered as text is.
+  std::vector<uint8_t> rope_axes;
+  int pad_token = 0;  ///< Whose per-layer embeddings an image's rows have.
 
   LayerSpec layer(int index) const {
     return layer_specs.empty() ? LayerSpec{} : layer_specs[index];

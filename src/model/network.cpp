@@ -3,8 +3,6 @@
 namespace tokenmill {
 namespace {
 
-using MakeLayer = std::unique_ptr<Layer> (*)(const Scope&);
-
 MakeLayer mixer_of(const ModelConfig& config, const LayerSpec& spec) {
   if (spec.mixer == TokenMixer::attention) {
     return config.latent.rank > 0 ? make_latent_attention : make_attention;
@@ -19,33 +17,6 @@ MakeLayer feed_forward_of(const ModelConfig& config, const LayerSpec& spec) {
   return config.mixture.beside_mlp ? make_mlp_and_experts : make_experts;
 }
 
-Block make_block(const Scope& scope) {
-  const ModelConfig& config = scope.config;
-  const LayerSpec spec = config.layer(scope.layer);
-  const auto norm = [&](const char* module) { return scope.norm(module, config.hidden_size); };
-  Block block;
-  const auto add = [&](const char* norm_module, MakeLayer make, const char* post_norm_module) {
-    const size_t first = scope.inventory.matrices.size();
-    const Norm input_norm = norm(block.sublayers.empty() ? "input_layernorm" : norm_module);
-    Sublayer& made = block.sublayers.emplace_back(Sublayer{input_norm, make(scope)});
-    if (config.post_norms) made.post_norm = norm(post_norm_module);
-    scope.note_input_norm(first, input_norm);
-  };
-  if (spec.mixer != TokenMixer::none) {
-    add("input_layernorm", mixer_of(config, spec), "post_attention_layernorm");
-  }
-  if (spec.feed_forward) {
-    // Only with norms after the layers is post_attention_layernorm what its name says.
-    add(config.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm",
-        feed_forward_of(config, spec), "post_feedforward_layernorm");
-  }
-  if (config.layer_input_size > 0) {
-    block.sublayers.push_back({{}, make_layer_input(scope), norm("post_per_layer_input_norm")});
-  }
-  if (config.layer_scales) block.scale = scope.vector("layer_scale", 1);
-  return block;
-}
-
 /// The same on every stage of a pipeline.
 void declare_stream(const Scope& root, BufferId residual) {
   std::vector<BufferId>& stream = root.inventory.stream = {residual};
@@ -58,6 +29,38 @@ void declare_stream(const Scope& root, BufferId residual) {
 }
 
 }  // namespace
+
+Block make_block(const Scope& scope, MakeLayer mixer, MakeLayer feed_forward) {
+  const ModelConfig& config = scope.config;
+  const LayerSpec spec = config.layer(scope.layer);
+  const auto norm = [&](const char* module) { return scope.norm(module, config.hidden_size); };
+  Block block;
+  const auto add = [&](const char* norm_module, MakeLayer make, const char* post_norm_module) {
+    const size_t first = scope.inventory.matrices.size();
+    std::optional<Norm> input_norm;
+    if (config.first_norm || scope.layer > 0 || !block.sublayers.empty()) {
+      input_norm = norm(block.sublayers.empty() ? "input_layernorm" : norm_module);
+    }
+    Sublayer& made = block.sublayers.emplace_back(Sublayer{input_norm, make(scope)});
+    if (config.post_norms) made.post_norm = norm(post_norm_module);
+    if (input_norm && !config.norms_last) scope.note_input_norm(first, *input_norm);
+  };
+  if (spec.mixer != TokenMixer::none) {
+    add("input_layernorm", mixer != nullptr ? mixer : mixer_of(config, spec),
+        "post_attention_layernorm");
+  }
+  if (spec.feed_forward) {
+    // Only with norms after the layers is post_attention_layernorm what its name says.
+    add(config.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm",
+        feed_forward != nullptr ? feed_forward : feed_forward_of(config, spec),
+        "post_feedforward_layernorm");
+  }
+  if (config.layer_input_size > 0) {
+    block.sublayers.push_back({{}, make_layer_input(scope), norm("post_per_layer_input_norm")});
+  }
+  if (config.layer_scales) block.scale = scope.vector("layer_scale", 1);
+  return block;
+}
 
 Network::Network(const ModelConfig& config, const Shard& shard) {
   const Scope root{config, shard, inventory};

@@ -1,15 +1,31 @@
 #include "model/resolve.h"
 
+#include "formats/json_fields.h"
+#include "formats/safetensors.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/gguf_model.h"
+#include "model/encoder/text_encoder_config.h"
+#include "model/task.h"
 
 namespace tokenmill {
+namespace {
+
+void check_folder(const std::filesystem::path& folder) {
+  const std::string type =
+      JsonFields::read(find_config_json(folder)).string("model_type").value_or("");
+  if (is_text_encoder(type)) {
+    read_text_encoder_config(folder);
+  } else if (task_of(folder) != Task::transcribe) {
+    read_model_config(folder);
+  }
+}
+
+}  // namespace
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts) {
-  return resolve_model(
-      model, revision, parts,
-      {read_model_config, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck())});
+  return resolve_model(model, revision, parts,
+                       {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck())});
 }
 
 }  // namespace tokenmill

@@ -12,6 +12,41 @@
 namespace tokenmill {
 namespace {
 
+/// An inventory's tensors, found and checked.
+struct WeightSources {
+  WeightSources(const Inventory& inventory, const FindTensor& find, Quantization rounding)
+      : smoothing{inventory, matrices, vectors, rounding == Quantization::int8} {
+    for (const TensorSpec& spec : inventory.matrices) {
+      Tensor tensor =
+          cut(find(spec.name, spec.rows.size, spec.columns.size), spec.rows, spec.columns);
+      const DType type = loaded_type(spec, tensor.type, rounding);
+      matrices.push_back({std::move(tensor), type});
+      if (!is_rotated(type)) continue;
+      matrices.back().smoothing = [this, id = static_cast<MatrixId>(matrices.size() - 1)](
+                                      ThreadPool& pool) { return smoothing.factors(id, pool); };
+    }
+    for (const TensorSpec& spec : inventory.vectors) {
+      const std::vector<float> all = tensor_values(find(spec.name, 1, spec.columns.size));
+      std::vector<float>& values = vectors.emplace_back();
+      for (const int64_t index : spec.columns.indices()) values.push_back(all[index]);
+    }
+  }
+  WeightSources(const WeightSources&) = delete;
+  WeightSources& operator=(const WeightSources&) = delete;
+
+  std::vector<MatrixSource> matrices;
+  std::vector<std::vector<float>> vectors;
+  Smoothing smoothing;
+};
+
+void require_room(size_t bytes, size_t available, std::string_view which = "") {
+  if (bytes <= available) return;
+  fail(
+      "the weights{} need {} MiB of memory and {} MiB is available; free some, or use "
+      "--quantization int8 or int4, or a smaller model",
+      which, bytes >> 20, available >> 20);
+}
+
 /// Decides where the weights live, and fails if those that every step reads do not fit in memory.
 std::optional<WeightCacheFile> place_weights(const DecoderWeights& weights, size_t expert_bytes,
                                              const FindWeightCache& find_cache, size_t available) {
@@ -28,11 +63,8 @@ std::optional<WeightCacheFile> place_weights(const DecoderWeights& weights, size
     }
     bytes -= expert_bytes;
   }
-  if (bytes <= available) return cache;
-  fail(
-      "the weights{} need {} MiB of memory and {} MiB is available; free some, or use "
-      "--quantization int8 or int4, or a smaller model",
-      bytes < weights.bytes ? " outside the experts" : "", bytes >> 20, available >> 20);
+  require_room(bytes, available, bytes < weights.bytes ? " outside the experts" : "");
+  return cache;
 }
 
 }  // namespace
@@ -53,6 +85,18 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
   return matrix.columns.size % info(wanted).block_values == 0 ? wanted : stored;
 }
 
+size_t load_inventory(const Inventory& inventory, const FindTensor& find, Quantization rounding,
+                      Backend& backend) {
+  backend.require_ops({}, {}, inventory.host_ops);
+  const WeightSources found(inventory, find, rounding);
+  size_t bytes = 0;
+  for (const MatrixSource& source : found.matrices) bytes += backend.matrix_bytes(source);
+  require_room(bytes, available_memory_bytes());
+  for (const std::vector<float>& values : found.vectors) backend.load_vector(values);
+  backend.load_matrices(found.matrices, std::nullopt);
+  return bytes;
+}
+
 DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,
                                     const FindWeightCache& find_cache, Backend& backend,
                                     const RankShare& share) {
@@ -64,35 +108,22 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
   DecoderWeights weights{shard, Network(config, shard)};
   const Inventory& inventory = weights.network.inventory;
 
-  std::vector<MatrixSource> sources;
-  std::vector<std::vector<float>> vectors;
-  const Smoothing smoothing{inventory, sources, vectors, rounding == Quantization::int8};
+  const WeightSources found(inventory, std::bind_front(&Checkpoint::tensor, &checkpoint), rounding);
+  const std::vector<MatrixSource>& sources = found.matrices;
   int left_as_stored = 0;
   size_t expert_bytes = 0;
-  for (const TensorSpec& spec : inventory.matrices) {
-    Tensor tensor = cut(checkpoint.tensor(spec.name, spec.rows.size, spec.columns.size), spec.rows,
-                        spec.columns);
-    const DType type = loaded_type(spec, tensor.type, rounding);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const TensorSpec& spec = inventory.matrices[i];
+    const DType type = sources[i].type;
     // Rounding only what AWQ and its like leave out is a use of its own.
-    if (spec.is_quantizable() && type == tensor.type && !has_separate_scales(type))
+    if (spec.is_quantizable() && type == sources[i].tensor.type && !has_separate_scales(type))
       ++left_as_stored;
-    sources.push_back({std::move(tensor), type});
-    if (is_rotated(type)) {
-      sources.back().smoothing = [&smoothing, id = static_cast<MatrixId>(sources.size() - 1)](
-                                     ThreadPool& pool) { return smoothing.factors(id, pool); };
-    }
-    const size_t bytes = backend.matrix_bytes(sources.back());
+    const size_t bytes = backend.matrix_bytes(sources[i]);
     weights.bytes += bytes;
     if (spec.layer >= 0) weights.layer_bytes += bytes;
     if (spec.is_expert) expert_bytes += bytes;
   }
-  for (const TensorSpec& spec : inventory.vectors) {
-    const std::vector<float> all =
-        tensor_values(checkpoint.tensor(spec.name, 1, spec.columns.size));
-    std::vector<float>& values = vectors.emplace_back();
-    for (const int64_t index : spec.columns.indices()) values.push_back(all[index]);
-    backend.load_vector(values);
-  }
+  for (const std::vector<float>& values : found.vectors) backend.load_vector(values);
   const Accelerator* device = backend.accelerator();
   const std::optional<WeightCacheFile> cache =
       place_weights(weights, expert_bytes, find_cache,
@@ -110,7 +141,8 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
     backend.group_experts({config.experts, shard.experts.first, held, selection_bias, scales});
   }
   for (const Block& block : weights.network.blocks) {
-    if (block.scale) weights.layer_scales.push_back(vectors[static_cast<int>(*block.scale)][0]);
+    if (block.scale)
+      weights.layer_scales.push_back(found.vectors[static_cast<int>(*block.scale)][0]);
   }
   return weights;
 }

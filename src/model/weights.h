@@ -31,6 +31,13 @@ struct RankShare {
 /// The type that a matrix is held in once `rounding` has been applied to it.
 DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding);
 
+/// The tensor that a layer declared under this name. Fails if it is missing or has another shape.
+using FindTensor = std::function<Tensor(const std::string& name, int64_t rows, int64_t columns)>;
+
+/// Loads all that was declared into a back end that holds nothing yet, and returns its bytes.
+size_t load_inventory(const Inventory& inventory, const FindTensor& find, Quantization rounding,
+                      Backend& backend);
+
 /// Finds and checks every tensor, and then loads them into a back end that holds nothing yet.
 /// Experts that memory has no room for stay in the weight cache.
 DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization rounding,

@@ -39,7 +39,7 @@ class CascadeEvents final : public Stream<Event> {
     }
     for (auto& generation : prepared.submit(*call_)) {
       choices_.push_back(std::make_unique<HeldGeneration>(std::move(generation),
-                                                          prepared.model->runtime.tokenizer(),
+                                                          prepared.model->runtime().tokenizer(),
                                                           prepared.params, options.opening_tokens));
     }
   }
@@ -146,7 +146,7 @@ std::optional<PreparedCompletion> prepare_small(const std::shared_ptr<ModelVersi
                                                 const CompletionRequest& request,
                                                 const GenerationOptions& options) {
   if (uses_token_ids(request) &&
-      first_differing_token(model->runtime.tokenizer(), large.model->runtime.tokenizer())) {
+      first_differing_token(model->runtime().tokenizer(), large.model->runtime().tokenizer())) {
     return std::nullopt;
   }
   try {
@@ -175,8 +175,8 @@ StreamPtr<Event> start_cascade(Service& service, Call& call, const ModelRegistry
     return start_completion(call, std::move(large), std::move(ticket));
   }
   // With places in both queues, a request that got in is never refused halfway.
-  auto reserved =
-      service.admission.reserve(large.demand(call), large.model->runtime.engine().stats().running);
+  auto reserved = service.admission.reserve(large.demand(call),
+                                            large.model->runtime().engine().stats().running);
   auto ticket = small->admit(service.admission, call);
   return std::make_unique<CascadeEvents>(service.metrics, call, cascade.options,
                                          Candidate{std::move(*small), std::move(ticket)},

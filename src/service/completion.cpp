@@ -26,7 +26,7 @@ class Completion final : public Stream<Event> {
     choices_.reserve(unfinished_);
     for (auto& generation : generations) {
       Choice choice{static_cast<int>(choices_.size()), std::move(generation),
-                    TextStream(request_->model->runtime.tokenizer(), params_.text)};
+                    TextStream(request_->model->runtime().tokenizer(), params_.text)};
       choice.times.arrival = call.arrival;
       if (params_.reply.needs_parser())
         choice.parser = std::make_unique<ReplyParser>(params_.reply);

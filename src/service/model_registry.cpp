@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <set>
 
 #include "base/log.h"
@@ -15,9 +16,21 @@ ModelVersion::ModelVersion(ServedModel served_as, int version_number,
     : served(std::move(served_as)),
       number(version_number),
       metrics(series),
-      runtime(served.runtime),
-      defaults(generation.defaults(runtime.sampling_defaults())),
-      formats(runtime) {}
+      loaded_(load_runtime(served.runtime)) {
+  if (task() != Task::generate) return;
+  defaults = generation.defaults(runtime().sampling_defaults());
+  formats_.emplace(runtime());
+}
+
+void ModelVersion::require(Task wanted) const {
+  if (task() == wanted) return;
+  constexpr std::array kRoutes = {"/v1/chat/completions", "/v1/embeddings", "/v1/rerank",
+                                  "/v1/audio/transcriptions"};
+  throw ApiError(400,
+                 fmt::format("The model `{}` {}, through {}. This needs one that {}.", name(),
+                             describe(task()), kRoutes[static_cast<int>(task())], describe(wanted)),
+                 {.param = "model", .code = "model_not_supported"});
+}
 
 ModelVersion::~ModelVersion() {
   report();
@@ -25,7 +38,7 @@ ModelVersion::~ModelVersion() {
 
 EngineStats ModelVersion::report() {
   const std::lock_guard lock(mutex_);
-  const EngineStats stats = runtime.engine().stats();
+  const EngineStats stats = loaded_->stats();
   metrics.count_engine_work(std::exchange(reported_, stats), stats);
   return stats;
 }
@@ -178,6 +191,7 @@ void ModelRegistry::report() {
       const EngineStats stats = version->report();
       running += stats.running;
       waiting += stats.waiting;
+      if (stats.kv_blocks == 0) continue;
       kv_usage = std::max(kv_usage, static_cast<double>(stats.kv_blocks_in_use) / stats.kv_blocks);
     }
     each.metrics->set_load(running, waiting, kv_usage);

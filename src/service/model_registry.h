@@ -26,6 +26,23 @@ class ModelVersion {
 
   const std::string& name() const { return served.names.front(); }
 
+  Task task() const { return loaded_->task(); }
+  /// What models of every task have.
+  const ModelRuntime& any() const { return *loaded_; }
+
+  /// The runtime of the model's task. Throws a 400 that names its route, unless that is `wanted`.
+  template <typename TaskRuntime>
+  TaskRuntime& as(Task wanted) {
+    require(wanted);
+    return static_cast<TaskRuntime&>(*loaded_);
+  }
+
+  Runtime& runtime() { return as<Runtime>(Task::generate); }
+  ReplyFormats& formats() {
+    require(Task::generate);
+    return *formats_;
+  }
+
   /// Reads the engine's statistics, and brings the counters in `metrics` up to date.
   EngineStats report();
 
@@ -33,11 +50,13 @@ class ModelVersion {
   const int number;
   const std::time_t created = std::time(nullptr);
   ModelMetrics& metrics;
-  Runtime runtime;
-  const SamplingParams defaults;
-  ReplyFormats formats;
+  SamplingParams defaults;
 
  private:
+  void require(Task wanted) const;
+
+  std::unique_ptr<ModelRuntime> loaded_;
+  std::optional<ReplyFormats> formats_;
   std::mutex mutex_;
   EngineStats reported_;
 };

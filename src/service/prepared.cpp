@@ -64,16 +64,16 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
                                        const GenerationOptions& options)
     : model(std::move(version)),
       params(params_for(request, model->defaults)),
-      prompts(encode_prompts(model->runtime, request, params, options.special_tokens_in_messages,
+      prompts(encode_prompts(model->runtime(), request, params, options.special_tokens_in_messages,
                              &call.cancelled)) {
   params.reply.owner = {static_cast<uint64_t>(call.tenant), params.cache_salt};
   const bool continues = request.chat && request.chat->continues_final_message;
   const auto grammar =
-      model->formats.fit(params, continues, prompts.front().tokens,
-                         call.patient_queue ? CompileBudget::brief : CompileBudget::full);
+      model->formats().fit(params, continues, prompts.front().tokens,
+                           call.patient_queue ? CompileBudget::brief : CompileBudget::full);
   for (EncodedPrompt& prompt : prompts) {
     prompt.grammar = grammar;
-    model->runtime.engine().validate(request_for(call, params, prompt, 0));
+    model->runtime().engine().validate(request_for(call, params, prompt, 0));
     prompt_tokens += std::ssize(prompt.tokens);
   }
   if (params.sampling.prompt_logprobs && params.held_whole) {
@@ -100,7 +100,7 @@ Admission::Demand PreparedCompletion::demand(const Call& call) const {
 
 std::unique_ptr<Admission::Ticket> PreparedCompletion::admit(Admission& admission,
                                                              const Call& call) const {
-  return admission.admit(demand(call), model->runtime.engine().stats().running, steady_now());
+  return admission.admit(demand(call), model->runtime().engine().stats().running, steady_now());
 }
 
 Generations PreparedCompletion::submit(const Call& call) const {
@@ -110,7 +110,7 @@ Generations PreparedCompletion::submit(const Call& call) const {
       requests.push_back(request_for(call, params, prompt, choice));
     }
   }
-  return model->runtime.engine().submit_all(std::move(requests), call.wake);
+  return model->runtime().engine().submit_all(std::move(requests), call.wake);
 }
 
 }  // namespace tokenmill

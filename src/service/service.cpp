@@ -92,7 +92,7 @@ StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
 
 std::vector<TokenId> Service::tokenize(ModelVersion& model, const CompletionRequest& request,
                                        const Call& call) const {
-  Runtime& runtime = model.runtime;
+  Runtime& runtime = model.runtime();
   const EncodeLimits limits =
       request_encode_limits(kMaxReplyEntries, runtime.engine().max_model_len(), &call.cancelled);
   if (request.chat) {

@@ -97,7 +97,7 @@ class MessageWriter final : public BlockWriter {
   const char* stop_reason(const Delta& last) const {
     if (last.finish == FinishReason::length) {
       const bool full =
-          usage().prompt + usage().output >= prepared()->model->runtime.engine().max_model_len();
+          usage().prompt + usage().output >= prepared()->model->runtime().engine().max_model_len();
       return full && usage().output != reply_.max_tokens ? "model_context_window_exceeded"
                                                          : "max_tokens";
     }

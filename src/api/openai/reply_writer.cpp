@@ -141,7 +141,7 @@ void ReplyWriter::start(Started started) {
   for (int index = 0; index < request_->choices(); ++index) {
     choices_.push_back({.index = index, .prompt_ids = request_->prompt_of(index).tokens});
     if (!params.sampling.logprobs) continue;
-    choices_.back().logprobs.emplace(request_->model->runtime.tokenizer(), params,
+    choices_.back().logprobs.emplace(request_->model->runtime().tokenizer(), params,
                                      options_.tokens_as_ids);
   }
 }

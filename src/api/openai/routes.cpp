@@ -28,7 +28,7 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
 void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
   json.field("id", name).field("object", "model").field("created", model.created);
   json.field("owned_by", "tokenmill").field("root", model.served.runtime.model);
-  const int context = model.runtime.engine().max_model_len();
+  const int context = model.runtime().engine().max_model_len();
   json.field("max_model_len", context).field("max_input_tokens", context);
   json.field("type", "model").field("display_name", name).field("lifecycle", "active");
   std::tm created{};
@@ -64,25 +64,25 @@ ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*
   const auto model = service.models.find(fields.text("model"));
   const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
   if (!tokens) refuse_field("tokens", "is required");
-  check_token_ids(model->runtime, *tokens, "tokens");
+  check_token_ids(model->runtime(), *tokens, "tokens");
   return ApiReply::object([&](JsonWriter& json) {
-    json.field("prompt", decode_for_reply(model->runtime.tokenizer(), *tokens, 0));
+    json.field("prompt", decode_for_reply(model->runtime().tokenizer(), *tokens, 0));
   });
 }
 
 ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call& /*call*/) {
   const auto model = service.models.find(request.model);
-  const Tokenizer& tokenizer = model->runtime.tokenizer();
+  const Tokenizer& tokenizer = model->runtime().tokenizer();
   const auto spelling = [&](std::optional<TokenId> token) {
     return token ? tokenizer.token_bytes(*token) : std::string_view();
   };
-  const ChatTemplate* chat = model->runtime.chat_template();
+  const ChatTemplate* chat = model->runtime().chat_template();
   return ApiReply::object([&](JsonWriter& json) {
     json.key("bos_token").text_or_null(spelling(tokenizer.bos()));
     json.key("eos_token").text_or_null(spelling(tokenizer.eos()));
     json.key("chat_template").text_or_null(chat != nullptr ? chat->source() : "");
     json.field("vocab_size", tokenizer.size());
-    json.field("model_max_length", model->runtime.engine().max_model_len());
+    json.field("model_max_length", model->runtime().engine().max_model_len());
   });
 }
 
@@ -104,11 +104,11 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
   const std::vector<TokenId> tokens = service.tokenize(*model, input, call);
   return ApiReply::object([&](JsonWriter& json) {
     json.field("count", tokens.size());
-    json.field("max_model_len", model->runtime.engine().max_model_len());
+    json.field("max_model_len", model->runtime().engine().max_model_len());
     json.key("tokens").array(tokens);
     if (!fields.flag("return_token_strs").value_or(false)) return;
     json.key("token_strs").begin_array();
-    for (const TokenId token : tokens) json.value(spell_token(model->runtime.tokenizer(), token));
+    for (const TokenId token : tokens) json.value(spell_token(model->runtime().tokenizer(), token));
     json.end_array();
   });
 }

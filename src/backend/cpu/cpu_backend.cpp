@@ -234,8 +234,10 @@ class CpuBackend : public HostBackend {
     float* output = run_of(map.output, row, run);
     const std::span<const float> weights = map.weight ? vector(*map.weight) : ones_;
     NormWeights norm;
-    if (map.epsilon)
-      norm = {&weights[map.weight ? run * map.width % weights.size() : 0], *map.epsilon};
+    if (map.epsilon) {
+      norm = {&weights[map.weight ? run * map.width % weights.size() : 0], *map.epsilon,
+              values_of(map.bias).data()};
+    }
     switch (map.mode) {
       case RowMap::Mode::assign:
         if (map.epsilon) return kernels_.normalise(input, map.width, norm, output);
@@ -247,6 +249,8 @@ class CpuBackend : public HostBackend {
         return kernels_.multiply(input, map.width, output);
       case RowMap::Mode::scale:
         return kernels_.scale(output, map.width, *input, 0);
+      case RowMap::Mode::clamp:
+        return kernels_.clamp(input, map.width, map.bounds.first, map.bounds.second, output);
     }
   }
 

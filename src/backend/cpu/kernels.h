@@ -131,6 +131,8 @@ struct AttentionTask {
   float* partials;
   int partial_queries;  ///< Queries per chunk there; more than the task's if others share it.
   int first_partial_chunk;
+  const int32_t* horizons;  ///< Of its tokens, or null if they see nothing after themselves.
+  int ahead;
 };
 
 /// The most queries that a kernel scores at once.
@@ -208,6 +210,7 @@ struct Kernels {
   void (*add)(const float* values, int count, NormWeights norm, float factor, float* output);
   void (*scale)(float* values, int count, float factor, float softcap);
   void (*multiply)(const float* factors, int count, float* values);
+  void (*clamp)(const float* values, int count, float low, float high, float* output);
 
   void (*add_bias)(const float* bias, const PanelOutput& shape, float* sums);
   void (*activate)(Activation activation, int rows, float* sums);

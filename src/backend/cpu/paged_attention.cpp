@@ -22,6 +22,10 @@ int window_start(int position, int window) {
   return window == 0 ? 0 : std::max(0, position + 1 - window);
 }
 
+bool looks_ahead(const PagedAttention::Call& call) {
+  return call.layer.ahead > 0 && !call.batch.horizons.empty();
+}
+
 struct ChunkRange {
   int first = 0;
   int end = 0;
@@ -35,6 +39,7 @@ ChunkRange shared_chunks(const PagedAttention::Call& call, const Batch::Sequence
   constexpr int kChunkBlocks = kChunkTokens / kBlockTokens;
   if (a.row_count != 1 || b.row_count != 1) return {};
   const Batch& batch = call.batch;
+  if (looks_ahead(call)) return {};
   const auto [earlier, later] =
       std::minmax(batch.positions[a.first_row], batch.positions[b.first_row]);
   const int first = ceil_div(window_start(later, call.layer.window), kChunkTokens);
@@ -52,12 +57,15 @@ int query_count(const AttentionTask& task) {
 }
 
 int positions_read(const AttentionTask& task) {
-  return std::min(task.end_chunk * kChunkTokens, task.first_position + task.tokens) -
+  int end = task.first_position + task.tokens;
+  if (task.horizons != nullptr)
+    end = std::min(end + task.ahead, task.horizons[task.tokens - 1] + 1);
+  return std::min(task.end_chunk * kChunkTokens, end) -
          std::max(task.first_chunk * kChunkTokens, window_start(task.first_position, task.window));
 }
 
 int64_t cost_of(const AttentionTask& task) {
-  return int64_t{std::min(positions_read(task), task.window)} * query_count(task);
+  return int64_t{std::min(positions_read(task), task.window + task.ahead)} * query_count(task);
 }
 
 }  // namespace
@@ -156,7 +164,9 @@ AttentionTask PagedAttention::make_task(const Call& call, const Batch::Sequence&
           .softcap = kLog2E * layer.softcap,
           .sinks = call.sinks != nullptr ? call.sinks + head * group_ : nullptr,
           .first_chunk = window_start(first_position, layer.window) / kChunkTokens,
-          .end_chunk = ceil_div(end_position, kChunkTokens)};
+          .end_chunk = call.batch.last_seen(end - 1, layer.ahead) / kChunkTokens + 1,
+          .horizons = looks_ahead(call) ? &call.batch.horizons[first] : nullptr,
+          .ahead = looks_ahead(call) ? layer.ahead : 0};
 }
 
 void PagedAttention::list_sequence(const Call& call, const Batch::Sequence& sequence,

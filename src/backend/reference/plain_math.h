@@ -24,6 +24,7 @@ inline double activate(Activation activation, double x) {
   if (activation == Activation::silu) return x * sigmoid(x);
   if (activation == Activation::sigmoid) return sigmoid(x);
   if (activation == Activation::relu_squared) return x > 0 ? x * x : 0;
+  if (activation == Activation::gelu) return x / 2 * std::erfc(-x / std::numbers::sqrt2);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 

@@ -162,13 +162,21 @@ class ReferenceBackend : public HostBackend {
       const int run = index % map.runs;
       const float* input = run_of(map.input, index / map.runs, run);
       float* output = run_of(map.output, index / map.runs, run);
+      const bool is_layer_norm = map.bias.has_value();
+      if (is_layer_norm) {
+        std::copy_n(input, map.width, input_.data());
+        normalise(input_.data(), map.width, Norm{*map.weight, *map.epsilon, map.bias});
+      }
       const float factor = map.epsilon ? inverse_size(input, map.width, *map.epsilon) : 1;
       for (int i = 0; i < map.width; ++i) {
         float value = input[map.mode == Mode::scale ? 0 : i] * factor;
         if (map.weight) value *= weights[(run * map.width + i) % weights.size()];
+        if (is_layer_norm) value = input_[i];
         output[i] = map.mode == Mode::assign ? value
                     : map.mode == Mode::add  ? output[i] + map.factor * value
-                                             : output[i] * value;
+                    : map.mode == Mode::clamp
+                        ? std::clamp(value, map.bounds.first, map.bounds.second)
+                        : output[i] * value;
       }
     }
   }
@@ -249,8 +257,9 @@ class ReferenceBackend : public HostBackend {
     const int dim = shape.head_dim;
     const double factor = attention.scale != 0 ? attention.scale : 1 / std::sqrt(dim);
     for_each_row(attention.group, [&](const BlockId* blocks, int row) {
-      const int end = batch().positions[row] + 1;
-      const int first = attention.window != 0 ? std::max(0, end - attention.window) : 0;
+      const int end = batch().last_seen(row, attention.ahead) + 1;
+      const int first =
+          attention.window != 0 ? std::max(0, batch().positions[row] + 1 - attention.window) : 0;
       const std::span weights(weights_.data(), end - first);
       for (int head = 0; head < shape.heads; ++head) {
         const auto slot = [&](size_t index) {

@@ -20,11 +20,11 @@ size_t Dialogue::make_room(Service& service, const std::string& question,
                            std::optional<int> max_tokens) {
   constexpr int kUsualAnswerTokens = 1024;
   const std::shared_ptr<ModelVersion> model = service.models.find({});
-  const int context = model->runtime.engine().max_model_len();
+  const int context = model->runtime().engine().max_model_len();
   const int room = context - max_tokens.value_or(std::min(context / 4, kUsualAnswerTokens));
   const auto length = [&](const Dialogue& chat) {
     return std::ssize(
-        service.tokenize(*model, chat.request(model->runtime, question), Call({}, {})));
+        service.tokenize(*model, chat.request(model->runtime(), question), Call({}, {})));
   };
   if (length(*this) <= room) return 0;
   const auto alone = length({system});

@@ -40,7 +40,7 @@ class TerminalChat {
  public:
   TerminalChat(Service& service, const ChatSettings& settings)
       : service_(service),
-        runtime_(service.models.find({})->runtime),
+        runtime_(service.models.find({})->runtime()),
         settings_(settings),
         dialogue_{settings.system},
         history_(settings.keep_history ? HistoryFile::default_path() : std::filesystem::path()),

@@ -33,7 +33,7 @@ class RunCommand final : public Command {
     options.log_versions = false;
     Service service(std::move(options));
     service.load();
-    const Runtime& runtime = service.models.find({})->runtime;
+    const Runtime& runtime = service.models.find({})->runtime();
     if (settings_.system && runtime.chat_template() == nullptr) {
       fail<UsageError>("--system needs a chat template, and this model has none");
     }

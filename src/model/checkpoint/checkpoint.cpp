@@ -11,6 +11,7 @@
 #include "formats/tensor_views.h"
 #include "model/checkpoint/gguf_model.h"
 #include "model/checkpoint/hf_config.h"
+#include "model/checkpoint/weight_files.h"
 #include "model/network.h"
 
 namespace tokenmill {
@@ -142,22 +143,8 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
     for (const auto& [name, method] : kQuantizationFiles) {
       if (fs::exists(folder / name)) files_.push_back(folder / name);
     }
-    if (fs::exists(folder / kSafetensorsName)) {
-      open_shard(std::string(kSafetensorsName));
-    } else if (fs::exists(folder / kSafetensorsIndexName)) {
-      files_.push_back(folder / kSafetensorsIndexName);
-      weight_map_ = read_weight_map(files_.back());
-      for (const auto& [tensor, shard] : weight_map_) open_shard(shard);
-    } else if (fs::exists(folder / "pytorch_model.bin") ||
-               fs::exists(folder / "pytorch_model.bin.index.json")) {
-      fail(
-          "{} has only PyTorch .bin weights, which are not supported; save the model as "
-          "safetensors",
-          folder.string());
-    } else {
-      fail("{} has no weights: neither {} nor {}", folder.string(), kSafetensorsName,
-           kSafetensorsIndexName);
-    }
+    shards_.emplace(folder);
+    files_.insert(files_.end(), shards_->files().begin(), shards_->files().end());
     if (!config_.quantization) correct_weight_type();
     if (config_.tied_embeddings && has_its_own_head()) config_.tied_embeddings = false;
   }
@@ -188,40 +175,20 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
     return differs;
   }
 
-  void open_shard(const std::string& name) {
-    if (shards_.contains(name)) return;
-    files_.push_back(path_ / name);
-    shards_.try_emplace(name, files_.back());
-  }
-
   std::optional<Tensor> stored(const std::string& name, int64_t rows,
                                int64_t columns) const override {
     // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
     if (config_.quantization && rows > 1) {
-      const auto arrays = [this](const std::string& part) { return array(part); };
+      const auto arrays = [this](const std::string& part) { return shards_->array(part); };
       if (auto scaled = find_scaled_matrix(*config_.quantization, arrays, name, rows, columns)) {
         return scaled;
       }
     }
-    const std::optional<StoredArray> found = array(name);
+    const std::optional<StoredArray> found = shards_->array(name);
     return found ? std::optional(found->floats()) : std::nullopt;
   }
 
-  std::optional<StoredArray> array(const std::string& name) const {
-    if (shards_.contains(std::string(kSafetensorsName)) && weight_map_.empty()) {
-      return shards_.begin()->second.array(name);
-    }
-    const auto listed = weight_map_.find(name);
-    if (listed == weight_map_.end()) return std::nullopt;
-    const SafetensorsFile& shard = shards_.at(listed->second);
-    std::optional<StoredArray> found = shard.array(name);
-    if (!found)
-      fail("{} lacks tensor '{}', which the index puts there", shard.path().string(), name);
-    return found;
-  }
-
-  std::map<std::string, std::string> weight_map_;  ///< Empty for a single file.
-  std::map<std::string, SafetensorsFile> shards_;
+  std::optional<SafetensorsFolder> shards_;  ///< Opened after the configuration has passed.
 };
 
 }  // namespace

@@ -40,6 +40,7 @@ Activation read_activation(const JsonFields& settings, std::string_view key) {
   const std::string name = settings.string(key).value_or("silu");
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
+  if (name == "gelu") return Activation::gelu;
   if (name == "relu2") return Activation::relu_squared;
   fail_unsupported(settings.source(), "the activation " + quoted_name(name));
 }

@@ -20,7 +20,7 @@ Axis kv_heads_of(const Scope& scope, int layer) {
   return {kv_heads, shard, &Shard::kv_heads};
 }
 
-/// Causal attention with grouped queries.
+/// Attention with grouped queries.
 class AttentionLayer final : public Layer {
  public:
   explicit AttentionLayer(const Scope& scope) {
@@ -42,7 +42,8 @@ class AttentionLayer final : public Layer {
            .rotated_pairs = rotated_pairs(config, spec.rope),
            .window = spec.window,
            .scale = config.attention_scale,
-           .softcap = config.attention_softcap};
+           .softcap = config.attention_softcap,
+           .ahead = spec.ahead};
     if (spec.kv_source < 0) {
       // An error in a shared key or value reaches several heads.
       const auto kind =

@@ -37,6 +37,12 @@ TOKENMILL_INLINE int first_seen(const AttentionTask& task, int query) {
   return at_least_zero(position_of(task, query) + 1 - task.window);
 }
 
+TOKENMILL_INLINE int last_seen(const AttentionTask& task, int query) {
+  const int position = position_of(task, query);
+  if (task.horizons == nullptr) return position;
+  return least(position + task.ahead, task.horizons[query / task.group]);
+}
+
 /// The keys and then the values that a tile's queries see in one chunk, in the order they are read,
 /// and what is read after them.
 struct ChunkPages {
@@ -201,7 +207,7 @@ TOKENMILL_INLINE float* partial_of(const AttentionTask& task, int chunk, int que
 inline const std::byte* lay_out_latent_values(const AttentionTask& task, int chunk, float* room) {
   auto* values = reinterpret_cast<std::byte*>(room);
   const int first = chunk * kChunkPages;
-  const int last = (task.first_position + task.tokens - 1) / kBlockTokens;
+  const int last = last_seen(task, task.tokens * task.group - 1) / kBlockTokens;
   for (int i = at_least_zero(first_seen(task, 0) / kBlockTokens - first);
        i < least(kChunkPages, last + 1 - first); ++i) {
     keys_to_values(task.page, task.pages + task.blocks[first + i] * task.block_stride,
@@ -223,7 +229,8 @@ void attend(const AttentionTask& task, float* scratch) {
 
   for (int chunk = task.first_chunk; chunk < task.end_chunk; ++chunk) {
     const int start = chunk * kChunkTokens;
-    const int first_seeing = at_least_zero(start - task.first_position) * task.group;
+    int first_seeing = at_least_zero(start - task.ahead - task.first_position) * task.group;
+    while (first_seeing < count && last_seen(task, first_seeing) < start) ++first_seeing;
     const int end_seeing =
         least(task.tokens, start + kChunkTokens - 1 - task.first_position + task.window) *
         task.group;
@@ -234,12 +241,12 @@ void attend(const AttentionTask& task, float* scratch) {
     }
     for (int first = first_seeing, rows = 0; first < end_seeing; first += rows) {
       rows = next_tile<Products::kRows>(end_seeing - first);
-      pages.find(task, chunk, {first_seen(task, first), position_of(task, first + rows - 1) + 1},
+      pages.find(task, chunk, {first_seen(task, first), last_seen(task, first + rows - 1) + 1},
                  Products::kGroupPages);
       Seen seen[Products::kRows];
       for (int row = 0; row < rows; ++row) {
         seen[row] = {at_least_zero(first_seen(task, first + row) - pages.start),
-                     least(pages.slots.end, position_of(task, first + row) + 1 - pages.start)};
+                     least(pages.slots.end, last_seen(task, first + row) + 1 - pages.start)};
       }
       if (chunk == task.first_chunk && first == first_seeing) {
         for (int i = 0; i < kPagesBegun; ++i) begin_fetching(pages.order[i]);
@@ -266,7 +273,7 @@ void merge_chunks(const AttentionTask& task, float* total) {
   const int count = task.tokens * task.group;
   for (int query = 0; query < count; ++query) {
     const int first = first_seen(task, query) / kChunkTokens;
-    const int last = position_of(task, query) / kChunkTokens;
+    const int last = last_seen(task, query) / kChunkTokens;
     for (int chunk = first; chunk <= last; ++chunk) {
       merge_partial(partial_of(task, chunk, query), task.page.padded_dim, chunk == first, total);
     }

@@ -95,10 +95,18 @@ inline void multiply_row(const float* factors, int count, float* values) {
   }
 }
 
+inline void clamp_row(const float* values, int count, float low, float high, float* output) {
+  for (int i = 0; i < count; i += kLanes) {
+    const int left = count - i;
+    store_first(output + i, min(max(load_first(values + i, left), splat(low)), splat(high)), left);
+  }
+}
+
 TOKENMILL_INLINE Floats activated(Activation activation, Floats x) {
   if (activation == Activation::silu) return silu(x);
   if (activation == Activation::sigmoid) return 1.0F / inverse_sigmoid(x);
   if (activation == Activation::relu_squared) return max(x, Floats{}) * x;
+  if (activation == Activation::gelu) return gelu(x);
   return activation == Activation::gelu_tanh ? gelu_tanh(x) : x;
 }
 

@@ -103,6 +103,7 @@ constexpr Kernels kernel_table(const char* name) {
           add_row,
           scale_row,
           multiply_row,
+          clamp_row,
           add_bias,
           activate,
           store_sums,

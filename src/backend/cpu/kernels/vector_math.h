@@ -117,6 +117,18 @@ TOKENMILL_INLINE Floats gelu_tanh(Floats x) {
   return x / inverse_sigmoid(x * fma(x * x, splat(0.044715F * kFactor), splat(kFactor)));
 }
 
+/// x times the normal distribution below x, to within 3e-7.
+TOKENMILL_INLINE Floats gelu(Floats x) {
+  // A fit of the logarithm of the tail beyond |x|, which from 6 on is too small to matter.
+  constexpr float kTerms[] = {-0.000715574343F, 0.0079025479F, -0.05313343F,
+                              -0.458980891F,    -1.15113302F,  -1};
+  const Floats size = min(magnitude(x), splat(6.0F));
+  Floats exponent = splat(2.70247629e-05F);
+  TOKENMILL_UNROLL
+  for (const float term : kTerms) exponent = fma(exponent, size, splat(term));
+  return fma(-size, exp2(exponent), max(Floats{}, x));
+}
+
 /// cap * tanh(x / cap), to within 3e-7 of the cap. NaN stays NaN.
 TOKENMILL_INLINE Floats soft_cap(Floats x, float cap) {
   const Floats capped = 2 * cap / inverse_sigmoid(x * (2 / cap)) - cap;

@@ -1,0 +1,4 @@
+tokenmill_library(media PUBLIC tokenmill_base)
+
+include(image/image.cmake)
+include(audio/audio.cmake)

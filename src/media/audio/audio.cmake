@@ -1,0 +1,1 @@
+# Optional libraries for audio.
