@@ -174,7 +174,7 @@ class HttpTurn {
   RequestParser parser_;
   std::optional<ApiError> error_;
   std::unique_ptr<HttpExchange> exchange_;
-  Framing framing_;
+  BodyFraming framing_;
   std::string output_;
 };
 

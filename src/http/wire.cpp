@@ -41,7 +41,7 @@ void RequestParser::parse(std::string& input) {
   }
 }
 
-std::string format_reply(const HttpReply& reply, const Framing& framing) {
+std::string format_reply(const HttpReply& reply, const BodyFraming& framing) {
   namespace http = boost::beast::http;
   const std::string_view reason = http::obsolete_reason(http::int_to_status(reply.status));
   std::string out =
@@ -59,7 +59,7 @@ std::string format_reply(const HttpReply& reply, const Framing& framing) {
 }
 
 void append_stream_part(std::string& out, std::string_view part, bool last,
-                        const Framing& framing) {
+                        const BodyFraming& framing) {
   if (!framing.chunked) {
     out += part;
     return;

@@ -89,16 +89,17 @@ class RequestParser final : boost::beast::http::basic_parser<true> {
 };
 
 /// How a reply is put on the wire, which depends on the request.
-struct Framing {
+struct BodyFraming {
   bool keep_alive = false;
   bool chunked = false;  ///< For a stream. If not, closing the connection ends it.
   bool head_only = false;
 };
 
 /// The status line, the headers and any body.
-std::string format_reply(const HttpReply& reply, const Framing& framing);
+std::string format_reply(const HttpReply& reply, const BodyFraming& framing);
 
 /// Appends a part of a stream.
-void append_stream_part(std::string& out, std::string_view part, bool last, const Framing& framing);
+void append_stream_part(std::string& out, std::string_view part, bool last,
+                        const BodyFraming& framing);
 
 }  // namespace tokenmill
