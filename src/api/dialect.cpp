@@ -20,6 +20,23 @@ class ReadyText final : public Stream<std::string> {
   std::string text_;
 };
 
+class QuotedText final : public Stream<std::string> {
+ public:
+  explicit QuotedText(StreamPtr<std::string> text) : text_(std::move(text)) {}
+
+  bool accepted() override { return text_->accepted(); }
+
+  bool poll(std::vector<std::string>& out) override {
+    std::vector<std::string> parts;
+    const bool last = text_->poll(parts);
+    for (const std::string& part : parts) JsonWriter(out.emplace_back()).value(part);
+    return last;
+  }
+
+ private:
+  StreamPtr<std::string> text_;
+};
+
 }  // namespace
 
 Json ApiRequest::json() const {
@@ -90,7 +107,9 @@ StreamPtr<std::string> post_to_dialect(Service& service, const ApiRequest& reque
   Endpoint endpoint = find_endpoint("POST", request.path);
   if (endpoint.route != nullptr && endpoint.route->guard == Guard::admin) endpoint.route = nullptr;
   check_route(endpoint, "POST", request.path);
-  return endpoint.route->handler(service, request, call).parts;
+  ApiReply reply = endpoint.route->handler(service, request, call);
+  if (reply.content_type == "application/json") return std::move(reply.parts);
+  return std::make_unique<QuotedText>(std::move(reply.parts));
 }
 
 }  // namespace tokenmill

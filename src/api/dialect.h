@@ -28,6 +28,7 @@ struct ApiRequest {
 
   std::string path;
   std::optional<std::string> model;  ///< From the query.
+  std::string content_type;          ///< Empty if the request names none.
   std::string body;
   /// From the library. Its chats may bring their tokens, which would let a stranger forge turns.
   bool trusted = false;
@@ -74,6 +75,7 @@ struct Route {
   Guard guard;
   Lane lane;
   ApiReply (*handler)(Service& service, const ApiRequest& request, Call& call);
+  bool takes_file = false;  ///< Its body may be larger and slower, and is never logged.
 };
 
 /// One API's spelling of the service. Its handlers parse a request, submit it and write its events.
@@ -87,6 +89,7 @@ struct Dialect {
 extern const Dialect kOpenAiDialect;
 extern const Dialect kResponsesDialect;
 extern const Dialect kAnthropicDialect;
+extern const Dialect kAudioDialect;
 extern const Dialect kLlamaCppDialect;
 extern const Dialect kAdminDialect;
 
@@ -104,7 +107,7 @@ Endpoint find_endpoint(std::string_view method, std::string_view path);
 /// Throws the 404 or 405 unless there is a route and it takes `method`.
 void check_route(const Endpoint& endpoint, std::string_view method, std::string_view path);
 
-/// Answers a POST without a socket.
+/// Answers a POST without a socket, always in JSON: a reply in plain text comes as one string.
 StreamPtr<std::string> post_to_dialect(Service& service, const ApiRequest& request, Call& call);
 
 }  // namespace tokenmill

@@ -4,6 +4,7 @@
 
 #include "api/json_writer.h"
 #include "base/log.h"
+#include "base/strings.h"
 #include "base/timestamp.h"
 
 namespace tokenmill {
@@ -39,8 +40,11 @@ void write_record(JsonWriter& json, const Call& call) {
 HttpCall::HttpCall(HttpHead request_head, Wake waker, RequestLogOptions log_options)
     : Call(request_head.header("x-request-id"), std::move(waker)),
       head(std::move(request_head)),
-      request{.path = head.path(), .model = head.query("model")},
-      log(log_options) {
+      request{.path = head.path(),
+              .model = head.query("model"),
+              .content_type = std::string(head.header("content-type"))},
+      log(log_options),
+      logs_body(log.contents && !lowercase(request.content_type).starts_with("multipart/")) {
   records_outputs = log.contents;
 }
 
@@ -50,7 +54,7 @@ HttpCall::~HttpCall() {
 }
 
 void HttpCall::drop_body() {
-  if (log.contents) return;
+  if (logs_body) return;
   std::string().swap(request.body);
   body_memory->resize(0);
 }
@@ -65,7 +69,7 @@ void HttpCall::write_log_entry(JsonWriter& json) const {
   if (error) json.field("error", error->details.code.empty() ? error->type() : error->details.code);
   if (log.contents) {  // An error's message may quote the request.
     if (error) json.field("message", error->what());
-    json.field("body", request.body);
+    if (logs_body) json.field("body", request.body);
   }
 }
 

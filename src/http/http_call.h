@@ -25,6 +25,7 @@ struct HttpCall : Call {
   const HttpHead head;
   ApiRequest request;
   RequestLogOptions log;
+  bool logs_body;
   std::optional<FairBudget::Claim> body_memory;
 
   // The connection's.

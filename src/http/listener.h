@@ -38,7 +38,9 @@ struct HttpShared {
 class HttpTurn {
  public:
   HttpTurn(HttpSocket& socket, HttpShared& shared)
-      : socket_(socket), shared_(shared), parser_(shared.options.max_body_bytes) {}
+      : socket_(socket),
+        shared_(shared),
+        parser_(shared.options.body_limit(false), shared.options.body_limit(true)) {}
 
   Async<> read_head() {
     const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);
@@ -100,12 +102,22 @@ class HttpTurn {
       output_ = "HTTP/1.1 100 Continue\r\n\r\n";
       co_await flush();
     }
-    const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);
+    const Instant start = steady_now();
     socket_.set_reads_body(true);
-    while (parse() && hold_body() && !parser_.done()) co_await receive(deadline);
+    while (parse() && hold_body() && !parser_.done()) co_await receive(body_deadline(start));
     socket_.set_reads_body(false);
     std::string body = std::move(parser_.body());
     if (!error_) exchange_->start(std::move(body));
+  }
+
+  /// A phone needs minutes for a large file, so an upload that keeps moving earns more time.
+  Instant body_deadline(Instant start) {
+    constexpr double kSlowestBytesPerSecond = 32 << 10;
+    const double earned = parser_.brings_file()
+                              ? static_cast<double>(parser_.body().size()) / kSlowestBytesPerSecond
+                              : 0;
+    return seconds_after(std::min(steady_now(), seconds_after(start, earned)),
+                         shared_.options.client_timeout);
   }
 
   bool hold_body() {

@@ -9,6 +9,8 @@ namespace {
 
 /// Only POST routes read a body, and some others take requests from anyone.
 constexpr size_t kMaxUnusedBodyBytes = size_t{4} << 10;
+/// A recording has about this many times the bytes of a text with as many tokens.
+constexpr size_t kFileBytesPerTextByte = 128;
 
 ServiceOptions service_options(const ServerOptions& options) {
   constexpr size_t kLargestBodiesHeld = 32;
@@ -16,7 +18,7 @@ ServiceOptions service_options(const ServerOptions& options) {
   service.keys = static_cast<int>(options.access.api_keys.size());
   service.max_open_requests = options.http.max_connections;
   size_t& memory = service.admission.memory_bytes;
-  memory = std::max(memory, kLargestBodiesHeld * options.http.max_body_bytes);
+  memory = std::max(memory, kLargestBodiesHeld * options.http.body_limit(false));
   return service;
 }
 
@@ -75,6 +77,7 @@ class Router::Exchange final : public HttpExchange {
         route_(endpoint_.route),
         headers_{{"X-Request-Id", call_->id}} {
     if (endpoint_.dialect == &kAnthropicDialect) headers_.emplace_back("Request-Id", call_->id);
+    if (route_ != nullptr && route_->takes_file) call_->logs_body = false;
     service_.metrics.open_request();
     attempt([this] { screen(); });
   }
@@ -195,7 +198,9 @@ class Router::Exchange final : public HttpExchange {
 
   void enter_lane(size_t body_bytes) {
     if (route_->lane == Lane::metered) {
-      call_->deposit = service_.admission.enter(call_->tenant, body_bytes, steady_now());
+      const size_t text_bytes =
+          route_->takes_file ? body_bytes / kFileBytesPerTextByte : body_bytes;
+      call_->deposit = service_.admission.enter(call_->tenant, text_bytes, steady_now());
     }
     if (route_->lane == Lane::loader) {
       call_->queue = [&queue = router_.loader_](std::function<void()> task) {

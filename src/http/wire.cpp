@@ -4,9 +4,16 @@
 
 namespace tokenmill {
 
-RequestParser::RequestParser(size_t max_body_bytes) : max_body_bytes_(max_body_bytes) {
-  body_limit(max_body_bytes);
+RequestParser::RequestParser(size_t max_body_bytes, size_t max_file_bytes)
+    : max_body_bytes_(max_body_bytes), max_file_bytes_(max_file_bytes) {
   header_limit(kMaxHeadBytes);
+}
+
+void RequestParser::choose_body_limit() {
+  const Route* route = find_endpoint(head_.method, head_.path()).route;
+  brings_file_ = route != nullptr && route->takes_file;
+  if (brings_file_) max_body_bytes_ = max_file_bytes_;
+  body_limit(max_body_bytes_);
 }
 
 void RequestParser::parse(std::string& input) {

@@ -16,7 +16,9 @@ inline constexpr size_t kMaxHeaders = 128;
 /// Reads one request.
 class RequestParser final : boost::beast::http::basic_parser<true> {
  public:
-  explicit RequestParser(size_t max_body_bytes);
+  /// `max_file_bytes` is the limit of a route that takes a file.
+  RequestParser(size_t max_body_bytes, size_t max_file_bytes);
+  explicit RequestParser(size_t max_body_bytes) : RequestParser(max_body_bytes, max_body_bytes) {}
 
   /// Removes what it can use from the front of `input`, pausing after the head. Throws ApiError.
   void parse(std::string& input);
@@ -30,6 +32,7 @@ class RequestParser final : boost::beast::http::basic_parser<true> {
   using basic_parser::keep_alive;
   bool speaks_1_1() const { return speaks_1_1_; }
   bool expects_continue() const { return expects_continue_; }
+  bool brings_file() const { return brings_file_; }
 
  private:
   using Code = boost::beast::error_code;
@@ -40,7 +43,10 @@ class RequestParser final : boost::beast::http::basic_parser<true> {
     head_.method = method;
     head_.target = target;
     speaks_1_1_ = version >= 11;
+    choose_body_limit();
   }
+
+  void choose_body_limit();
 
   void on_field_impl(boost::beast::http::field /*field*/, Text name, Text value,
                      Code& error) override {
@@ -82,6 +88,8 @@ class RequestParser final : boost::beast::http::basic_parser<true> {
   HttpHead head_;
   std::string body_;
   size_t max_body_bytes_;
+  size_t max_file_bytes_;
+  bool brings_file_ = false;
   bool speaks_1_1_ = false;
   bool expects_continue_ = false;
   bool head_ended_ = false;
