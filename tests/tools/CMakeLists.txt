@@ -10,3 +10,6 @@ target_link_libraries(time_models PRIVATE tokenmill_model)
 add_executable(walk_schemas walk_schemas.cpp)
 target_include_directories(walk_schemas PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(walk_schemas PRIVATE tokenmill_text)
+
+add_executable(dump_audio dump_audio.cpp)
+target_link_libraries(dump_audio PRIVATE tokenmill_media)

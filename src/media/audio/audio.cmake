@@ -1,1 +1,12 @@
-# Optional libraries for audio.
+# Only FFmpeg's headers are needed here. Its libraries are opened when the first recording is.
+option(TOKENMILL_AUDIO "Decode recordings with FFmpeg's libraries, if their headers are found" ON)
+if(TOKENMILL_AUDIO)
+  pkg_check_modules(ffmpeg libavformat>=59.27 libavcodec>=59.37 libavutil>=57.28 libswresample>=4.7)
+endif()
+if(TOKENMILL_AUDIO AND ffmpeg_FOUND)
+  target_compile_definitions(tokenmill_media PRIVATE TOKENMILL_FFMPEG)
+  target_include_directories(tokenmill_media SYSTEM PRIVATE ${ffmpeg_INCLUDE_DIRS})
+  target_link_libraries(tokenmill_media PRIVATE ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "Building without FFmpeg 5.1 or later: recordings will be refused")
+endif()

@@ -1,1 +1,0 @@
-// CMake needs one source. The first real one here takes its place.
