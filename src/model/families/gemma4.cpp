@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "base/batch.h"
 #include "base/error.h"
 #include "model/families/gemma.h"
 
@@ -29,6 +30,7 @@ void set_gemma4_layers(std::string_view source, SlidingHeads sliding, RopeSettin
     const bool slides = spec.rope == LayerSpec::Rope::local;
     if (slides) spec.kv_heads = sliding.kv_heads;
     if (slides) spec.head_dim = sliding.head_dim;
+    if (slides) spec.ahead = kAllAhead;  // Only within an image, and not in every model.
     int& last_of_its_kind = sources[slides ? 1 : 0];
     if (layer < config.layers - shared_layers) {
       last_of_its_kind = layer;
@@ -37,6 +39,11 @@ void set_gemma4_layers(std::string_view source, SlidingHeads sliding, RopeSettin
            layer);
     }
   }
+}
+
+void set_pad_token(std::string_view source, std::optional<int64_t> id, ModelConfig& config) {
+  config.pad_token = static_cast<int>(checked_range(
+      source, "the padding token", static_cast<double>(id.value_or(0)), 0, config.vocab_size - 1));
 }
 
 void add_gemma4_experts(ModelConfig& config) {
@@ -78,6 +85,7 @@ void read_gemma4_json(const JsonFields& settings, ModelConfig& config) {
     spec.values_from_keys = has_own_kv && spec.window == 0 && flag("attention_k_eq_v");
     spec.mlp_factor = !has_own_kv && flag("use_double_wide_mlp") ? 2 : 1;
   }
+  set_pad_token(settings.source(), settings.integer("pad_token_id"), config);
   config.logit_softcap = read_factor(settings, "final_logit_softcapping", 0);
   if (settings.integer("hidden_size_per_layer_input").value_or(0) != 0) {
     config.layer_input_size = read_size(settings, "hidden_size_per_layer_input", kMaxHeadDim);
@@ -109,6 +117,7 @@ void read_gemma4_gguf(const GgufSettings& given, ModelConfig& config) {
     spec.values_from_keys = spec.kv_source < 0 && has("attn_k") && !has("attn_v");
     spec.mlp_factor = widths[layer] > config.intermediate_size ? 2 : 1;
   }
+  set_pad_token(settings.source, settings.file.integer("tokenizer.ggml.padding_token_id"), config);
   config.logit_softcap = settings.factor("final_logit_softcapping", 0);
   if (settings.integer("embedding_length_per_layer_input").value_or(0) != 0) {
     config.layer_input_size = settings.size("embedding_length_per_layer_input", kMaxHeadDim);

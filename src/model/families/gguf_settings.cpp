@@ -99,8 +99,10 @@ void write_by_layer(const std::string& key, const ModelConfig& config,
 void write_rope_sections(const JsonFields& /*settings*/, const ModelConfig& config,
                          GgufMetadata& keys) {
   const auto pairs = static_cast<int32_t>(config.rope_frequencies.size());
-  keys.set_integers("rope.dimension_sections",
-                    std::array{(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0});
+  std::array sections = {(pairs + 2) / 3, (pairs + 1) / 3, pairs / 3, 0};
+  if (!config.rope_axes.empty()) sections = {};
+  for (const uint8_t axis : config.rope_axes) ++sections[axis];
+  keys.set_integers("rope.dimension_sections", sections);
 }
 
 int read_layer_count(const GgufSettings& settings) {

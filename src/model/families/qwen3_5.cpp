@@ -1,7 +1,6 @@
 #include "model/families/family.h"
 #include "model/families/recurrent_settings.h"
 
-// Text has the same position on all three axes of the family's RoPE, which makes it the usual one.
 namespace tokenmill {
 namespace {
 
@@ -11,12 +10,23 @@ void place_delta_layers(std::string_view source, const std::vector<bool>& recurr
   config.qk_norm = config.attention_gate = true;
 }
 
+/// Pairs are dealt in turn to time, rows and columns, until a section is used up.
+void deal_rope_axes(std::vector<int64_t> sections, ModelConfig& config) {
+  if (sections.size() < 3) sections = {11, 11, 10};
+  for (int64_t pair = 0; pair < std::ssize(config.rope_frequencies); ++pair) {
+    config.rope_axes.push_back(pair / 3 < sections[pair % 3] ? pair % 3 : 0);
+  }
+}
+
 void read_qwen3_5_json(const JsonFields& settings, ModelConfig& config) {
   read_dense_shape(settings, config);
   if (config.activation != Activation::silu) {
     fail_unsupported(settings.source(), "delta-rule layers with another activation than SiLU");
   }
   apply_rope(read_rope(settings, config), settings.source(), config);
+  const JsonFields rope = settings.object("rope_parameters")
+                              .value_or(settings.object("rope_scaling").value_or(settings));
+  deal_rope_axes(rope.integers("mrope_section"), config);
   read_attention_bias(settings, config);
   config.recurrent = {.key_heads = read_size(settings, "linear_num_key_heads", kMaxHeads),
                       .value_heads = read_size(settings, "linear_num_value_heads", kMaxHeads),
@@ -32,6 +42,7 @@ void read_qwen3_5_json(const JsonFields& settings, ModelConfig& config) {
 void read_qwen3_5_gguf(const GgufSettings& settings, ModelConfig& config) {
   read_dense_shape(settings, config);
   apply_rope(read_rope(settings, config), settings.source, config);
+  deal_rope_axes(settings.file.integers(settings.prefix + "rope.dimension_sections"), config);
   config.recurrent = read_state_shape(settings, RecurrentShape::Kind::delta_rule);
   const int period = settings.size("full_attention_interval", kMaxLayers, 4);
   place_delta_layers(settings.source,
