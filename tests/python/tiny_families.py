@@ -280,9 +280,13 @@ class TinyFamily:
         else:
             config = transformers.AutoConfig.for_model(model_type, **settings)
             maker = transformers.AutoModelForCausalLM
+        self.build(maker, config)
+
+    def build(self, maker, config):
         # The default attention leaves out Gemma 2's cap.
         self.model = maker.from_config(config, attn_implementation="eager").eval()
         self.config = config.get_text_config()
+        model_type = self.config.model_type
         randomize(self.model)
         for name, values in self.model.named_parameters():
             if name.endswith("A_log"):  # Some heads forget at once and some hardly at all.
@@ -295,7 +299,9 @@ class TinyFamily:
             if model_type == "gpt_oss" and name.endswith("gate_up_proj_bias"):
                 values.data *= 20  # So that some pass the limit.
             is_less_one = (
-                model_type.startswith(("gemma2", "gemma3", "qwen3_5")) and "linear_attn" not in name
+                model_type.startswith(("gemma2", "gemma3", "qwen3_5"))
+                and "linear_attn" not in name
+                and "visual" not in name
             )
             if is_less_one and name.endswith("norm.weight"):
                 values.data -= 1

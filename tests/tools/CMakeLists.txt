@@ -13,3 +13,6 @@ target_link_libraries(walk_schemas PRIVATE tokenmill_text)
 
 add_executable(dump_audio dump_audio.cpp)
 target_link_libraries(dump_audio PRIVATE tokenmill_media)
+
+add_executable(dump_image dump_image.cpp)
+target_link_libraries(dump_image PRIVATE tokenmill_model)

@@ -25,7 +25,8 @@ struct ImageLayout {
   size_t encoding_bytes = 0;  ///< The most that an ImageEncoding holds, tiles and rows included.
 };
 
-/// One image on its way through the encoder. Several may take turns, and any may be dropped.
+/// One image on its way through the encoder. Several may take turns, and any thread may
+/// destroy one at any point.
 class ImageEncoding {
  public:
   virtual ~ImageEncoding() = default;
@@ -49,6 +50,9 @@ class VisionEncoder {
 
   /// Names its files and settings, for keys that outlive the process. It reads the files once.
   virtual std::string identity() const = 0;
+
+  /// The most rows of a layout that `is_bidirectional`.
+  virtual int most_bidirectional_rows() const { return 0; }
 
   /// A UsageError if the model's processor refuses that shape.
   virtual ImageLayout layout(ImageSize size) const = 0;
