@@ -22,9 +22,8 @@ def their_pixels(file):
 
 
 def assert_decoded(tokenmill, files, expected=their_pixels):
-    for (name, file), dump in zip(
-        files.items(), dump_images(tokenmill, [*files.values()], "decode")
-    ):
+    dumps = dump_images(tokenmill, [*files.values()], "decode")
+    for (name, file), dump in zip(files.items(), dumps, strict=True):
         assert "error" not in dump, name
         assert dump["header"] == dump["sizes"][0], name
         assert np.array_equal(dump["pixels"][0], expected(file)), name

@@ -79,6 +79,15 @@ void check_mmproj_fits(const GgufFile& file, const ProjectorKind& kind,
 
 }  // namespace
 
+bool is_supported_projector(const GgufFile& header) {
+  try {
+    projector_kind(header);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 std::vector<std::filesystem::path> find_mmproj_files(const std::filesystem::path& model) {
   const std::filesystem::path folder = absolute(model).parent_path();
   const std::set<std::string> own = words_of_name(model);
