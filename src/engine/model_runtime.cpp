@@ -1,5 +1,6 @@
 #include "engine/model_runtime.h"
 
+#include "engine/pooling/pooling_runtime.h"
 #include "engine/runtime.h"
 #include "engine/speech/speech_runtime.h"
 
@@ -7,8 +8,10 @@ namespace tokenmill {
 
 std::unique_ptr<ModelRuntime> load_runtime(const RuntimeOptions& options) {
   const std::filesystem::path path = resolve_for(options);
-  if (task_of(path) == Task::transcribe) return std::make_unique<SpeechRuntime>(options, path);
-  return std::make_unique<Runtime>(options, path);
+  const Task task = task_of(path);
+  if (task == Task::generate) return std::make_unique<Runtime>(options, path);
+  if (task == Task::transcribe) return std::make_unique<SpeechRuntime>(options, path);
+  return std::make_unique<PoolingRuntime>(options, path);
 }
 
 }  // namespace tokenmill

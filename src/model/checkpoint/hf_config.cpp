@@ -10,6 +10,13 @@
 namespace tokenmill {
 namespace {
 
+/// These embed or rerank with a decoder's layers, and store no head.
+bool is_headless(const JsonFields& file) {
+  return std::ranges::any_of(file.strings("architectures"), [](const std::string& name) {
+    return name == "Qwen3Model" || name == "Qwen3ForSequenceClassification";
+  });
+}
+
 const Family& read_family(const JsonFields& file) {
   const JsonFields text = file.object("text_config").value_or(file);
   auto type = file.has("model_type") ? file.string("model_type") : text.string("model_type");
@@ -22,7 +29,7 @@ const Family& read_family(const JsonFields& file) {
     return name.ends_with("ForCausalLM") || name.ends_with("ForConditionalGeneration") ||
            name.ends_with("LMHeadModel");
   };
-  if (!classes.empty() && std::ranges::none_of(classes, generates)) {
+  if (!classes.empty() && std::ranges::none_of(classes, generates) && !is_headless(file)) {
     fail("{}: {} is not a model that generates text", file.source(), quoted_name(classes[0]));
   }
   return family;
@@ -58,7 +65,7 @@ ModelConfig config_from_json(const JsonFields& file) {
   config.weight_type =
       read_weight_type(text).value_or(read_weight_type(file).value_or(DType::bf16));
   config.tied_embeddings = text.boolean("tie_word_embeddings").value_or(false) ||
-                           file.boolean("tie_word_embeddings").value_or(false);
+                           file.boolean("tie_word_embeddings").value_or(false) || is_headless(file);
   family.read_json(text, config);
   simplify_layers(config);
   return config;

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "engine/pooling/pooling_job.h"
+
+namespace tokenmill {
+
+/// Packs whole inputs into an encoder's steps. Tenants get equal work. A tenant's inputs come in
+/// turn from its oldest request and from the one with the least left, so a query need not wait for
+/// an index to be built, and no request starves.
+class PoolingQueue {
+ public:
+  struct Pick {
+    std::shared_ptr<PoolingJob> job;
+    int index;
+
+    const PoolingInput& input() const { return job->request.inputs[index]; }
+  };
+
+  /// In an input of `quadratic_length` tokens, attention costs as much as all else.
+  explicit PoolingQueue(int quadratic_length) : quadratic_length_(quadratic_length) {}
+
+  void add(std::shared_ptr<PoolingJob> job);
+
+  /// At most `rows` tokens, unless it is one input. Forgets the jobs that are over.
+  std::vector<Pick> next_step(int rows, int inputs);
+
+  int waiting() const { return waiting_; }
+
+ private:
+  struct Entry {
+    std::shared_ptr<PoolingJob> job;
+    std::vector<int> inputs;  ///< Those that wait, shortest first.
+    int64_t tokens = 0;       ///< Of those.
+  };
+
+  struct Tenant {
+    std::vector<Entry> entries;  ///< In order of arrival.
+    double work = 0;
+    bool oldest_is_next = true;
+  };
+
+  Tenant* next_tenant();
+  static std::vector<Entry>::iterator next_entry(Tenant& tenant);
+
+  int quadratic_length_;
+  std::map<uint64_t, Tenant> tenants_;
+  double clock_ = 0;  ///< The work at which the last input started. An idle tenant saves none up.
+  int waiting_ = 0;
+};
+
+}  // namespace tokenmill
