@@ -91,6 +91,7 @@ extern const Dialect kResponsesDialect;
 extern const Dialect kAnthropicDialect;
 extern const Dialect kAudioDialect;
 extern const Dialect kLlamaCppDialect;
+extern const Dialect kPoolingDialect;
 extern const Dialect kAdminDialect;
 
 struct Endpoint {

@@ -111,6 +111,12 @@ struct ModelMetrics::Series {
       counter_family(registry, "tokenmill:decode_steps_total",
                      "Steps that extended an output, counted for each sequence.")
           .Add(labels);
+  Counter& images = counter_family(registry, "tokenmill:images_encoded_total",
+                                   "Images that the vision encoder computed.")
+                        .Add(labels);
+  Counter& image_seconds = counter_family(registry, "tokenmill:image_encoder_seconds_total",
+                                          "Time spent in the vision encoder.")
+                               .Add(labels);
   Counter& drafts = counter("spec_decode_num_drafts_total", "Drafts verified.");
   Counter& draft_tokens = counter("spec_decode_num_draft_tokens_total", "Draft tokens verified.");
   Counter& accepted = counter("spec_decode_num_accepted_tokens_total", "Draft tokens accepted.");
@@ -180,6 +186,9 @@ void ModelMetrics::count_engine_work(const EngineStats& before, const EngineStat
   series_->disk_read.Increment(disk_gain(&DiskCounts::read_bytes));
   series_->disk_written.Increment(disk_gain(&DiskCounts::written_bytes));
   series_->disk_errors.Increment(disk_gain(&DiskCounts::errors));
+
+  series_->images.Increment(static_cast<double>(after.images.encoded - before.images.encoded));
+  series_->image_seconds.Increment(after.images.encoder_seconds - before.images.encoder_seconds);
 
   const auto draft_gain = [&](uint64_t DraftCounts::* count) {
     return static_cast<double>(after.drafts.*count - before.drafts.*count);

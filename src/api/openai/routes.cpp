@@ -24,12 +24,15 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
           parsed.reply.stream};
 }
 
+constexpr std::array kTaskNames = {"generate", "embed", "rerank", "transcribe"};
+
 /// With the members that OpenAI's, vLLM's and Anthropic's clients read.
 void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
   json.field("id", name).field("object", "model").field("created", model.created);
   json.field("owned_by", "tokenmill").field("root", model.served.runtime.model);
-  const int context = model.runtime().engine().max_model_len();
+  const int context = model.any().max_model_len();
   json.field("max_model_len", context).field("max_input_tokens", context);
+  json.field("task", kTaskNames.at(static_cast<size_t>(model.task())));
   json.field("type", "model").field("display_name", name).field("lifecycle", "active");
   std::tm created{};
   json.field("created_at", fmt::format("{:%FT%TZ}", *gmtime_r(&model.created, &created)));
@@ -64,25 +67,31 @@ ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*
   const auto model = service.models.find(fields.text("model"));
   const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
   if (!tokens) refuse_field("tokens", "is required");
-  check_token_ids(model->runtime(), *tokens, "tokens");
+  const int size = model->task() == Task::generate ? model->runtime().model().config().vocab_size
+                                                   : model->any().tokenizer().size();
+  for (const TokenId token : *tokens) {
+    if (token < size) continue;
+    refuse_field("tokens", fmt::format("has token {}, outside the vocabulary of {}", token, size));
+  }
   return ApiReply::object([&](JsonWriter& json) {
-    json.field("prompt", decode_for_reply(model->runtime().tokenizer(), *tokens, 0));
+    json.field("prompt", decode_for_reply(model->any().tokenizer(), *tokens, 0));
   });
 }
 
 ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call& /*call*/) {
   const auto model = service.models.find(request.model);
-  const Tokenizer& tokenizer = model->runtime().tokenizer();
+  const Tokenizer& tokenizer = model->any().tokenizer();
   const auto spelling = [&](std::optional<TokenId> token) {
     return token ? tokenizer.token_bytes(*token) : std::string_view();
   };
-  const ChatTemplate* chat = model->runtime().chat_template();
+  const ChatTemplate* chat =
+      model->task() == Task::generate ? model->runtime().chat_template() : nullptr;
   return ApiReply::object([&](JsonWriter& json) {
     json.key("bos_token").text_or_null(spelling(tokenizer.bos()));
     json.key("eos_token").text_or_null(spelling(tokenizer.eos()));
     json.key("chat_template").text_or_null(chat != nullptr ? chat->source() : "");
     json.field("vocab_size", tokenizer.size());
-    json.field("model_max_length", model->runtime().engine().max_model_len());
+    json.field("model_max_length", model->any().max_model_len());
   });
 }
 
@@ -91,24 +100,26 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
   Fields fields(*body, "The request");
   const auto model = service.models.find(fields.text("model"));
   ParsedCompletion parsed;
-  CompletionRequest& input = parsed.request;
+  std::vector<TokenId> tokens;
   if (fields.find("messages") != nullptr) {
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
     read_chat(body, fields, parsed);
-  } else if (std::optional<std::string> prompt = fields.text("prompt")) {
-    input.prompts.emplace_back(std::move(*prompt));
-    input.params.add_special_tokens = fields.flag("add_special_tokens").value_or(true);
+    tokens = service.tokenize(*model, parsed.request, call);
+  } else if (const std::optional<std::string> prompt = fields.text("prompt")) {
+    tokens = model->any().tokenizer().encode(
+        *prompt, {.add_special = fields.flag("add_special_tokens").value_or(true),
+                  .limits = request_encode_limits(kMaxReplyEntries, model->any().max_model_len(),
+                                                  &call.cancelled)});
   } else {
     refuse_field("prompt", "or 'messages' is required");
   }
-  const std::vector<TokenId> tokens = service.tokenize(*model, input, call);
   return ApiReply::object([&](JsonWriter& json) {
     json.field("count", tokens.size());
-    json.field("max_model_len", model->runtime().engine().max_model_len());
+    json.field("max_model_len", model->any().max_model_len());
     json.key("tokens").array(tokens);
     if (!fields.flag("return_token_strs").value_or(false)) return;
     json.key("token_strs").begin_array();
-    for (const TokenId token : tokens) json.value(spell_token(model->runtime().tokenizer(), token));
+    for (const TokenId token : tokens) json.value(spell_token(model->any().tokenizer(), token));
     json.end_array();
   });
 }
