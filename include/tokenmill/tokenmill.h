@@ -37,6 +37,7 @@ class TOKENMILL_API InvalidArgument : public Error {
 struct TOKENMILL_API Message {
   std::string role;
   std::string content;
+  std::vector<std::string> images{};  ///< The bytes of JPEG, PNG or WebP files. They come first.
 };
 
 /// The members mean what they do in the HTTP API. Those left empty take the model's defaults.
@@ -52,6 +53,13 @@ struct TOKENMILL_API SamplingParams {
   std::optional<std::uint64_t> seed{};
   std::vector<std::string> stop{};
   std::string json_schema{};  ///< If not empty, the answer is JSON that fits this schema.
+};
+
+struct TOKENMILL_API PoolingParams {
+  /// Cuts an input to so many tokens, or with -1 to what fits. Default: a long one is refused.
+  std::optional<int> truncate_prompt_tokens{};
+  std::optional<int> dimensions{};  ///< For embed(): keeps only the first so many.
+  std::string prompt_name{};        ///< For embed(): "query", "document" or another of the model's.
 };
 
 struct TOKENMILL_API Output {
@@ -114,9 +122,9 @@ class TOKENMILL_API Answer {
   std::unique_ptr<Impl> impl_;
 };
 
-/// A loaded model. Thread-safe. Its methods return at once, and all requests that are running share
-/// its steps, so start many before reading any. Copies share the model, which is freed with the
-/// last copy, Answer and Reply. It does not work across fork().
+/// A loaded model. Thread-safe. All requests that are running share its steps, so start many
+/// before reading any: only embed() and score() wait. Copies share the model, which is freed with
+/// the last copy, Answer and Reply. It does not work across fork().
 class TOKENMILL_API Llm {
  public:
   /// `model` is a Hugging Face id, a model folder or a GGUF file. `flags` are the command line's
@@ -132,7 +140,16 @@ class TOKENMILL_API Llm {
   [[nodiscard]] Answer chat(const std::vector<Message>& messages,
                             const SamplingParams& params = {}) const;
 
-  /// The whole HTTP API without a socket: tools, log-probabilities, tokenizing. `route` is
+  /// Waits for an embedding of each text.
+  [[nodiscard]] std::vector<std::vector<float>> embed(const std::vector<std::string>& texts,
+                                                      const PoolingParams& params = {}) const;
+
+  /// Waits for each document's relevance to `query`, in the documents' order.
+  [[nodiscard]] std::vector<float> score(const std::string& query,
+                                         const std::vector<std::string>& documents,
+                                         const PoolingParams& params = {}) const;
+
+  /// The whole HTTP API without a socket: tools, log-probabilities, tokenizing, speech. `route` is
   /// "/v1/chat/completions", "/v1/responses", "/v1/messages", "/tokenize" or another POST route.
   [[nodiscard]] Reply post(const std::string& route, std::string json) const;
 

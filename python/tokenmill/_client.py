@@ -1,5 +1,7 @@
 """The HTTP API of a loaded model, without a socket."""
 
+import importlib
+import importlib.util
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,6 +27,14 @@ def parts(reply: _native.Reply) -> Iterator[Json]:
         yield json.loads(text)
 
 
+def _with_progress(replies: list[_native.Reply]) -> Iterable[_native.Reply]:
+    if len(replies) < 2 or importlib.util.find_spec("tqdm") is None:
+        return replies
+    tqdm = importlib.import_module("tqdm.auto").tqdm
+    shown: Iterable[_native.Reply] = tqdm(replies, unit="prompt", disable=None, leave=False)
+    return shown
+
+
 class Client:
     def __init__(self, model: _native.Model) -> None:
         self._model = model
@@ -46,9 +56,17 @@ class Client:
             for reply in replies:
                 reply.cancel()
 
-    def post_all(self, route: str, bodies: Iterable[Json]) -> list[Json]:
+    def post_all(self, route: str, bodies: Iterable[Json], progress: bool = False) -> list[Json]:
+        answers: list[Json] = []
         with self.running(route, bodies) as replies:
-            return [next(parts(reply)) for reply in replies]
+            try:
+                for reply in _with_progress(replies) if progress else replies:
+                    answers.append(next(parts(reply)))
+            except ValueError as error:
+                if len(replies) > 1:
+                    error.add_note(f"The input at index {len(answers)} was refused.")
+                raise
+        return answers
 
     def detokenize(self, lists: Iterable[Sequence[int]]) -> list[str]:
         replies = self.post_all("/detokenize", ({"tokens": tokens} for tokens in lists))

@@ -1,18 +1,27 @@
 """A loaded model."""
 
-import importlib
-import importlib.util
+import base64
 import itertools
 import json
 import os
 import random
+from array import array
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from . import _native
 from ._client import Client, Json, parts
-from ._outputs import RequestOutput
-from ._params import SamplingParams
+from ._media import Recording, is_recording, recording_url, with_image_urls
+from ._outputs import (
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    RequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
+    TranscriptionOutput,
+    TranscriptionSegment,
+)
+from ._params import PoolingParams, SamplingParams
 from ._requests import Request
 
 
@@ -52,12 +61,13 @@ def _prompt_content(prompt: object) -> Json:
     raise TypeError('a prompt must be a string, {"prompt": ...} or {"prompt_token_ids": [...]}')
 
 
-def _with_progress(replies: list[_native.Reply]) -> Iterable[_native.Reply]:
-    if len(replies) < 2 or importlib.util.find_spec("tqdm") is None:
-        return replies
-    tqdm = importlib.import_module("tqdm.auto").tqdm
-    shown: Iterable[_native.Reply] = tqdm(replies, unit="prompt", disable=None, leave=False)
-    return shown
+def _pooling_fields(params: PoolingParams | None, truncate_prompt_tokens: int | None) -> Json:
+    if not isinstance(params, PoolingParams | None):
+        raise TypeError("pooling_params must be tokenmill.PoolingParams")
+    fields = dict(vars(params or PoolingParams()))
+    if truncate_prompt_tokens is not None:
+        fields["truncate_prompt_tokens"] = truncate_prompt_tokens
+    return fields
 
 
 class LLM:
@@ -113,7 +123,8 @@ class LLM:
     ) -> list[RequestOutput]:
         """The assistant's next turn in one conversation, or in each of a list of them.
 
-        Messages and tools have OpenAI's form. The rest is as in `generate`.
+        Messages and tools have OpenAI's form, and an image is a data URL or a PIL image. The rest
+        is as in `generate`.
         """
         shared = {
             "tools": tools,
@@ -124,7 +135,8 @@ class LLM:
         }
         one = len(messages) > 0 and isinstance(messages[0], str | Mapping)
         contents: list[Json] = [
-            {"messages": each, **shared} for each in ([messages] if one else messages)
+            {"messages": with_image_urls(each), **shared}
+            for each in ([messages] if one else messages)
         ]
         return self._run(CHAT, self._prepare(contents, sampling_params), use_tqdm)
 
@@ -147,7 +159,7 @@ class LLM:
     ) -> Generator[RequestOutput, None, None]:
         """Like `chat` for one conversation, but yields as `stream` does."""
         content = {
-            "messages": messages,
+            "messages": with_image_urls(messages),
             "tools": tools,
             "tool_choice": tool_choice,
             "add_generation_prompt": add_generation_prompt,
@@ -155,6 +167,112 @@ class LLM:
             "chat_template_kwargs": chat_template_kwargs,
         }
         return self._stream(CHAT, content, sampling_params)
+
+    def embed(
+        self,
+        prompts: Prompt | Iterable[Prompt],
+        *,
+        prompt_name: str | None = None,
+        pooling_params: PoolingParams | None = None,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: bool = True,
+    ) -> list[EmbeddingRequestOutput]:
+        """An embedding of each prompt, in the same order.
+
+        `prompt_name` is "query", "document" or another of the model's prompts. Token ids are read
+        as they are.
+        """
+        shared = _pooling_fields(pooling_params, truncate_prompt_tokens)
+        shared |= {"prompt_name": prompt_name, "encoding_format": "base64"}
+        each = [prompts] if isinstance(prompts, str | Mapping) else prompts
+        inputs = [_prompt_content(prompt)["prompt"] for prompt in each]
+        bodies = (
+            shared | {"input": given, "add_special_tokens": isinstance(given, str)}
+            for given in inputs
+        )
+        return [
+            EmbeddingRequestOutput(
+                request_id=str(next(self._ids)),
+                outputs=EmbeddingOutput(
+                    embedding=array("f", base64.b64decode(reply["data"][0]["embedding"])).tolist()
+                ),
+                num_prompt_tokens=reply["usage"]["prompt_tokens"],
+            )
+            for reply in self._client.post_all("/v1/embeddings", bodies, use_tqdm)
+        ]
+
+    def score(
+        self,
+        queries: str | Iterable[str],
+        documents: str | Iterable[str],
+        /,
+        *,
+        instruction: str | None = None,
+        pooling_params: PoolingParams | None = None,
+        truncate_prompt_tokens: int | None = None,
+        use_tqdm: bool = True,
+    ) -> list[ScoringRequestOutput]:
+        """Each document's relevance to one query, or to the query at its own index.
+
+        An embedding model scores by the cosine.
+        """
+        texts = [documents] if isinstance(documents, str) else list(documents)
+        asked = [queries] if isinstance(queries, str) else list(queries)
+        if len(asked) == 1:
+            asked *= len(texts)
+        if len(asked) != len(texts):
+            raise ValueError(f"there are {len(asked)} queries but {len(texts)} documents")
+        shared = _pooling_fields(pooling_params, truncate_prompt_tokens)
+        shared |= {"instruction": instruction, "return_documents": False}
+        bodies = (
+            shared | {"query": query, "documents": [text]}
+            for query, text in zip(asked, texts, strict=True)
+        )
+        return [
+            ScoringRequestOutput(
+                request_id=str(next(self._ids)),
+                outputs=ScoringOutput(score=reply["results"][0]["relevance_score"]),
+                num_prompt_tokens=reply["usage"]["prompt_tokens"],
+            )
+            for reply in self._client.post_all("/v1/rerank", bodies, use_tqdm)
+        ]
+
+    def transcribe(
+        self,
+        recordings: Recording | Iterable[Recording],
+        *,
+        language: str | None = None,
+        prompt: str | None = None,
+        temperature: float | None = None,
+        translate: bool = False,
+        use_tqdm: bool = True,
+    ) -> list[TranscriptionOutput]:
+        """What is said in each recording, or with `translate` its meaning in English.
+
+        A recording is a file's path or bytes, or `(samples, rate)` with mono samples from -1 to 1.
+        `language` is a code such as "de"; without one it is detected.
+        """
+        given: Any = recordings
+        shared = {"language": language, "prompt": prompt, "temperature": temperature}
+        shared |= {"response_format": "verbose_json"}
+        bodies = (
+            shared | {"file": recording_url(each), "seed": self._seeds.getrandbits(63)}
+            for each in ([given] if is_recording(given) else given)
+        )
+        route = "/v1/audio/translations" if translate else "/v1/audio/transcriptions"
+        return [
+            TranscriptionOutput(
+                request_id=str(next(self._ids)),
+                text=reply["text"],
+                language=reply["language"],
+                duration=reply["duration"],
+                segments=[
+                    TranscriptionSegment(start=each["start"], end=each["end"], text=each["text"])
+                    for each in reply["segments"]
+                ],
+            )
+            for reply in self._client.post_all(route, bodies, use_tqdm)
+        ]
 
     def tokenize(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
         """The tokens that `generate` would read for this text."""
@@ -196,10 +314,7 @@ class LLM:
         return body
 
     def _run(self, route: str, requests: list[Request], progress: bool) -> list[RequestOutput]:
-        with self._client.running(route, [self._body(each) for each in requests]) as running:
-            replies = [
-                next(parts(reply)) for reply in (_with_progress(running) if progress else running)
-            ]
+        replies = self._client.post_all(route, [self._body(each) for each in requests], progress)
         return [
             request.read(self._client, reply)
             for request, reply in zip(requests, replies, strict=True)

@@ -52,3 +52,52 @@ class RequestOutput:
     """The first token has none."""
     num_cached_tokens: int = 0
     """Prompt tokens that the prefix cache supplied."""
+
+
+@dataclass(kw_only=True)
+class EmbeddingOutput:
+    embedding: list[float]
+
+
+@dataclass(kw_only=True)
+class EmbeddingRequestOutput:
+    """The embedding of one prompt."""
+
+    request_id: str
+    outputs: EmbeddingOutput
+    num_prompt_tokens: int
+
+
+@dataclass(kw_only=True)
+class ScoringOutput:
+    score: float
+
+
+@dataclass(kw_only=True)
+class ScoringRequestOutput:
+    """The relevance of one document to its query."""
+
+    request_id: str
+    outputs: ScoringOutput
+    num_prompt_tokens: int
+
+
+@dataclass(kw_only=True)
+class TranscriptionSegment:
+    """A stretch of speech. Times are in seconds."""
+
+    start: float
+    end: float
+    text: str
+
+
+@dataclass(kw_only=True)
+class TranscriptionOutput:
+    """What is said in one recording."""
+
+    request_id: str
+    text: str
+    language: str
+    """Its name in English, in lower case."""
+    duration: float
+    segments: list[TranscriptionSegment]

@@ -46,6 +46,22 @@ class SamplingParams:
     structured_outputs: StructuredOutputsParams | None = None
 
 
+@dataclass(kw_only=True)
+class PoolingParams:
+    """For `LLM.embed` and `LLM.score`. What is left as None follows the model's files."""
+
+    dimensions: int | None = None
+    """Keeps only an embedding's first so many values."""
+    normalize: bool | None = None
+    """Whether an embedding is scaled to length 1."""
+    use_activation: bool | None = None
+    """False gives a reranker's logit."""
+    truncate_prompt_tokens: int | None = None
+    """Cuts an input to so many tokens, or with -1 to what fits. Otherwise a long one is refused."""
+    truncation_side: str | None = None
+    """The end that is cut off: "right", or "left"."""
+
+
 def request_fields(params: SamplingParams, chat: bool) -> dict[str, Any]:
     """The parameters as the HTTP API spells them."""
     fields = dict(vars(params))

@@ -6,6 +6,7 @@
 #include "api/openai/protocol.h"
 #include "base/error.h"
 #include "service/dispatcher.h"
+#include "service/pooling.h"
 #include "settings/local_settings.h"
 #include "settings/settings.h"
 #include "text/utf8.h"
@@ -97,6 +98,23 @@ std::optional<Item> next_item(const ProcessBound<Pending<Item>>& call) {
     if (error.status < 500) throw InvalidArgument(error.what());
     throw Error(error.what());
   }
+}
+
+PoolingOptions options_with(const PoolingParams& params) {
+  if (const int limit = params.truncate_prompt_tokens.value_or(-1); limit < 1 && limit != -1) {
+    throw InvalidArgument("'truncate_prompt_tokens' must be positive, or -1");
+  }
+  return {.truncate_prompt_tokens = params.truncate_prompt_tokens};
+}
+
+template <typename TypedRequest>
+Pooled wait_for_pooled(const ProcessBound<Dispatcher>& dispatcher,
+                       StreamPtr<Pooled> (*start)(Service&, const TypedRequest&, Call&),
+                       TypedRequest request, size_t bytes) {
+  auto submit = [start, request = std::move(request)](Service& service, Call& call) {
+    return start(service, request, call);
+  };
+  return next_item(ProcessBound(dispatcher->start<Pooled>(std::move(submit), {bytes}))).value();
 }
 
 }  // namespace
@@ -209,13 +227,49 @@ Answer Llm::chat(const std::vector<Message>& messages, const SamplingParams& par
   CompletionRequest request = request_with(params);
   std::vector<ChatInput::Message> turns;
   size_t bytes = 0;
-  for (const auto& [role, content] : messages) {
+  for (const auto& [role, content, images] : messages) {
     turns.push_back({checked_text(role), checked_text(content)});
     bytes += content.size();
+    for (const std::string& image : images) {
+      turns.back().images.push_back(
+          {.bytes = std::make_shared<const std::string>(image),
+           .field = fmt::format("messages[{}].images", turns.size() - 1)});
+      bytes += image.size();
+    }
   }
   request.chat = ChatInput::of(turns);
   return Answer(std::make_unique<Answer::Impl>(
       impl_, start_request(impl_->dispatcher, std::move(request), bytes)));
+}
+
+std::vector<std::vector<float>> Llm::embed(const std::vector<std::string>& texts,
+                                           const PoolingParams& params) const {
+  EmbeddingRequest request{.options = options_with(params), .dimensions = params.dimensions};
+  if (!params.prompt_name.empty()) request.prompt_name = params.prompt_name;
+  size_t bytes = 0;
+  for (const std::string& text : texts) {
+    request.inputs.emplace_back(checked_text(text));
+    bytes += text.size();
+  }
+  const Pooled pooled =
+      wait_for_pooled(impl_->dispatcher, start_embedding, std::move(request), bytes);
+  std::vector<std::vector<float>> embeddings;
+  embeddings.reserve(pooled.size());
+  for (size_t i = 0; i < pooled.size(); ++i) {
+    embeddings.emplace_back(pooled.at(i).begin(), pooled.at(i).end());
+  }
+  return embeddings;
+}
+
+std::vector<float> Llm::score(const std::string& query, const std::vector<std::string>& documents,
+                              const PoolingParams& params) const {
+  RerankRequest request{options_with(params), checked_text(query)};
+  size_t bytes = query.size();
+  for (const std::string& document : documents) {
+    request.documents.push_back(checked_text(document));
+    bytes += document.size();
+  }
+  return wait_for_pooled(impl_->dispatcher, start_rerank, std::move(request), bytes).values;
 }
 
 Reply Llm::post(const std::string& route, std::string json) const {

@@ -5,7 +5,7 @@
 
 #include "api/fields.h"
 #include "api/json_writer.h"
-#include "base/json.h"
+#include "base/json_member.h"
 #include "service/api_error.h"
 
 namespace tokenmill::batch {
@@ -13,7 +13,8 @@ namespace {
 
 constexpr std::string_view kResultIdPrefix = "batch_req_";
 constexpr auto kBatchRoutes = std::to_array<std::string_view>(
-    {"/chat/completions", "/completions", "/responses", "/messages"});
+    {"/chat/completions", "/completions", "/responses", "/messages", "/embeddings", "/rerank",
+     "/v2/rerank", "/audio/transcriptions", "/audio/translations"});
 
 [[noreturn]] void refuse_line(const char* code, const std::string& message) {
   throw ApiError(400, message, {.code = code});
@@ -34,7 +35,7 @@ Json parse_line(const Line& line) {
 std::string prompt_fields(const Json& body) {
   std::string text;
   for (const char* name : {"cache_salt", "tools", "documents", "instructions", "system", "messages",
-                           "input", "prompt"}) {
+                           "input", "prompt", "instruction", "query"}) {
     if (const auto found = body.find(name); found != body.end()) text += dump_json(*found);
   }
   return text;
@@ -67,9 +68,9 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   const std::string url = fields.text("url").value_or("");
   const std::string_view route = std::string_view(url).substr(url.starts_with("/v1/") ? 3 : 0);
   if (std::ranges::count(kBatchRoutes, route) == 0) {
-    refuse_line(
-        "invalid_url",
-        "'url' must be /v1/chat/completions, /v1/completions, /v1/responses or /v1/messages");
+    refuse_line("invalid_url",
+                "'url' must be /v1/chat/completions, /v1/completions, /v1/responses, /v1/messages, "
+                "/v1/embeddings, /v1/rerank, /v1/audio/transcriptions or /v1/audio/translations");
   }
   if (const Json* body = fields.find("body"); body == nullptr || !body->is_object()) {
     refuse_field("body", "must be a JSON object");
@@ -90,15 +91,16 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
     }
     body.erase(model);
   }
-  Json& seed = body["seed"];
-  const bool unseeded = seed.is_null() || dump_json(seed) == "-1";
-  if (unseeded) seed = Digest::of(entry.custom_id, seed_).low;
+  const bool samples = route != "/embeddings" && !route.ends_with("/rerank");
+  const Json& seed = json_member(body, "seed");
+  const bool unseeded = samples && (seed.is_null() || dump_json(seed) == "-1");
+  if (unseeded) body["seed"] = Digest::of(entry.custom_id, seed_).low;
   entry.url = url;
   entry.body = dump_json(body);
   entry.prompt = prompt_fields(body);
   entry.digest = entry.result_id = Digest::of(entry.custom_id + url + entry.body);
   if (unseeded && seed_ != 0) {
-    seed = Digest::of(entry.custom_id).low;
+    body["seed"] = Digest::of(entry.custom_id).low;
     entry.result_id = Digest::of(entry.custom_id + url + dump_json(body));
   }
   // Earlier releases wrote the digest as the id, whatever the seed.

@@ -5,7 +5,10 @@
 
 #include "base/files.h"
 #include "base/json.h"
+#include "engine/pooling/pooling_config.h"
 #include "model/checkpoint/checkpoint.h"
+#include "model/checkpoint/weight_files.h"
+#include "model/task.h"
 #include "tools/batch/digest.h"
 
 namespace tokenmill::batch {
@@ -15,14 +18,30 @@ namespace fs = std::filesystem;
 
 std::set<fs::path> model_files(const fs::path& model, bool random_weights) {
   std::set<fs::path> files;
+  const bool generates = task_of(model) == Task::generate;
   if (!random_weights) {
-    for (const fs::path& file : open_checkpoint(model)->files()) files.insert(file);
+    const auto weights = generates ? open_checkpoint(model)->files() : WeightFiles(model).files();
+    files.insert(weights.begin(), weights.end());
+  }
+  if (!generates) {
+    for (const fs::path& file : pooling_files(model)) files.insert(file);
   }
   if (!is_directory(model)) files.insert(model);
   for (const char* name :
        {"config.json", "generation_config.json", "tokenizer.json", "tiktoken.model",
         "tokenizer_config.json", "chat_template.jinja", "chat_template.json"}) {
     if (std::error_code ignored; exists(model / name, ignored)) files.insert(model / name);
+  }
+  return files;
+}
+
+/// Those that say how images and sound are read.
+std::set<fs::path> media_files(const fs::path& model) {
+  std::set<fs::path> files;
+  if (is_directory(model)) {
+    for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
+      if (exists(model / name)) files.insert(model / name);
+    }
   }
   return files;
 }
@@ -55,6 +74,8 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   const SamplingOverrides& sampling = settings.generation.overrides;
   Json identity;
   identity["model"] = digest_of_files(model_files(model, runtime.loading.random_weights)).hex();
+  identity["processor configuration"] = digest_of_files(media_files(model)).hex();
+  identity["--mm-processor-kwargs"] = Digest::of(runtime.processor_settings).hex();
   identity["--quantization"] = static_cast<int>(runtime.loading.quantization);
   // Two entries, since a journal need not have the second.
   const KvType kv_type = runtime.loading.backend.kv_type;

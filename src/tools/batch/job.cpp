@@ -9,7 +9,7 @@
 
 #include "api/dialect.h"
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_member.h"
 #include "base/log.h"
 #include "base/output_file.h"
 #include "base/progress_meter.h"
@@ -197,7 +197,9 @@ class BatchJob {
 
   void count_tokens(const Reply& reply) {
     if (reply.status != 200) return;
-    const Json usage = parse_json(reply.json, "A reply").at("usage");
+    const Json body = parse_json(reply.json, "A reply");
+    const Json& usage = json_member(body, "usage");
+    if (!usage.is_object()) return;  // Subtitles have none.
     // Each dialect has some of these. Anthropic's leaves cached tokens out of its input.
     const auto sum = [&](std::initializer_list<const char*> paths) {
       uint64_t tokens = 0;
@@ -220,8 +222,10 @@ class BatchJob {
     }
     progress_->update(
         share,
-        fmt::format("{} of {}{} lines, {:.0f} tokens/s", lines_read_ - lines_left, lines_read_,
-                    unread == 0U ? "" : "+", static_cast<double>(output_tokens_) / seconds()));
+        fmt::format(
+            "{} of {}{} lines, {:.0f} tokens/s", lines_read_ - lines_left, lines_read_,
+            unread == 0U ? "" : "+",
+            static_cast<double>(output_tokens_ > 0 ? output_tokens_ : prompt_tokens_) / seconds()));
   }
 
   void write(const Entry& entry) {

@@ -9,7 +9,8 @@
 
 namespace tokenmill::batch {
 
-inline constexpr size_t kMaxLineBytes = size_t{16} << 20;
+/// Room for a recording of 25 MB in base64.
+inline constexpr size_t kMaxLineBytes = size_t{40} << 20;
 
 struct Line {
   uint64_t number = 0;  ///< From 1, as an editor counts.

@@ -12,8 +12,9 @@ namespace {
 
 /// Not gpt-2 or gpt-oss, whose weights are public.
 bool is_hosted_by_openai(std::string_view name) {
-  constexpr std::array kPrefixes = {"gpt-3", "gpt-4", "gpt-5",    "chatgpt-", "o1",
-                                    "o3",    "o4",    "davinci-", "babbage-", "ft:"};
+  constexpr std::array kPrefixes = {
+      "gpt-3",    "gpt-4",    "gpt-5", "chatgpt-",        "o1",       "o3", "o4",
+      "davinci-", "babbage-", "ft:",   "text-embedding-", "whisper-1"};
   return std::ranges::any_of(kPrefixes, [&](const char* each) { return name.starts_with(each); });
 }
 
