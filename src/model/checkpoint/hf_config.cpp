@@ -23,6 +23,7 @@ const Family& read_family(const JsonFields& file) {
   if (!type) fail("{}: model_type is missing, so this is not a model's config.json", file.source());
   // This one puts a vision model before text models of several families.
   if (type == "mistral3") type = text.string("model_type").value_or("mistral");
+  if (type == "idefics3" || type == "smolvlm") type = text.string("model_type").value_or("llama");
   const Family& family = find_family(file.source(), *type);
   const std::vector<std::string> classes = file.strings("architectures");
   const auto generates = [](const std::string& name) {
@@ -88,6 +89,7 @@ TensorLayout safetensors_layout(const ModelConfig& config) {
                            "model.language_model.",
                            "language_model.model.",
                            "language_model.",
+                           "model.text_model.",
                            "transformer.",
                            "backbone."};
   layout.fall_back_on({
