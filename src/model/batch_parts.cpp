@@ -13,6 +13,9 @@ void for_each_list(AnyBatch& batch, const Visit& visit) {
   visit(batch.sequences);
   visit(batch.blocks);
   visit(batch.logit_rows);
+  visit(batch.horizons);
+  visit(batch.given_rows);
+  visit(batch.rotary_positions);
 }
 
 template <typename Item>
@@ -53,10 +56,21 @@ Batch batch_with_room(const ModelLimits& limits, const CacheLayout& layout) {
   batch.tokens.reserve(limits.rows);
   batch.positions.reserve(limits.rows);
   batch.logit_rows.reserve(limits.rows);
+  batch.horizons.reserve(limits.rows);
+  batch.given_rows.reserve(limits.rows);
+  batch.rotary_positions.reserve(limits.rows);
   batch.sequences.reserve(limits.sequences);
   batch.blocks.reserve(limits.sequences * (layout.windows.size() * blocks_for(limits.context) +
                                            size_t{2} * layout.state_blocks));
   return batch;
+}
+
+int next_cut(const Batch& batch, int row) {
+  for (const Batch::GivenRows& given : batch.given_rows) {
+    const int end = given.first_row + given.row_count;
+    if (given.first_row < row && row < end) return end;
+  }
+  return row;
 }
 
 void cut_batch(const Batch& batch, const CacheLayout& layout, Slice rows, Batch& part) {
@@ -65,6 +79,16 @@ void cut_batch(const Batch& batch, const CacheLayout& layout, Slice rows, Batch&
   part.positions.assign(batch.positions.begin() + rows.first, batch.positions.begin() + rows.end());
   for (const int32_t row : batch.logit_rows) {
     if (rows.contains(row)) part.logit_rows.push_back(row - rows.first);
+  }
+  for (const auto& [row, axes] : batch.rotary_positions) {
+    if (rows.contains(row)) part.rotary_positions.push_back({row - rows.first, axes});
+  }
+  for (const Batch::GivenRows& given : batch.given_rows) {
+    if (!rows.contains(given.first_row)) continue;
+    part.given_rows.push_back({given.first_row - rows.first, given.row_count, given.values});
+  }
+  if (!batch.horizons.empty()) {
+    part.horizons.assign(batch.horizons.begin() + rows.first, batch.horizons.begin() + rows.end());
   }
   for (const Batch::Sequence& sequence : batch.sequences) {
     const int first = std::max(rows.first, sequence.first_row);

@@ -7,6 +7,7 @@
 #include "backend/accelerator.h"
 #include "model/batch_parts.h"
 #include "model/cache_plan.h"
+#include "model/image_rows.h"
 
 namespace tokenmill {
 namespace {
@@ -93,7 +94,7 @@ class Transformer final : public Decoder {
     backend_->begin_step(batch);
     int rows = batch.rows();
     if (network_.embeddings) embed(batch);
-    compute_rotations();
+    compute_rotations(batch);
     int layer = weights_.shard.layers.first;
     for (size_t index = 0; index < network_.blocks.size(); ++index) {
       const CachePlace place = plan_.places[layer];
@@ -187,15 +188,25 @@ class Transformer final : public Decoder {
     if (config_.embedding_scale != 1) {
       backend_->scale(residual_, batch.rows(), config_.embedding_scale, 0);
     }
+    if (!batch.given_rows.empty()) {
+      // Only a host's back end is given rows, and its read() shows the buffer itself.
+      if (!group_ || group_->is_first()) {
+        place_given_rows(batch, backend_->read(residual_, batch.rows()));
+      }
+      if (group_) group_->copy_from_first(residual_, batch.rows());
+    }
     if (network_.positions) backend_->add_positions(*network_.positions, residual_);
     if (network_.layer_embeddings) {
       network_.layer_embeddings->forward(*backend_, {residual_, batch.rows()});
     }
   }
 
-  void compute_rotations() {
+  void compute_rotations(const Batch& batch) {
     if (!config_.rope_frequencies.empty()) {
       backend_->compute_rotations(frequencies_, config_.rope_magnitude, network_.rotations);
+    }
+    if (!batch.rotary_positions.empty()) {
+      apply_rotary_positions(batch, config_, backend_->read(network_.rotations, batch.rows()));
     }
     if (!config_.local_rope_frequencies.empty()) {
       backend_->compute_rotations(local_frequencies_, 1, network_.local_rotations);

@@ -58,4 +58,10 @@ void TensorGroup::sum(BufferId part, int rows) {
   }
 }
 
+void TensorGroup::copy_from_first(BufferId id, int rows) {
+  // Adding -0 changes no bit, not even a zero's sign.
+  if (!is_first()) std::ranges::fill(backend_.read(id, rows), -0.0F);
+  sum(id, rows);
+}
+
 }  // namespace tokenmill

@@ -26,6 +26,11 @@ class TensorGroup {
   /// The first rows become the sum of all ranks', in order of rank.
   void sum(BufferId part, int rows);
 
+  bool is_first() const { return channel_.placement().rank == first_rank_; }
+
+  /// The first rows become those that the group's first rank has. Only on the host.
+  void copy_from_first(BufferId id, int rows);
+
  private:
   Communicator& channel_;
   Backend& backend_;

@@ -1,6 +1,7 @@
 #include "scheduler/prefix_index.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "scheduler/hash.h"
@@ -26,6 +27,7 @@ PrefixIndex::Key PrefixIndex::key_of(NodeId parent, const Sequence& sequence, in
   Key key{.parent = parent};
   const int first = index * kBlockTokens;
   std::copy_n(sequence.tokens.begin() + first, kBlockTokens, key.tokens.begin());
+  key.images = images_before(sequence.image_runs, first + kBlockTokens);
   if (index == 0) key.salt = sequence.cache_salt;
   return key;
 }
@@ -33,6 +35,7 @@ PrefixIndex::Key PrefixIndex::key_of(NodeId parent, const Sequence& sequence, in
 size_t PrefixIndex::bucket_of(const Key& key) const {
   uint64_t hash = hash_step(hash_seed_, key.parent);
   for (const TokenId token : key.tokens) hash = hash_step(hash, token);
+  hash = hash_step(hash, std::bit_cast<std::array<uint64_t, 4>>(key.images)[0]);
   if (key.salt) {
     for (const char byte : *key.salt) hash = hash_step(hash, static_cast<unsigned char>(byte));
   }

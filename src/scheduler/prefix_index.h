@@ -10,8 +10,8 @@ namespace tokenmill {
 
 /// The tree of cached prefixes, with a node for every kBlockTokens tokens. A node's slots name what
 /// is cached there, and any of them may be empty. It lasts while it is pinned or has a child or a
-/// block. A hit is checked against the tokens, the parent and the salt, so a hash collision costs
-/// time and nothing else. Only construction allocates.
+/// block. A hit is checked against the tokens, the images, the parent and the salt, so a hash
+/// collision costs time and nothing else. Only construction allocates.
 class PrefixIndex {
  public:
   /// A secret `hash_seed` keeps callers from crowding one bucket. It changes no result.
@@ -37,10 +37,12 @@ class PrefixIndex {
   struct Key {
     NodeId parent = kNoNode;
     std::array<TokenId, kBlockTokens> tokens{};
+    Digest images{};
     CacheSalt salt;  ///< Only at the start of a sequence.
 
     bool operator==(const Key& other) const {
-      return parent == other.parent && tokens == other.tokens && same_salt(salt, other.salt);
+      return parent == other.parent && tokens == other.tokens && images == other.images &&
+             same_salt(salt, other.salt);
     }
   };
 

@@ -30,7 +30,8 @@ void swap_tables(Sequence& a, Sequence& b) {
 int shareable_prefix(const Sequence& follower, const Sequence& leader) {
   if (!same_salt(follower.cache_salt, leader.cache_salt)) return 0;
   const auto first = follower.tokens.begin();
-  const auto last = first + std::min(follower.next_logit, leader.known());
+  const auto last = first + std::min({follower.next_logit, leader.known(),
+                                      first_difference(follower.image_runs, leader.image_runs)});
   return static_cast<int>(std::mismatch(first, last, leader.tokens.begin()).first - first);
 }
 
@@ -337,6 +338,9 @@ void Scheduler::plan_prefills(int rows) {
     if (chunk < sequence.remaining() && chunk > past_boundary) chunk -= past_boundary;
     chunk = cache_.chunk_end(sequence, sequence.computed, sequence.computed + chunk) -
             sequence.computed;
+    chunk = uncut_end(sequence.image_runs, sequence.computed, sequence.computed + chunk) -
+            sequence.computed;
+    if (chunk > rows && !first) return;
     shares_.on_prefill(chosen, chunk, prefilling_);
     std::erase(prefilling_, &sequence);
     plan_rows(sequence, chunk);
@@ -364,6 +368,7 @@ void Scheduler::plan_rows(Sequence& sequence, int rows) {
   Batch& batch = step_.batch;
   step_.sequences.push_back(&sequence);
   cache_.add_rows(sequence, sequence.computed, end, batch);
+  describe_images(sequence.image_runs, batch);
   for (int position = std::max(sequence.computed, sequence.next_logit); position < end;
        ++position) {
     batch.logit_rows.push_back(batch.rows() - (end - position));

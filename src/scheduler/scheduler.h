@@ -55,7 +55,8 @@ class Scheduler {
 
   /// Plans at most `rows` rows, decodes first; at least one, if any sequence that is not paused has
   /// a token to compute. Drafts are cut to the rows and blocks that no known token needs, and to
-  /// what a recurrent state can take back.
+  /// what a recurrent state can take back. A bidirectional image is never cut, and may go over
+  /// `rows`; `max_rows` must have room for the longest beside a row for each sequence.
   const Step& plan(int rows);
 
   /// Records that the step was computed.

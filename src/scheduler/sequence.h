@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/batch.h"
+#include "scheduler/image_runs.h"
 #include "scheduler/landmarks.h"
 #include "scheduler/restore.h"
 
@@ -18,6 +19,9 @@ inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
   batch.tokens.reserve(rows);
   batch.positions.reserve(rows);
   batch.logit_rows.reserve(rows);
+  batch.horizons.reserve(rows);
+  batch.given_rows.reserve(rows);
+  batch.rotary_positions.reserve(rows);
   batch.sequences.reserve(sequences);
   const size_t tables = layout.windows.size() * blocks_for(context);
   batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks));
@@ -60,6 +64,7 @@ struct Sequence {
   uint64_t tenant = 0;
   bool paused = false;  ///< It keeps its place and its blocks, but gets no rows.
   CacheSalt cache_salt;
+  ImageRuns image_runs;  ///< It must be paused while one that it has yet to compute lacks its rows.
 
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
   std::vector<BlockId> blocks;

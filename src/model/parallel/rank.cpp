@@ -78,8 +78,9 @@ void Rank::forward(const Batch& batch) {
                      decoder_->accelerator() != nullptr ? kGpuRowsPerPass : kCpuRowsPerPass);
   logit_rows_.clear();
   for (int part = 0; part < parts; ++part) {
-    const auto first = static_cast<int>(rows * part / parts);
-    run_part({first, static_cast<int>(rows * (part + 1) / parts) - first}, batch);
+    const int first = next_cut(batch, static_cast<int>(rows * part / parts));
+    const int end = next_cut(batch, static_cast<int>(rows * (part + 1) / parts));
+    if (end > first) run_part({first, end - first}, batch);
   }
   // Without such rows, the first stage starts on the next step while the others finish this one.
   if (batch.logit_rows.empty()) return;
