@@ -16,6 +16,9 @@
 
 namespace tokenmill {
 
+class ImageCache;
+class VisionEncoder;
+
 struct EngineStats : SchedulerStats {
   int kv_blocks = 0;  ///< Each for kBlockTokens positions of one group of layers.
   int kv_tokens = 0;  ///< What they hold, in sequences as long as the context.
@@ -29,10 +32,11 @@ struct EngineStats : SchedulerStats {
 class Engine {
  public:
   /// Sizes the context and the KV pool, or fails with the figures and a remedy. `model` and `pool`
-  /// must outlive the engine, as must `draft_model` if there is one; its token ids mean what
-  /// the model's do. Any of `eos_tokens` ends an output.
+  /// must outlive the engine, as must `draft_model` and `vision` if there are any. The draft
+  /// model's token ids mean what the model's do. Any of `eos_tokens` ends an output.
   Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
-         std::vector<TokenId> eos_tokens, Model* draft_model = nullptr);
+         std::vector<TokenId> eos_tokens, Model* draft_model = nullptr,
+         VisionEncoder* vision = nullptr);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
   /// Unfinished requests end as cancelled.
@@ -52,13 +56,18 @@ class Engine {
   int max_model_len() const { return max_model_len_; }
   EngineStats stats() const;
 
+  /// Where requests get their images from, so that equal ones are encoded once.
+  ImageCache& images() { return *images_; }
+
  private:
   class Loop;
 
-  int vocab_size_;
+  const ModelConfig& config_;
+  bool takes_images_;
   int max_model_len_ = 0;
   std::vector<TokenId> eos_tokens_;
   std::vector<TokenId> suppressed_tokens_;
+  std::unique_ptr<ImageCache> images_;
   std::unique_ptr<Loop> loop_;
 };
 

@@ -16,6 +16,7 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
       max_length_(params_.max_tokens ? prompt_size_ + *params_.max_tokens : context),
       stop_tokens_(std::move(params_.stop_token_ids)),
       grammar_(std::move(request.grammar)),
+      images_(std::move(request.images)),
       mailbox_(std::make_shared<Mailbox>(std::move(on_update))) {
   tokens = std::move(request.prompt);
   next_logit = params_.prompt_logprobs ? 0 : prompt_size_ - 1;

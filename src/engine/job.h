@@ -34,6 +34,8 @@ class Job : public Sequence {
   std::unique_ptr<Generation> open() const { return Mailbox::open(mailbox_); }
   const SamplingParams& params() const { return params_; }
   int prompt_size() const { return prompt_size_; }
+  /// Each has as many of `image_runs` as it has runs, in turn.
+  std::span<const PromptImage> images() const { return images_; }
   int max_length() const { return max_length_; }
   bool cancelled() const { return mailbox_->cancelled(); }
   bool finished() const { return update_.finish.has_value(); }
@@ -114,6 +116,7 @@ class Job : public Sequence {
   int max_length_;
   std::vector<TokenId> stop_tokens_;  ///< Sorted.
   std::shared_ptr<const Grammar> grammar_;
+  std::vector<PromptImage> images_;
   std::unique_ptr<Guide> guide_;
   std::optional<ReasoningProgress> reasoning_;  ///< After the known tokens.
   std::vector<ScoredToken> prompt_scores_;

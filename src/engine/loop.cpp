@@ -43,8 +43,8 @@ uint64_t fresh_seed() {
   return std::uniform_int_distribution<uint64_t>()(device);
 }
 
-Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const ModelLimits& limits,
-                   const EngineOptions& options)
+Engine::Loop::Loop(Model& model, Model* draft_model, VisionEncoder* vision, ImageCache& images,
+                   ThreadPool& pool, const ModelLimits& limits, const EngineOptions& options)
     : model_(model),
       pool_(pool),
       disk_(open_disk_cache(options, limits.kv_blocks)),
@@ -56,8 +56,10 @@ Engine::Loop::Loop(Model& model, Model* draft_model, ThreadPool& pool, const Mod
                   .hash_seed = fresh_seed(),
                   .layout = model.cache_layout(),
                   .store = disk_.get()}),
-      pacer_(model.config(), limits.rows, options.inter_token_budget_ms / 1000.0),
+      pacer_(model.config(), options.max_num_batched_tokens,
+             options.inter_token_budget_ms / 1000.0),
       time_share_(limits.sequences),
+      images_(vision, images, time_share_, limits.sequences),
       masks_(static_cast<size_t>(kGrammarTableBytes * std::min(1.0, options.memory_share)),
              time_share_),
       speculator_(make_speculator(model, draft_model, pool, limits, options)),
@@ -178,6 +180,7 @@ const Step& Engine::Loop::plan(bool with_drafts) {
     if (speculator_) speculator_->prepare(job);
   }
   const int prefill_rows = time_share_.pause(scheduler_.running());
+  images_.prepare(scheduler_.running());
   masks_.prepare(scheduler_.running());
   const Demand demand = scheduler_.demand();
   int rows = pacer_.rows_for(demand);
@@ -361,6 +364,7 @@ void Engine::Loop::sample(const Step& step, int first, int count) {
 void Engine::Loop::publish_stats() {
   const std::lock_guard lock(mutex_);
   stats_ = {scheduler_.stats(), stats_.kv_blocks, stats_.kv_tokens, steps_, drafts_};
+  stats_.images = images_.counts();
 }
 
 void Engine::Loop::deliver() {

@@ -11,6 +11,7 @@
 #include "engine/device_sampler.h"
 #include "engine/disk/disk_cache.h"
 #include "engine/engine.h"
+#include "engine/images/image_scheduler.h"
 #include "engine/job.h"
 #include "engine/mask_scheduler.h"
 #include "engine/memory_governor.h"
@@ -34,8 +35,8 @@ class Engine::Loop {
  public:
   using Jobs = std::vector<std::unique_ptr<Job>>;
 
-  Loop(Model& model, Model* draft_model, ThreadPool& pool, const ModelLimits& limits,
-       const EngineOptions& options);
+  Loop(Model& model, Model* draft_model, VisionEncoder* vision, ImageCache& images,
+       ThreadPool& pool, const ModelLimits& limits, const EngineOptions& options);
   Loop(const Loop&) = delete;
   Loop& operator=(const Loop&) = delete;
   ~Loop();
@@ -75,6 +76,7 @@ class Engine::Loop {
   Scheduler scheduler_;
   Pacer pacer_;
   TimeShare time_share_;
+  ImageScheduler images_;
   MaskScheduler masks_;
   std::unique_ptr<Speculator> speculator_;  ///< Null without speculation.
   MemoryGovernor governor_;

@@ -74,6 +74,15 @@ void check_disk_cache(const RuntimeOptions& options) {
   DiskCache::prepare_folder(options.engine.disk_cache);
 }
 
+Vision vision_for(const std::filesystem::path& path, const ModelConfig& config,
+                  const RuntimeOptions& options, ThreadPool& pool) {
+  Vision vision = open_vision(path, config, options.loading, pool, options.processor_settings);
+  if (vision.encoder && options.loading.backend.device != Device::cpu) {
+    return {.refusal = "images need --device cpu"};
+  }
+  return vision;
+}
+
 /// Reads every weight once, so that the first request meets no page faults. It goes around the
 /// engine, which is asleep until then, and so leaves nothing in its cache or its counts.
 void warm_up(Model& model) {
@@ -103,6 +112,7 @@ Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& pat
   model_ = load_model(path, loading, pool_);
   text.get();
   if (options.draft && options.engine.speculation.enabled) load_draft_model(options);
+  vision_ = vision_for(path, model_->config(), options, pool_);
 
   GenerationConfig generation = read_generation_config(path);
   sampling_defaults_ = defaults_from(generation);
@@ -118,7 +128,7 @@ Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& pat
     engine.memory_share /= 2;
   }
   engine_ = std::make_unique<Engine>(*model_, pool_, engine, std::move(generation.eos_tokens),
-                                     draft_model_.get());
+                                     draft_model_.get(), vision_.encoder.get());
   warm_up(*model_);
   if (draft_model_) warm_up(*draft_model_);
 

@@ -6,6 +6,7 @@
 #include "engine/engine.h"
 #include "engine/model_runtime.h"
 #include "engine/options.h"
+#include "model/vision/vision_encoder.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -37,6 +38,9 @@ class Runtime final : public ModelRuntime {
   /// Null if the model has none.
   const ChatTemplate* chat_template() const { return chat_template_.get(); }
 
+  /// The encoder of its images, or why it takes none.
+  const Vision& vision() const { return vision_; }
+
   /// What the model's own generation settings give to a request that does not say.
   const SamplingParams& sampling_defaults() const { return sampling_defaults_; }
 
@@ -50,6 +54,7 @@ class Runtime final : public ModelRuntime {
   SamplingParams sampling_defaults_;
   std::unique_ptr<Model> model_;
   std::unique_ptr<Model> draft_model_;
+  Vision vision_;
   std::unique_ptr<Engine> engine_;
 };
 

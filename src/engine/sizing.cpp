@@ -19,7 +19,7 @@ void require_at_least(std::string_view flag, int value, int least) {
   if (value < least) fail<UsageError>("{} must be at least {}, not {}", flag, least, value);
 }
 
-ModelLimits wanted_limits(const ModelConfig& config, const EngineOptions& options) {
+ModelLimits wanted_limits(const ModelConfig& config, const EngineOptions& options, int uncut_rows) {
   const int context = options.max_model_len.value_or(default_context(config));
   require_at_least("--max-model-len", context, 1);
   require_at_least("--max-num-seqs", options.max_num_seqs, 1);
@@ -31,7 +31,8 @@ ModelLimits wanted_limits(const ModelConfig& config, const EngineOptions& option
   }
   // Every running sequence must get its row in every step.
   const int sequences = std::min(options.max_num_seqs, options.max_num_batched_tokens);
-  return {options.max_num_batched_tokens, sequences, context, blocks_for(context)};
+  const int rows = std::max(options.max_num_batched_tokens, uncut_rows + sequences);
+  return {rows, sequences, context, blocks_for(context)};
 }
 
 /// The memory of a model together with its draft model, if it has one.
@@ -129,9 +130,9 @@ int longest_context(const CacheLayout& layout, const ModelLimits& limits) {
 }  // namespace
 
 Sizing size_engine(const Model& model, const EngineOptions& options, size_t available_bytes,
-                   const Model* draft_model) {
+                   const Model* draft_model, int uncut_rows) {
   const Footprint footprint{model, draft_model};
-  ModelLimits limits = wanted_limits(model.config(), options);
+  ModelLimits limits = wanted_limits(model.config(), options, uncut_rows);
   const bool may_shrink = !options.max_model_len;
   const size_t block_bytes = footprint.kv_block_bytes();
   const size_t room = room_for_pool(footprint, may_shrink, available_bytes, limits);

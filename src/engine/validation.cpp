@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/images/shared_image.h"
 #include "engine/reasoning_budget.h"
 #include "text/grammar/grammar.h"
 
@@ -43,6 +44,20 @@ void require_fit(const Request& request, int context) {
       prompt < context ? " or ask for fewer tokens" : "");
 }
 
+void require_places(const Request& request) {
+  int64_t end = 0;
+  for (const auto& [image, runs] : request.images) {
+    int64_t rows = 0;
+    for (const auto& [first, count] : runs) {
+      require(first >= end && count > 0, "an image's place", "after the last one's", first);
+      end = int64_t{first} + count;
+      rows += count;
+    }
+    require(rows == image->layout.rows, "an image's tokens", "as many as its rows", rows);
+  }
+  require(end <= std::ssize(request.prompt), "an image's end", "in the prompt", end);
+}
+
 }  // namespace
 
 void validate_sampling(const SamplingParams& params) {
@@ -73,6 +88,7 @@ void validate_request(const Request& request, int vocab_size, int context) {
   validate_sampling(params);
   if (request.prompt.empty()) fail<UsageError>("prompt must have at least one token");
   require_fit(request, context);
+  require_places(request);
   for (const TokenId token : request.prompt) require_token("prompt", token, vocab_size);
   for (const TokenId token : params.stop_token_ids) {
     require_token("stop_token_ids", token, vocab_size);

@@ -1,31 +1,14 @@
 #include "engine/disk/entry_names.h"
 
-#include <openssl/sha.h>
-
-#include <string>
-
-#include "base/error.h"
+#include "engine/digest.h"
 
 namespace tokenmill {
-namespace {
-
-EntryName chained(const EntryName& before, std::span<const std::byte> more) {
-  std::string bytes(before.begin(), before.end());
-  bytes.append(reinterpret_cast<const char*>(more.data()), more.size());
-  EntryName name;
-  if (SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), name.data()) ==
-      nullptr) {
-    fail("cannot compute SHA-256");
-  }
-  return name;
-}
-
-}  // namespace
 
 EntryNames::EntryNames(std::string_view identity, const Sequence& sequence, int blocks)
     : identity_(identity),
       salt_(sequence.cache_salt),
-      tokens_(sequence.tokens.begin(), sequence.tokens.begin() + blocks * kBlockTokens) {}
+      tokens_(sequence.tokens.begin(), sequence.tokens.begin() + blocks * kBlockTokens),
+      image_runs_(sequence.image_runs) {}
 
 EntryName EntryNames::name(int index, int slot) {
   if (chain_.empty()) {
@@ -35,8 +18,12 @@ EntryName EntryNames::name(int index, int slot) {
         chained(chained({}, as_bytes(std::span(identity_))), as_bytes(std::span(salt))));
   }
   while (std::ssize(chain_) <= index + 1) {
-    const auto block = std::span(tokens_).subspan((chain_.size() - 1) * kBlockTokens, kBlockTokens);
+    const int end = static_cast<int>(chain_.size()) * kBlockTokens;
+    const auto block = std::span(tokens_).subspan(end - kBlockTokens, kBlockTokens);
     chain_.push_back(chained(chain_.back(), as_bytes(block)));
+    if (const Digest images = images_before(image_runs_, end); images != Digest{}) {
+      chain_.back() = chained(chain_.back(), as_bytes(std::span(images)));
+    }
   }
   return chained(chain_[index + 1], as_bytes(std::span(&slot, 1)));
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -9,11 +8,11 @@
 
 namespace tokenmill {
 
-using EntryName = std::array<unsigned char, 32>;
+using EntryName = Digest;
 
 /// Names what is cached for each block of a sequence, by a chain of SHA-256 over the model's
-/// identity, the salt and all the tokens so far. Nobody can make two prefixes share a name, or read
-/// anything from one.
+/// identity, the salt and all the tokens and images so far. Nobody can make two prefixes share a
+/// name, or read anything from one.
 class EntryNames {
  public:
   /// Copies the sequence's first `blocks` blocks of tokens. `identity` must outlive it.
@@ -28,6 +27,7 @@ class EntryNames {
   std::string_view identity_;
   CacheSalt salt_;
   std::vector<TokenId> tokens_;
+  ImageRuns image_runs_;          ///< Only their places and keys are read.
   std::vector<EntryName> chain_;  ///< For no tokens, and then for each block.
 };
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "scheduler/image_runs.h"
+
+namespace tokenmill {
+
+/// The next link in a chain of SHA-256.
+Digest chained(const Digest& before, std::span<const std::byte> more);
+
+}  // namespace tokenmill
