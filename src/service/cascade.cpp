@@ -24,9 +24,10 @@ void note_outcome(Metrics& metrics, CompletionRecord& record, CascadeOutcome out
 /// Runs the small model with its output held back, and then gives the chosen model's events.
 class CascadeEvents final : public Stream<Event> {
  public:
-  CascadeEvents(Metrics& metrics, Call& call, const CascadeOptions& options, Candidate small,
+  CascadeEvents(Service& service, Call& call, const CascadeOptions& options, Candidate small,
                 Candidate large)
-      : metrics_(metrics),
+      : metrics_(service.metrics),
+        admission_(service.admission),
         call_(call.shared_from_this()),
         threshold_(options.threshold),
         small_(std::move(small)),
@@ -37,7 +38,7 @@ class CascadeEvents final : public Stream<Event> {
     for (EncodedPrompt& prompt : prepared.prompts) {
       prompt.sampling.logprobs = std::max(1, prompt.sampling.logprobs.value_or(0));
     }
-    for (auto& generation : prepared.submit(*call_)) {
+    for (auto& generation : prepared.submit(admission_, *call_)) {
       choices_.push_back(std::make_unique<HeldGeneration>(std::move(generation),
                                                           prepared.model->runtime().tokenizer(),
                                                           prepared.params, options.opening_tokens));
@@ -92,8 +93,9 @@ class CascadeEvents final : public Stream<Event> {
     large_->ticket->charge_tokens(large_->prepared.prompt_tokens - small_->prepared.prompt_tokens,
                                   steady_now());
     // Submitting copies every prompt, which is too much work for the connections' thread.
-    const auto start = [call = call_, large = large_] {
-      return start_completion(*call, std::move(large->prepared), std::move(large->ticket));
+    const auto start = [&admission = admission_, call = call_, large = large_] {
+      return start_completion(admission, *call, std::move(large->prepared),
+                              std::move(large->ticket));
     };
     return std::make_unique<DeferredStream<Event>>(call_->queue, start, call_->wake);
   }
@@ -122,6 +124,7 @@ class CascadeEvents final : public Stream<Event> {
   }
 
   Metrics& metrics_;
+  Admission& admission_;
   const std::shared_ptr<Call> call_;
   const double threshold_;
   std::optional<Candidate> small_;
@@ -172,13 +175,13 @@ StreamPtr<Event> start_cascade(Service& service, Call& call, const ModelRegistry
   if (!small) {
     auto ticket = large.admit(service.admission, call);
     note_outcome(service.metrics, *call.completion, CascadeOutcome::unfit);
-    return start_completion(call, std::move(large), std::move(ticket));
+    return start_completion(service.admission, call, std::move(large), std::move(ticket));
   }
   // With places in both queues, a request that got in is never refused halfway.
   auto reserved = service.admission.reserve(large.demand(call),
                                             large.model->runtime().engine().stats().running);
   auto ticket = small->admit(service.admission, call);
-  return std::make_unique<CascadeEvents>(service.metrics, call, cascade.options,
+  return std::make_unique<CascadeEvents>(service, call, cascade.options,
                                          Candidate{std::move(*small), std::move(ticket)},
                                          Candidate{std::move(large), std::move(reserved)});
 }

@@ -169,9 +169,9 @@ StreamPtr<Event> completion_events(Call& call, PreparedCompletion prepared,
                                       std::move(generations));
 }
 
-StreamPtr<Event> start_completion(Call& call, PreparedCompletion prepared,
+StreamPtr<Event> start_completion(Admission& admission, Call& call, PreparedCompletion prepared,
                                   std::unique_ptr<Admission::Ticket> ticket) {
-  Generations generations = prepared.submit(call);
+  Generations generations = prepared.submit(admission, call);
   return completion_events(call, std::move(prepared), std::move(ticket), std::move(generations));
 }
 

@@ -12,7 +12,7 @@ StreamPtr<Event> completion_events(Call& call, PreparedCompletion prepared,
                                    Generations generations);
 
 /// Submits the request and returns its completion_events().
-StreamPtr<Event> start_completion(Call& call, PreparedCompletion prepared,
+StreamPtr<Event> start_completion(Admission& admission, Call& call, PreparedCompletion prepared,
                                   std::unique_ptr<Admission::Ticket> ticket);
 
 }  // namespace tokenmill

@@ -1,5 +1,7 @@
 #include "service/prepared.h"
 
+#include "scheduler/image_runs.h"
+#include "service/image_loading.h"
 #include "service/sha256.h"
 
 namespace tokenmill {
@@ -32,6 +34,9 @@ size_t request_bytes(const CompletionParams& params, std::span<const EncodedProm
 
   size_t bytes = plan_bytes(params.reply);
   for (const EncodedPrompt& prompt : prompts) {
+    for (const PlacedImage& image : prompt.images) {
+      bytes += params.n * image.runs.size() * (sizeof(ImageRun) + sizeof(PromptImage));
+    }
     bytes += lists + prompt.echo.size() + prompt.tokens.size() * sizeof(TokenId);
     bytes += params.n * (per_choice + prompt.tokens.size() * per_token);
   }
@@ -61,11 +66,11 @@ Request request_for(const Call& call, const CompletionParams& params, const Enco
 
 PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
                                        const CompletionRequest& request, const Call& call,
-                                       const GenerationOptions& options)
+                                       const GenerationOptions& generation)
     : model(std::move(version)),
+      options(&generation),
       params(params_for(request, model->defaults)),
-      prompts(encode_prompts(model->runtime(), request, params, options.special_tokens_in_messages,
-                             &call.cancelled)) {
+      prompts(encode_prompts(model->runtime(), request, params, generation, &call.cancelled)) {
   params.reply.owner = {static_cast<uint64_t>(call.tenant), params.cache_salt};
   const bool continues = request.chat && request.chat->continues_final_message;
   const auto grammar =
@@ -80,7 +85,7 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
     check_reply_size((prompt_tokens - prompts.size()) * params.n *
                      (1 + *params.sampling.prompt_logprobs));
   }
-  if (call.key_digest && !options.keys_share_prefixes) {
+  if (call.key_digest && !generation.keys_share_prefixes) {
     params.cache_salt = salt_of_key(*call.key_digest, params.cache_salt);
   }
 }
@@ -94,8 +99,9 @@ void PreparedCompletion::note_unenforced(Call& call) const {
 }
 
 Admission::Demand PreparedCompletion::demand(const Call& call) const {
-  return {call.tenant, model->name(), choices(), prompt_tokens, request_bytes(params, prompts),
-          call.deposit};
+  const size_t bytes =
+      request_bytes(params, prompts) + held_image_bytes(model->runtime(), prompts.front().images);
+  return {call.tenant, model->name(), choices(), prompt_tokens, bytes, call.deposit};
 }
 
 std::unique_ptr<Admission::Ticket> PreparedCompletion::admit(Admission& admission,
@@ -103,11 +109,14 @@ std::unique_ptr<Admission::Ticket> PreparedCompletion::admit(Admission& admissio
   return admission.admit(demand(call), model->runtime().engine().stats().running, steady_now());
 }
 
-Generations PreparedCompletion::submit(const Call& call) const {
+Generations PreparedCompletion::submit(Admission& admission, const Call& call) const {
   std::vector<Request> requests;
   for (const EncodedPrompt& prompt : prompts) {
+    const std::vector<PromptImage> images =
+        load_images(model->runtime(), prompt.images, params.cache_salt, options->media,
+                    admission.memory(), call);
     for (int choice = 0; choice < params.n; ++choice) {
-      requests.push_back(request_for(call, params, prompt, choice));
+      requests.emplace_back(request_for(call, params, prompt, choice)).images = images;
     }
   }
   return model->runtime().engine().submit_all(std::move(requests), call.wake);

@@ -17,19 +17,21 @@ using Generations = std::vector<std::unique_ptr<Generation>>;
 struct PreparedCompletion {
   /// Throws what the model refuses.
   PreparedCompletion(std::shared_ptr<ModelVersion> version, const CompletionRequest& request,
-                     const Call& call, const GenerationOptions& options);
+                     const Call& call, const GenerationOptions& generation);
 
   /// Adds what the grammar leaves out to `call.omissions.unenforced`.
   void note_unenforced(Call& call) const;
 
   Admission::Demand demand(const Call& call) const;
   std::unique_ptr<Admission::Ticket> admit(Admission& admission, const Call& call) const;
-  Generations submit(const Call& call) const;
+  /// Decodes the images, if there are any, and charges them to `admission`. That may throw.
+  Generations submit(Admission& admission, const Call& call) const;
 
   const EncodedPrompt& prompt_of(int choice) const { return prompts[choice / params.n]; }
   int choices() const { return static_cast<int>(prompts.size()) * params.n; }
 
   std::shared_ptr<ModelVersion> model;
+  const GenerationOptions* options;
   CompletionParams params;
   std::vector<EncodedPrompt> prompts;
   int64_t prompt_tokens = 0;

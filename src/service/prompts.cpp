@@ -79,7 +79,7 @@ void fit_to_chat(const Runtime& runtime, const ChatInput& chat, const ReplyPlan&
 }
 
 /// True if tokens were dropped. A BOS that the tokenizer added stays, as models need it.
-bool truncate_prompt(std::vector<TokenId>& tokens, const CompletionParams& params, int context,
+bool truncate_prompt(EncodedPrompt& prompt, const CompletionParams& params, int context,
                      bool added_bos) {
   if (!params.truncate_prompt_tokens) return false;
   int keep = *params.truncate_prompt_tokens;
@@ -88,11 +88,14 @@ bool truncate_prompt(std::vector<TokenId>& tokens, const CompletionParams& param
     const int output = params.sampling.max_tokens.value_or(1);
     keep = std::max(1, context - (output < context ? output : 1));
   }
-  if (std::ssize(tokens) <= keep) return false;
+  const int size = static_cast<int>(prompt.tokens.size());
+  if (size <= keep) return false;
   const int from_start =
       params.truncation_keeps_start ? keep : static_cast<int>(added_bos && keep > 1);
-  tokens.erase(tokens.begin() + from_start, tokens.end() - (keep - from_start));
-  tokens.shrink_to_fit();
+  erase_tokens(from_start, size - (keep - from_start), prompt.tokens, prompt.images);
+  if (prompt.tokens.empty())
+    refuse_field("truncate_prompt_tokens", "leaves only a part of an image");
+  prompt.tokens.shrink_to_fit();
   return true;
 }
 
@@ -126,14 +129,18 @@ size_t tokens_worth_counting(const CompletionParams& params, int context) {
 
 }  // namespace
 
-std::vector<TokenId> encode_chat(const Runtime& runtime, const ChatInput& chat, bool trusted,
-                                 const EncodeLimits& limits) {
+EncodedPrompt encode_chat(const Runtime& runtime, const ChatInput& chat,
+                          const GenerationOptions& options, const EncodeLimits& limits) {
+  require_vision(runtime, chat);
   if (runtime.chat_template() == nullptr) {
     fail<UsageError>("This model has no chat template. Use /v1/completions or --chat-template.");
   }
   Prompt prompt = render_with_thinking(*runtime.chat_template(), chat);
-  if (trusted) prompt.user_text.clear();
-  return runtime.tokenizer().encode_prompt(prompt, limits);
+  if (options.special_tokens_in_messages) prompt.user_text.clear();
+  EncodedPrompt encoded{runtime.tokenizer().encode_prompt(prompt, limits)};
+  encoded.images =
+      place_images(runtime, chat, prompt.images, options.media, limits, encoded.tokens);
+  return encoded;
 }
 
 std::string decode_for_reply(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
@@ -162,7 +169,8 @@ void check_token_ids(const Runtime& runtime, const std::vector<TokenId>& tokens,
 }
 
 std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequest& request,
-                                          const CompletionParams& params, bool trusted,
+                                          const CompletionParams& params,
+                                          const GenerationOptions& options,
                                           const std::atomic<bool>* cancelled) {
   const Tokenizer& tokenizer = runtime.tokenizer();
   const int context = runtime.engine().max_model_len();
@@ -170,12 +178,12 @@ std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequ
       request_encode_limits(tokens_worth_counting(params, context), context, cancelled);
   std::vector<EncodedPrompt> prompts;
   size_t echoed = 0;
-  const auto add = [&](std::vector<TokenId> tokens, const std::string* text) {
-    if (tokens.empty()) refuse_field(params.chat ? "messages" : "prompt", "has no tokens");
+  const auto add = [&](EncodedPrompt prompt, const std::string* text) {
+    if (prompt.tokens.empty()) refuse_field(params.chat ? "messages" : "prompt", "has no tokens");
     const bool added_bos =
-        text != nullptr && params.add_special_tokens && tokens.front() == tokenizer.bos();
-    if (truncate_prompt(tokens, params, context, added_bos)) text = nullptr;
-    EncodedPrompt prompt{.tokens = std::move(tokens), .sampling = params.sampling};
+        text != nullptr && params.add_special_tokens && prompt.tokens.front() == tokenizer.bos();
+    if (truncate_prompt(prompt, params, context, added_bos)) text = nullptr;
+    prompt.sampling = params.sampling;
     prompt.sampling.max_tokens = fit_output(std::ssize(prompt.tokens), params, context);
     if (params.echo) {
       prompt.echo = text != nullptr ? *text : decode_for_reply(tokenizer, prompt.tokens, echoed);
@@ -185,19 +193,24 @@ std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequ
   };
 
   try {
-    if (request.chat && request.chat->tokens) {
+    if (request.chat && request.chat->tokens && request.chat->images.empty()) {
       check_token_ids(runtime, *request.chat->tokens, "prompt_token_ids");
-      add(*request.chat->tokens, nullptr);
+      add({*request.chat->tokens}, nullptr);
     } else if (request.chat) {
-      add(encode_chat(runtime, *request.chat, trusted, limits), nullptr);
+      EncodedPrompt prompt = encode_chat(runtime, *request.chat, options, limits);
+      // Only a render says where the images are.
+      if (request.chat->tokens && *request.chat->tokens != prompt.tokens) {
+        refuse_field("prompt_token_ids", "must be the messages' own tokens if they have images");
+      }
+      add(std::move(prompt), nullptr);
     }
     if (request.chat) fit_to_chat(runtime, *request.chat, params.reply, prompts.back());
     for (const PromptInput& input : request.prompts) {
       if (const auto* text = std::get_if<std::string>(&input)) {
-        add(tokenizer.encode(*text, {.add_special = params.add_special_tokens, .limits = limits}),
+        add({tokenizer.encode(*text, {.add_special = params.add_special_tokens, .limits = limits})},
             text);
       } else if (const auto* gap = std::get_if<InfillInput>(&input)) {
-        add(encode_infill(tokenizer, *gap, limits), nullptr);
+        add({encode_infill(tokenizer, *gap, limits)}, nullptr);
         const InfillTokens markers = tokenizer.infill_tokens();
         for (const auto& end : {markers.padding, markers.repository, markers.file}) {
           add_end_token(runtime, end, prompts.back().sampling);
@@ -205,7 +218,7 @@ std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequ
       } else {
         const auto& tokens = std::get<std::vector<TokenId>>(input);
         check_token_ids(runtime, tokens, "prompt");
-        add(tokens, nullptr);
+        add({tokens}, nullptr);
       }
     }
   } catch (const TooManyTokens&) {

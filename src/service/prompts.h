@@ -5,20 +5,23 @@
 #include <vector>
 
 #include "engine/runtime.h"
+#include "service/options.h"
+#include "service/prompt_images.h"
 #include "service/request.h"
 
 namespace tokenmill {
 
 struct EncodedPrompt {
   std::vector<TokenId> tokens;
+  std::vector<PlacedImage> images;
   std::string echo;  ///< The prompt's text, if the reply repeats it.
   SamplingParams sampling;
   std::shared_ptr<const Grammar> grammar;
 };
 
-/// Renders and tokenizes a chat request. Special tokens typed in it stay text unless `trusted`.
-std::vector<TokenId> encode_chat(const Runtime& runtime, const ChatInput& chat, bool trusted,
-                                 const EncodeLimits& limits);
+/// A chat's tokens and images. Special tokens typed in it stay text unless the options say so.
+EncodedPrompt encode_chat(const Runtime& runtime, const ChatInput& chat,
+                          const GenerationOptions& options, const EncodeLimits& limits);
 
 /// Throws UsageError if the text is too long for a reply, with the `held` bytes before it.
 std::string decode_for_reply(const Tokenizer& tokenizer, std::span<const TokenId> tokens,
@@ -33,7 +36,8 @@ void check_token_ids(const Runtime& runtime, const std::vector<TokenId>& tokens,
 
 /// The request's prompts, each checked against the context.
 std::vector<EncodedPrompt> encode_prompts(Runtime& runtime, const CompletionRequest& request,
-                                          const CompletionParams& params, bool trusted,
+                                          const CompletionParams& params,
+                                          const GenerationOptions& options,
                                           const std::atomic<bool>* cancelled = nullptr);
 
 }  // namespace tokenmill

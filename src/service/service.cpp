@@ -70,6 +70,10 @@ ChatInput Service::with_defaults(const ChatInput& chat) const {
 
 StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
   address(call, request.model);
+  // A small file can be slow to decode and resize.
+  if (call.patient_queue && request.chat && !request.chat->images.empty()) {
+    return submit_patiently(std::move(request), call);
+  }
   if (request.chat) request.chat = with_defaults(*request.chat);
   try {
     if (const auto cascade = models.find_cascade(request.model)) {
@@ -78,16 +82,20 @@ StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
     PreparedCompletion prepared(models.find(request.model), request, call, options.generation);
     prepared.note_unenforced(call);
     auto ticket = prepared.admit(admission, call);
-    return start_completion(call, std::move(prepared), std::move(ticket));
+    return start_completion(admission, call, std::move(prepared), std::move(ticket));
   } catch (const CompileBudgetExceeded&) {
     // A short request can hold a grammar that is slow to compile. Others must not wait for it.
-    auto memory = std::make_shared<FairBudget::Claim>(admission.memory(), call.tenant);
-    if (!memory->resize(kParsedSmallRequestBytes)) throw memory_full();
-    call.queue = std::exchange(call.patient_queue, nullptr);
-    auto again = [this, request = std::move(request), held = call.shared_from_this(),
-                  memory]() mutable { return submit(std::move(request), *held); };
-    return std::make_unique<DeferredStream<Event>>(call.queue, std::move(again), call.wake);
+    return submit_patiently(std::move(request), call);
   }
+}
+
+StreamPtr<Event> Service::submit_patiently(CompletionRequest request, Call& call) {
+  auto memory = std::make_shared<FairBudget::Claim>(admission.memory(), call.tenant);
+  if (!memory->resize(kParsedSmallRequestBytes)) throw memory_full();
+  call.queue = std::exchange(call.patient_queue, nullptr);
+  auto again = [this, request = std::move(request), held = call.shared_from_this(),
+                memory]() mutable { return submit(std::move(request), *held); };
+  return std::make_unique<DeferredStream<Event>>(call.queue, std::move(again), call.wake);
 }
 
 std::vector<TokenId> Service::tokenize(ModelVersion& model, const CompletionRequest& request,
@@ -96,8 +104,7 @@ std::vector<TokenId> Service::tokenize(ModelVersion& model, const CompletionRequ
   const EncodeLimits limits =
       request_encode_limits(kMaxReplyEntries, runtime.engine().max_model_len(), &call.cancelled);
   if (request.chat) {
-    return encode_chat(runtime, with_defaults(*request.chat),
-                       options.generation.special_tokens_in_messages, limits);
+    return encode_chat(runtime, with_defaults(*request.chat), options.generation, limits).tokens;
   }
   return runtime.tokenizer().encode(
       std::get<std::string>(request.prompts.at(0)),

@@ -53,6 +53,8 @@ class Service {
   ResponseStore responses;
 
  private:
+  /// Submits it again, on the call's queue for slow work.
+  StreamPtr<Event> submit_patiently(CompletionRequest request, Call& call);
   ChatInput with_defaults(const ChatInput& chat) const;
 
   std::atomic<bool> loaded_ = false;

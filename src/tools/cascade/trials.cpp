@@ -26,7 +26,7 @@ CompletionRequest trial_request(const LoadPrompt& prompt, bool templates) {
 
 Request greedy_request(Runtime& runtime, const CompletionRequest& request, int max_tokens) {
   const CompletionParams params = params_for(request, {.temperature = 0, .max_tokens = max_tokens});
-  EncodedPrompt prompt = std::move(encode_prompts(runtime, request, params, false).front());
+  EncodedPrompt prompt = std::move(encode_prompts(runtime, request, params, {}).front());
   return {std::move(prompt.tokens), std::move(prompt.sampling)};
 }
 
