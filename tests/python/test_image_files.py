@@ -120,6 +120,7 @@ def test_pictures_are_turned_upright(tokenmill):
         "xmp in jpeg": saved(RGB, "JPEG", xmp=xmp.encode()),
         "xmp in webp": saved(RGB, "WEBP", xmp=xmp.encode()),
         "exif outweighs xmp": saved(RGB, "JPEG", xmp=xmp.encode(), exif=exif(1)),
+        "several strips": saved(picture(300, 520), exif=exif(7)),
     }
     assert_decoded(tokenmill, files)
 

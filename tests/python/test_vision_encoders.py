@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -20,6 +21,7 @@ from tiny_vision import VISION_CASES, TinyVision
 PICTURES = [picture(150, 100), picture(21, 60, seed=1)]
 FILES = [saved(image) for image in PICTURES]
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
+MMPROJ_BOUNDS = {"f32": 2e-5, "q8_0": 0.1}
 tiny = functools.cache(TinyVision)
 
 
@@ -198,22 +200,27 @@ def converted(folder_of, tmp_path_factory):
         config = json.loads((folder / "config.json").read_text())
         if case == "gemma4-unified":  # The converter expects the published model's audio part.
             config["audio_config"] = {"audio_embed_dim": 8}
+        if case == "smolvlm":
+            config["text_config"]["architectures"] = ["VLlama3ForCausalLM"]
         (folder / "config.json").write_text(json.dumps(config))
         text = "--no-mtp" if case == "qwen3.5" else ""
         lines.append(f"{folder} --outtype f32 --outfile {folder}/tiny.gguf {text}\n")
-        lines.append(f"{folder} --outtype f32 --outfile {folder}/mmproj-tiny.gguf --mmproj\n")
+        for kind in MMPROJ_BOUNDS:
+            lines.append(f"{folder} --outtype {kind} --outfile {root}/{case}.{kind} --mmproj\n")
     command = [sys.executable, "-c", CONVERT]
     subprocess.run(command, cwd=source, input="".join(lines), text=True, check=True)
     return root
 
 
+@pytest.mark.parametrize("kind", MMPROJ_BOUNDS)
 @pytest.mark.parametrize("case", VISION_CASES)
-def test_so_are_those_of_an_mmproj_from_llama_cpp(case, converted, folder_of, tokenmill):
+def test_so_are_those_of_an_mmproj_from_llama_cpp(case, kind, converted, folder_of, tokenmill):
+    shutil.copy(converted / f"{case}.{kind}", converted / case / "mmproj.gguf")
     # The files leave these out, so they would be the published models'.
     kept = VISION_CASES[case]["image_processor"]
     settings = json.dumps({key: kept[key] for key in kept.keys() & {"size", "max_soft_tokens"}})
     folder, model = folder_of(case), converted / case / "tiny.gguf"
-    assert_rows_match(tokenmill, case, folder, model, 1, "cpu", settings)
+    assert_rows_match(tokenmill, case, folder, model, 1, "cpu", settings, bound=MMPROJ_BOUNDS[kind])
     layouts = [dump_images(tokenmill, FILES[:1], "tiles", path)[0] for path in (folder, model)]
     assert layouts[0]["bidirectional"] == layouts[1]["bidirectional"]
 
@@ -223,15 +230,15 @@ def test_smolvlm_with_its_real_weights(tokenmill):
     import io
 
     import torch
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
     from PIL import Image
     from sklearn.datasets import load_sample_images
     from transformers import AutoModelForImageTextToText
 
-    try:
-        folder = snapshot_download(SMOLVLM, local_files_only=True)
-    except OSError:
-        pytest.skip(f"{SMOLVLM} is not in the cache")
+    names = ["config", "preprocessor_config", "processor_config", "tokenizer", "tokenizer_config"]
+    for name in names:
+        hf_hub_download(SMOLVLM, f"{name}.json")
+    folder = Path(hf_hub_download(SMOLVLM, "model.safetensors")).parent
     file = saved(Image.fromarray(load_sample_images().images[0]), "JPEG")
     photo = Image.open(io.BytesIO(file))
     levels = their_inputs(folder, photo)["pixel_values"][0].permute(0, 2, 3, 1) * 127.5 + 127.5

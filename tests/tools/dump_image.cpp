@@ -31,7 +31,7 @@ struct Dump {
 
   void add(const Image& image) {
     description["sizes"].push_back({image.size.width, image.size.height});
-    bytes.append(image.rgb.begin(), image.rgb.end());
+    bytes += as_text(std::as_bytes(std::span(image.rgb)));
   }
 };
 

@@ -1,8 +1,10 @@
 #include "media/image/orientation.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 namespace tokenmill {
 namespace {
@@ -57,17 +59,22 @@ Orientation read_orientation(std::string_view exif, std::string_view xmp) {
 
 Image turn_upright(Image image, Orientation orientation) {
   if (orientation.is_upright()) return image;
-  // Strips keep the rows that a transposition writes in the cache.
-  constexpr int kStripWidth = 64;
   const auto [width, height] = image.size;
+  const uint8_t* corner =
+      image.at(orientation.mirrors_x ? width - 1 : 0, orientation.mirrors_y ? height - 1 : 0);
+  // The steps through the stored bytes for one to the right, and for one down.
+  ptrdiff_t right = orientation.mirrors_x ? -Image::kChannels : Image::kChannels;
+  ptrdiff_t down = (orientation.mirrors_y ? -1 : 1) * static_cast<ptrdiff_t>(image.row_bytes());
+  if (orientation.transposes) std::swap(right, down);
   Image upright(orientation.upright(image.size));
-  for (int left = 0; left < width; left += kStripWidth) {
-    for (int y = 0; y < height; ++y) {
-      const int row = orientation.mirrors_y ? height - 1 - y : y;
-      for (int x = left; x < std::min(left + kStripWidth, width); ++x) {
-        const int column = orientation.mirrors_x ? width - 1 - x : x;
-        std::memcpy(orientation.transposes ? upright.at(row, column) : upright.at(column, row),
-                    image.at(x, y), Image::kChannels);
+  // Strips keep the rows that a transposition reads in the cache.
+  constexpr int kStripWidth = 256;
+  for (int left = 0; left < upright.size.width; left += kStripWidth) {
+    const int end = std::min(left + kStripWidth, upright.size.width);
+    for (int y = 0; y < upright.size.height; ++y) {
+      uint8_t* pixel = upright.at(left, y);
+      for (int x = left; x < end; ++x, pixel += Image::kChannels) {
+        std::memcpy(pixel, corner + (y * down + x * right), Image::kChannels);
       }
     }
   }

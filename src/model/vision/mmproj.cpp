@@ -93,7 +93,8 @@ std::vector<std::filesystem::path> find_mmproj_files(const std::filesystem::path
   const std::set<std::string> own = words_of_name(model);
   std::vector<std::filesystem::path> found = mmproj_files_in(folder);
   // Repositories give a large model's parts a folder that is named for their type.
-  if (found.empty() && std::ranges::includes(own, words_of_name(folder))) {
+  const std::set<std::string> type = words_of_name(folder);
+  if (found.empty() && !type.empty() && std::ranges::includes(own, type)) {
     found = mmproj_files_in(folder.parent_path());
   }
   // One folder may hold several models, whose names then tell whose each file is.
