@@ -17,6 +17,8 @@ namespace {
 // Whisper's own test: a window is silence if the model says so and is unsure of its text.
 constexpr float kNoSpeechThreshold = 0.6F;
 constexpr float kLogprobThreshold = -1;
+/// Without a clear voice this much is enough, and twice as much however sure the model is.
+constexpr float kUnclearThreshold = 0.25F;
 
 /// A window starts shortly before the voice if that is this far off. The model would otherwise
 /// start its first segment in the silence, and invent text to fill it.
@@ -123,8 +125,19 @@ bool SpeechJob::skip_silence() {
   return true;
 }
 
+WindowLayout SpeechJob::layout() const {
+  return request_.single_window ? WindowLayout(window_.frames) : WindowLayout();
+}
+
 bool SpeechJob::may_be_silence() const {
-  return decoder_->prefix_size() == 0 && decoder_->no_speech_probability() > kNoSpeechThreshold;
+  const float threshold = activity_->is_clear() ? kNoSpeechThreshold : kUnclearThreshold;
+  return decoder_->prefix_size() == 0 && decoder_->no_speech_probability() > threshold;
+}
+
+bool SpeechJob::is_silence() const {
+  if (!may_be_silence()) return false;
+  return decoder_->average_logprob() < kLogprobThreshold ||
+         (!activity_->is_clear() && decoder_->no_speech_probability() > 2 * kUnclearThreshold);
 }
 
 /// Timestamps are rough, and a segment often starts while the last word before it dies away.
@@ -133,7 +146,8 @@ bool SpeechJob::is_heard(const SegmentSpan& span) const {
   constexpr int kEarlyEnd = kFramesPerSecond;
   if (span.first_token < decoder_->prefix_size() || span.first_token == 0) return true;
   const int margin = std::min(kEarlyStart, (span.end_frame - span.start_frame) / 4);
-  return activity_->count(span.start_frame + margin, span.end_frame + kEarlyEnd) > 0;
+  return activity_->first(span.start_frame + margin) <
+         std::min(span.end_frame + kEarlyEnd, window_.frames);
 }
 
 WindowSegments SpeechJob::split_output() const {
@@ -156,9 +170,7 @@ std::string SpeechJob::text_of(const SegmentSpan& span) const {
 void SpeechJob::report() {
   const bool is_done = decoder_->is_done();
   if (may_be_silence() && !is_done) return;
-  if (may_be_silence() && decoder_->average_logprob() < kLogprobThreshold) {
-    return close_window({}, {});
-  }
+  if (is_silence()) return close_window({}, {});
   language_ = decoder_->language();
   if (language_) update_.language = special_.languages[*language_ - special_.first_language()];
 
@@ -187,15 +199,19 @@ void SpeechJob::close_window(const WindowSegments& split, const std::vector<Segm
     const auto part = [&](auto all) {
       return std::vector(all.begin() + span.first_token, all.begin() + span.end_token);
     };
-    update_.segments.push_back({.seek = window_.seek,
-                                .start = seconds_at(span.start_frame),
-                                .end = seconds_at(span.end_frame),
-                                .text = text_of(span),
-                                .tokens = part(output),
-                                .logprobs = part(logprobs),
-                                .avg_logprob = decoder_->average_logprob(),
-                                .no_speech_prob = decoder_->no_speech_probability(),
-                                .compression_ratio = ratio});
+    // The model starts its first segment within a second, however late the voice comes.
+    const int voice = activity_->first(span.start_frame);
+    const bool is_late = voice - span.start_frame >= kSkippedSilence / 2 && voice < span.end_frame;
+    update_.segments.push_back(
+        {.seek = window_.seek,
+         .start = seconds_at(is_late ? voice - kKeptSilence : span.start_frame),
+         .end = seconds_at(span.end_frame),
+         .text = text_of(span),
+         .tokens = part(output),
+         .logprobs = part(logprobs),
+         .avg_logprob = decoder_->average_logprob(),
+         .no_speech_prob = decoder_->no_speech_probability(),
+         .compression_ratio = ratio});
   }
   update_.prompt_tokens += decoder_->prompt_size() + decoder_->prefix_size();
   update_.generated_tokens += static_cast<int>(output.size()) - decoder_->prefix_size();

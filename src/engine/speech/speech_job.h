@@ -9,6 +9,7 @@
 #include "engine/speech/speech_channel.h"
 #include "engine/speech/voice_activity.h"
 #include "engine/speech/window_decoder.h"
+#include "model/whisper/window_layout.h"
 
 namespace tokenmill {
 
@@ -31,6 +32,7 @@ class SpeechJob {
   std::vector<float> open_window();
 
   bool has_open_window() const { return decoder_.has_value(); }
+  WindowLayout layout() const;
   WindowDecoder& decoder() { return *decoder_; }
 
   /// After a step: posts the text that is now certain, and closes a window that is done.
@@ -42,6 +44,7 @@ class SpeechJob {
   void check_request() const;
   bool skip_silence();
   bool may_be_silence() const;
+  bool is_silence() const;
   bool is_heard(const SegmentSpan& span) const;
   WindowSegments split_output() const;
   std::string text_of(const SegmentSpan& span) const;

@@ -143,7 +143,7 @@ void SpeechLoop::open_window(Jobs::iterator queued) {
   touched_slots_ = std::max(touched_slots_, encoding_ + 1);
   slots_[encoding_] = std::move(*queued);
   queue_.erase(queued);
-  model_.begin_encoding(features, encoding_);
+  model_.begin_encoding(features, slots_[encoding_]->layout(), encoding_);
 }
 
 void SpeechLoop::decode(const std::vector<int>& slots) {

@@ -35,7 +35,8 @@ struct SpeechRequest {
   /// What probably follows the prefix. It saves time where it is right, and changes no result.
   std::vector<TokenId> draft;
   std::optional<int> max_tokens;  ///< For each window, after the prefix.
-  /// Ends after one window, and reports its unfinished last segment too.
+  /// Ends after one window, and reports its unfinished last segment too. Only a sample of the
+  /// window's padding is encoded, so time follows the sound's length, and a few tokens may differ.
   bool single_window = false;
 };
 

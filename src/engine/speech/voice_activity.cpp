@@ -20,6 +20,8 @@ constexpr float kFaintestLevel = -8.5F;
 
 /// 9 dB. Steady noise strays up to about 7 dB from its own lowest level.
 constexpr float kLeastRise = 0.9F;
+constexpr float kClearRise = 1.5F;
+constexpr int kWordBlocks = 4;
 
 std::vector<float> band_levels(const AudioWindow& window, int band) {
   const int width = window.bins / kBandsInAll;
@@ -40,6 +42,7 @@ std::vector<float> band_levels(const AudioWindow& window, int band) {
 }  // namespace
 
 VoiceActivity::VoiceActivity(const AudioWindow& window) : is_active_(window.frames) {
+  std::vector<int> rises_far(window.frames / kBlockFrames);
   for (int band = 0; band < kVoiceBands; ++band) {
     const std::vector<float> levels = band_levels(window, band);
     const auto blocks = static_cast<int>(levels.size());
@@ -53,20 +56,16 @@ VoiceActivity::VoiceActivity(const AudioWindow& window) : is_active_(window.fram
       const float base =
           blocks < kSurroundingBlocks / 2 ? std::min(before, after) : std::max(before, after);
       if (*here - base < kLeastRise) continue;
+      if (*here - base >= kClearRise) rises_far[block] = 1;
       std::fill_n(is_active_.begin() + block * kBlockFrames + kBlockFrames / 2, kBlockFrames, true);
     }
   }
+  is_clear_ = !std::ranges::search_n(rises_far, kWordBlocks, 1).empty();
 }
 
-int VoiceActivity::count(int first, int end) const {
-  end = std::clamp(end, 0, static_cast<int>(is_active_.size()));
-  return static_cast<int>(
-      std::count(is_active_.begin() + std::clamp(first, 0, end), is_active_.begin() + end, true));
-}
-
-int VoiceActivity::first() const {
-  return static_cast<int>(std::find(is_active_.begin(), is_active_.end(), true) -
-                          is_active_.begin());
+int VoiceActivity::first(int from) const {
+  const auto start = is_active_.begin() + std::min<int64_t>(from, std::ssize(is_active_));
+  return static_cast<int>(std::find(start, is_active_.end(), true) - is_active_.begin());
 }
 
 }  // namespace tokenmill

@@ -13,14 +13,16 @@ class VoiceActivity {
  public:
   explicit VoiceActivity(const AudioWindow& window);
 
-  /// How many of the frames from `first` to before `end` stand out.
-  int count(int first = 0, int end = kWindowFrames) const;
+  /// The first frame from `from` on that stands out, or else the window's length.
+  int first(int from = 0) const;
 
-  /// The first frame that does, or else the window's length.
-  int first() const;
+  /// Whether some sound stands out far, and for as long as a word. Breaths and clicks do not, nor
+  /// does a voice in loud noise.
+  bool is_clear() const { return is_clear_; }
 
  private:
   std::vector<bool> is_active_;
+  bool is_clear_ = false;
 };
 
 }  // namespace tokenmill

@@ -11,7 +11,7 @@ constexpr int kTaps = 3;
 
 /// Writes `channels` as one tap of a row; the row after the last is passed over.
 void write_tap(std::span<const float> channels, int tap, int row, std::vector<float>& rows) {
-  if (row == kWindowRows) return;
+  if (row * channels.size() * kTaps == rows.size()) return;
   float* target = &rows[row * channels.size() * kTaps + tap];
   for (const float value : channels) {
     *target = value;
@@ -35,23 +35,26 @@ AudioEncoder::AudioEncoder(const WhisperConfig& config, const FindTensor& find,
   hidden_taps_ = scope.buffer("hidden taps", kTaps * width);
   encoder_.load(find, options, pool);
   encoder_.reserve({.rows = kWindowRows, .sequences = 1, .context = kWindowRows});
-  window_.add(kWindowRows);
-  hidden_rows_.resize(size_t{kWindowRows} * kTaps * width);
 }
 
-void AudioEncoder::embed(std::span<const float> features) {
+void AudioEncoder::embed(std::span<const float> features, const WindowLayout& layout) {
+  const int count = layout.rows();
   Backend& backend = encoder_.backend();
   const size_t width = encoder_.config().hidden_size;
   const auto convolve = [&](const Linear& weights, BufferId taps, std::span<const float> rows) {
     backend.write(taps, rows);
-    backend.linear({"convolution", taps, 0, kWindowRows},
+    backend.linear({"convolution", taps, 0, count},
                    std::array{LinearOutput{weights, encoder_.residual(), false, Activation::gelu}});
   };
+  window_.clear();
+  window_.add(count);
   encoder_.begin(window_);
+  // Padding is the same everywhere, so the convolutions can take the first rows for the sample's.
+  hidden_rows_.resize(count * kTaps * width);
   // The second convolution has a stride of two, so the first takes even and odd frames in turn.
   for (const int parity : {0, 1}) {
-    frame_rows_.assign(size_t{kWindowRows} * kTaps * mel_bins_, 0);
-    for (int row = 0; row < kWindowRows; ++row) {
+    frame_rows_.assign(static_cast<size_t>(count) * kTaps * mel_bins_, 0);
+    for (int row = 0; row < count; ++row) {
       for (int tap = 0; tap < kTaps; ++tap) {
         const int frame = 2 * row + parity + tap - 1;
         if (frame < 0 || frame == kWindowFrames) continue;
@@ -59,20 +62,29 @@ void AudioEncoder::embed(std::span<const float> features) {
       }
     }
     convolve(first_convolution_, frame_taps_, frame_rows_);
-    const std::span<const float> hidden = backend.read(encoder_.residual(), kWindowRows);
-    for (int row = 0; row < kWindowRows; ++row) {
+    const std::span<const float> hidden = backend.read(encoder_.residual(), count);
+    for (int row = 0; row < count; ++row) {
       const std::span<const float> channels = hidden.subspan(row * width, width);
       write_tap(channels, 1 + parity, row, hidden_rows_);
       if (parity == 1) write_tap(channels, 0, row + 1, hidden_rows_);
     }
   }
   convolve(second_convolution_, hidden_taps_, hidden_rows_);
+
+  ops_ = window_.batch();
+  for (int& position : ops_.positions) position = layout.position(position);
+  backend.begin_step(ops_);
   backend.add_positions(positions_, encoder_.residual());
+  ops_.positions = window_.batch().positions;
+  ops_.horizons.assign(count, kWindowRows - 1);
+  ops_.blocks.clear();
+  layout.add_table(0, ops_);
+  backend.begin_step(ops_);
 }
 
 std::span<const float> AudioEncoder::finish() {
-  encoder_.normalise(final_norm_, kWindowRows);
-  return encoder_.backend().read(encoder_.residual(), kWindowRows);
+  encoder_.normalise(final_norm_, window_.rows());
+  return encoder_.backend().read(encoder_.residual(), window_.rows());
 }
 
 }  // namespace tokenmill

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "model/encoder/encoder.h"
-#include "model/whisper/config.h"
+#include "model/whisper/window_layout.h"
 
 namespace tokenmill {
 
@@ -18,9 +18,9 @@ class AudioEncoder {
   size_t weight_bytes() const { return encoder_.weight_bytes(); }
 
   /// Starts on a window: kWindowFrames frames of features, one after another.
-  void embed(std::span<const float> features);
+  void embed(std::span<const float> features, const WindowLayout& layout);
   void run_layer(int layer) { encoder_.run_layers(layer, layer + 1); }
-  /// After the last layer: kWindowRows rows, which last until the next window.
+  /// After the last layer: the layout's rows, which last until the next window.
   std::span<const float> finish();
 
  private:
@@ -33,6 +33,7 @@ class AudioEncoder {
   BufferId frame_taps_{};
   BufferId hidden_taps_{};
   PackedBatch window_;
+  Batch ops_;  ///< The same rows, with the layout's positions and then with its table.
   std::vector<float> frame_rows_;
   std::vector<float> hidden_rows_;
 };

@@ -14,11 +14,11 @@ KvType whisper_kv_type(KvType asked, Quantization rounding) {
   return rounding == Quantization::none ? KvType::f32 : KvType::f16;
 }
 
-void add_slot_rows(Batch& batch, int first_position, int rows, BlockId first_block, int blocks) {
+/// A sequence whose table is still to be added.
+void add_slot_rows(Batch& batch, int first_position, int rows) {
   batch.sequences.push_back({batch.rows(), rows, static_cast<int32_t>(batch.blocks.size())});
   batch.tokens.resize(batch.rows() + rows);
   for (int row = 0; row < rows; ++row) batch.positions.push_back(first_position + row);
-  for (int block = 0; block < blocks; ++block) batch.blocks.push_back(first_block + block);
 }
 
 }  // namespace
@@ -60,6 +60,7 @@ void TextDecoder::reserve(int slots) {
   for (const Inventory::Buffer& buffer : inventory_.buffers) {
     backend_->allocate_buffer(kMostRows, buffer.width);
   }
+  layouts_.resize(slots);
   logits_ = backend_->allocate_buffer(kMostLogitRows, config_.vocab_size);
   cache_ = backend_->allocate_kv_cache(shape(), slots * slot_blocks(), kWindowRows);
 }
@@ -70,11 +71,18 @@ void TextDecoder::release(int first, int end) {
                            std::array{BlockRange{first * slot_blocks(), end * slot_blocks()}});
 }
 
+void TextDecoder::take_encoded(std::span<const float> rows, const WindowLayout& layout, int slot) {
+  backend_->write(encoded_, rows);
+  layouts_[slot] = layout;
+}
+
 void TextDecoder::store_layer(int layer, int slot) {
+  const int rows = layouts_[slot].rows();
   windows_.clear();
-  add_slot_rows(windows_, 0, kWindowRows, slot * slot_blocks(), blocks_for(kWindowRows));
+  add_slot_rows(windows_, 0, rows);
+  layouts_[slot].add_table(slot * slot_blocks(), windows_);
   backend_->begin_step(windows_);
-  blocks_[layer].cross.store(*backend_, encoded_, kWindowRows, {.cache = cache_, .index = layer});
+  blocks_[layer].cross.store(*backend_, encoded_, rows, {.cache = cache_, .index = layer});
 }
 
 void TextDecoder::forward(std::span<const DecoderRows> windows) {
@@ -84,9 +92,12 @@ void TextDecoder::forward(std::span<const DecoderRows> windows) {
     const int first_row = tokens_.rows();
     const auto rows = static_cast<int>(tokens.size());
     const BlockId first_block = slot * slot_blocks();
-    add_slot_rows(windows_, first_position, rows, first_block, blocks_for(kWindowRows));
-    add_slot_rows(tokens_, first_position, rows, first_block + blocks_for(kWindowRows),
-                  blocks_for(first_position + rows));
+    add_slot_rows(windows_, first_position, rows);
+    layouts_[slot].add_table(first_block, windows_);
+    add_slot_rows(tokens_, first_position, rows);
+    for (int block = 0; block < blocks_for(first_position + rows); ++block) {
+      tokens_.blocks.push_back(first_block + blocks_for(kWindowRows) + block);
+    }
     std::ranges::copy(tokens, tokens_.tokens.begin() + first_row);
     for (const int position : logit_positions) {
       tokens_.logit_rows.push_back(first_row + position - first_position);

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "model/weights.h"
-#include "model/whisper/config.h"
 #include "model/whisper/cross_attention.h"
+#include "model/whisper/window_layout.h"
 
 namespace tokenmill {
 
@@ -31,7 +31,7 @@ class TextDecoder {
 
   /// Takes the encoder's rows, from which store_layer() makes one layer's part of a slot. Steps for
   /// other slots may come between them.
-  void take_encoded(std::span<const float> rows) { backend_->write(encoded_, rows); }
+  void take_encoded(std::span<const float> rows, const WindowLayout& layout, int slot);
   void store_layer(int layer, int slot);
 
   void forward(std::span<const DecoderRows> windows);
@@ -64,6 +64,7 @@ class TextDecoder {
   std::unique_ptr<Backend> backend_;
   size_t weight_bytes_ = 0;
   KvCacheId cache_{};
+  std::vector<WindowLayout> layouts_;  ///< Of each slot.
   // The same rows, with the tables of their tokens' blocks and of their windows'.
   Batch tokens_;
   Batch windows_;
