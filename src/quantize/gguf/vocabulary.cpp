@@ -90,6 +90,7 @@ std::vector<float> merge_scores(const bpe::Vocabulary& vocabulary, size_t merges
 
 void describe_merging(const bpe::Pipeline& pipeline, const std::vector<std::string>& merges,
                       int size, GgufMetadata& metadata) {
+  if (pipeline.rules.algorithm != bpe::Algorithm::bpe) fail("only BPE can be written");
   metadata.set_boolean("tokenizer.ggml.normalizer.nfc", normalizes_to_nfc(pipeline));
   if (pipeline.spelling.byte_level) {
     const auto rule = split_rule_name(pipeline);

@@ -1,6 +1,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/json_member.h"
 #include "text/bpe/json_access.h"
 #include "text/bpe/pipeline.h"
 
@@ -60,6 +61,27 @@ void apply_settings(const Json& config, const Json& older_names, Pipeline& pipel
   }
 }
 
+/// transformers takes only the vocabulary of these classes from tokenizer.json, and builds the
+/// other steps itself.
+void apply_class(const Json& config, Pipeline& pipeline) {
+  std::string_view name = json_text(config, "tokenizer_class");
+  if (name.ends_with("Fast")) name.remove_suffix(4);
+  const Algorithm algorithm = pipeline.rules.algorithm;
+  if (name == "BertTokenizer" && algorithm == Algorithm::word_piece) {
+    const bool lowercase = flag_field(config, "do_lower_case", true);
+    pipeline.normalizers = {
+        bert_normalizer({true, flag_field(config, "tokenize_chinese_chars", true),
+                         flag_field(config, "strip_accents", lowercase), lowercase})};
+    pipeline.pre_tokenizers = {split_at_whitespace(), split_at_punctuation()};
+  } else if (name == "XLMRobertaTokenizer" && algorithm == Algorithm::unigram) {
+    const bool adds_space = flag_field(config, "add_prefix_space", true);
+    pipeline.normalizers.assign(pipeline.charsmap ? 1 : 0, pipeline.charsmap);
+    pipeline.pre_tokenizers = {split_at_whitespace()};
+    add_metaspace(std::string(kMetaspace), adds_space ? PrependScheme::always : PrependScheme::never,
+                  true, pipeline.pre_tokenizers);
+  }
+}
+
 }  // namespace
 
 void apply_tokenizer_config(const std::filesystem::path& folder, Pipeline& pipeline) {
@@ -69,6 +91,7 @@ void apply_tokenizer_config(const std::filesystem::path& folder, Pipeline& pipel
                                : read_optional_json(folder / "special_tokens_map.json");
   try {
     apply_settings(config, older_names, pipeline);
+    apply_class(config, pipeline);
   } catch (const Error& error) {
     fail("in the tokenizer_config.json beside it, {}", error.what());
   }

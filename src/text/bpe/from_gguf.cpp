@@ -106,12 +106,13 @@ void read_sentencepiece(const GgufFile& file, Pipeline& pipeline) {
   pipeline.pre_tokenizers.push_back(spell_spaces(space));
   pipeline.spelling = {.byte_fallback = true, .space = space, .strip_leading_space = add_space};
 
-  MergeRules& rules = pipeline.rules;
+  WordRules& rules = pipeline.rules;
   rules.vocabulary = Vocabulary(read_gguf_pieces(file));
   const TokenId size = rules.vocabulary.size();
-  rules.scores = file.floats("tokenizer.ggml.scores");
+  const std::vector<float> scores = file.floats("tokenizer.ggml.scores");
+  rules.scores.assign(scores.begin(), scores.end());
   if (std::ssize(rules.scores) != size || std::any_of(rules.scores.begin(), rules.scores.end(),
-                                                      [](float x) { return std::isnan(x); })) {
+                                                      [](double x) { return std::isnan(x); })) {
     fail("tokenizer.ggml.scores does not hold a number for each of the {} tokens", size);
   }
   rules.unknown = gguf_token_id(file, "unknown", size, 0).value_or(kNoToken);

@@ -1,17 +1,12 @@
 #include <algorithm>
 
+#include "base/base64.h"
 #include "text/bpe/json_access.h"
 #include "text/bpe/json_tables.h"
 #include "text/bpe/pipeline.h"
 
 namespace tokenmill::bpe {
 namespace {
-
-// `tokenizers` has an older table of punctuation, which lacks the first class and has two more.
-constexpr std::string_view kPunctuationPattern =
-    R"((?![\u061D\u09FD\u0A76\u0C77\u0C84\u1B7D\u1B7E\u2E43-\u2E5D\x{10EAD}-\x{10F89})"
-    R"(\x{1144B}-\x{1145D}\x{11660}-\x{116B9}\x{1183B}-\x{11FFF}\x{12FF1}\x{12FF2})"
-    R"(\x{16E97}-\x{16FE2}\x{1E95E}\x{1E95F}])[\p{P}$+<=>^`|~\u166D\x{111C9}])";
 
 /// Each pre-tokenizer is a few frames of stack.
 constexpr size_t kMaxSteps = 64;
@@ -61,7 +56,8 @@ PrependScheme prepend_scheme_field(const Json& step) {
   fail("the prepend scheme '{}' is not supported", name);
 }
 
-bool read_normalizer(const Json& step, const std::string& type, std::vector<Normalizer>& out) {
+bool read_normalizer(const Json& step, const std::string& type, Pipeline& pipeline) {
+  std::vector<Normalizer>& out = pipeline.normalizers;
   if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD") {
     out.push_back(unicode_normalizer(type.back() == 'C', type[2] == 'K'));
   } else if (type == "Prepend") {
@@ -73,20 +69,19 @@ bool read_normalizer(const Json& step, const std::string& type, std::vector<Norm
         strip_normalizer(flag_field(step, "strip_left"), flag_field(step, "strip_right")));
   } else if (type == "Lowercase") {
     out.push_back(lowercase_normalizer());
+  } else if (type == "BertNormalizer") {
+    const bool lowercase = flag_field(step, "lowercase", true);
+    out.push_back(bert_normalizer({flag_field(step, "clean_text", true),
+                                   flag_field(step, "handle_chinese_chars", true),
+                                   flag_field(step, "strip_accents", lowercase), lowercase}));
+  } else if (type == "Precompiled") {
+    const std::optional<std::string> bytes = decode_base64(text_field(step, "precompiled_charsmap"));
+    if (!bytes) fail("'precompiled_charsmap' is not base64");
+    pipeline.charsmap = out.emplace_back(charsmap_normalizer(*bytes));
   } else {
     return false;
   }
   return true;
-}
-
-void read_metaspace(const Json& step, std::vector<PreTokenizer>& out) {
-  const std::string& space = text_field(step, "replacement");
-  if (space.empty()) fail("Metaspace has an empty replacement");
-  out.push_back(spell_spaces(space));
-  out.push_back(prefix_words(space, prepend_scheme_field(step)));
-  if (flag_field(step, "split", true)) {
-    out.push_back(split_words(Pattern::literal(space), SplitBehavior::merged_with_next));
-  }
 }
 
 bool read_pre_tokenizer(const Json& step, const std::string& type, std::vector<PreTokenizer>& out) {
@@ -100,16 +95,20 @@ bool read_pre_tokenizer(const Json& step, const std::string& type, std::vector<P
       out.push_back(split_words(Pattern::regex(kGpt2Pattern)));
     out.push_back(spell_byte_level());
   } else if (type == "Metaspace") {
-    read_metaspace(step, out);
+    const std::string& space = text_field(step, "replacement");
+    if (space.empty()) fail("Metaspace has an empty replacement");
+    add_metaspace(space, prepend_scheme_field(step), flag_field(step, "split", true), out);
   } else if (type == "Digits") {
     // In `tokenizers` this step alone knows the numbers of Unicode 17.
     out.push_back(split_words(Pattern::regex(R"([\p{N}\x{11DE0}-\x{11DE9}\x{16FF4}-\x{16FF6}])"),
                               flag_field(step, "individual_digits") ? SplitBehavior::isolated
                                                                     : SplitBehavior::contiguous));
   } else if (type == "Punctuation") {
-    out.push_back(split_words(Pattern::regex(kPunctuationPattern), behavior_field(step)));
+    out.push_back(split_at_punctuation(behavior_field(step)));
   } else if (type == "WhitespaceSplit") {
-    out.push_back(split_words(Pattern::regex(R"(\s+)"), SplitBehavior::removed));
+    out.push_back(split_at_whitespace());
+  } else if (type == "BertPreTokenizer") {
+    out.insert(out.end(), {split_at_whitespace(), split_at_punctuation()});
   } else {
     return false;
   }
@@ -121,6 +120,8 @@ bool read_decoder(const Json& step, const std::string& type, Spelling& spelling)
     spelling.byte_level = true;
   } else if (type == "ByteFallback") {
     spelling.byte_fallback = true;
+  } else if (type == "WordPiece") {
+    spelling = word_piece_spelling(text_field(step, "prefix"), flag_field(step, "cleanup", true));
   } else if (type == "Metaspace") {
     spelling.space = text_field(step, "replacement");
     spelling.strip_leading_space = prepend_scheme_field(step) != PrependScheme::never;
@@ -183,23 +184,51 @@ bool read_post_processor(const Json& step, const std::string& type, Framing& fra
   return true;
 }
 
-MergeRules read_merge_rules(const Json& model, JsonTables& tables) {
-  if (model.contains("type") && text_field(model, "type") != "BPE") {
-    fail("the tokenizer model '{}' is not supported, only BPE is", text_field(model, "type"));
+/// Older files do not name it.
+Algorithm algorithm_of(const Json& model) {
+  if (field(model, "type").is_null()) {
+    if (model.contains("merges")) return Algorithm::bpe;
+    if (field(model, "vocab").is_array()) return Algorithm::unigram;
+    return model.contains("max_input_chars_per_word") ? Algorithm::word_piece : Algorithm::bpe;
   }
-  if (!field(model, "merges").is_array()) fail("model.merges is missing: only BPE is supported");
+  const std::string& type = text_field(model, "type");
+  if (type == "BPE") return Algorithm::bpe;
+  if (type == "WordPiece") return Algorithm::word_piece;
+  if (type == "Unigram") return Algorithm::unigram;
+  fail("the tokenizer model '{}' is not supported, only BPE, WordPiece and Unigram are", type);
+}
+
+void check_bpe_settings(const Json& model) {
+  if (!field(model, "merges").is_array()) fail("model.merges is missing");
   for (const char* key : {"dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json& value = field(model, key);
     const bool unused =
         value.is_string() ? text_field(model, key).empty() : value.is_null() || value == 0;
     if (!unused) fail("BPE with '{}' is not supported", key);
   }
-  MergeRules rules{.vocabulary = tables.take_vocabulary(),
-                   .fuse_unknown = flag_field(model, "fuse_unk"),
-                   .byte_fallback = flag_field(model, "byte_fallback"),
-                   .ignore_merges = flag_field(model, "ignore_merges")};
+}
+
+WordRules read_word_rules(const Json& model, JsonTables& tables) {
+  const Algorithm algorithm = algorithm_of(model);
+  if (algorithm == Algorithm::bpe) check_bpe_settings(model);
+  WordRules rules{.algorithm = algorithm,
+                  .vocabulary = tables.take_vocabulary(),
+                  .fuse_unknown = flag_field(model, "fuse_unk"),
+                  .byte_fallback = flag_field(model, "byte_fallback"),
+                  .ignore_merges = flag_field(model, "ignore_merges")};
   if (!field(model, "unk_token").is_null()) {
     rules.unknown = rules.vocabulary.find(text_field(model, "unk_token"));
+  }
+  if (algorithm == Algorithm::word_piece) {
+    rules.continuation = text_field(model, "continuing_subword_prefix");
+    const Json& longest = field(model, "max_input_chars_per_word");
+    if (!longest.is_number_unsigned()) fail("'max_input_chars_per_word' must be a count");
+    rules.max_word_characters = longest.get<size_t>();
+  } else if (algorithm == Algorithm::unigram) {
+    rules.scores = std::move(tables.scores);
+    if (std::ssize(rules.scores) != rules.vocabulary.size()) fail("Unigram's model.vocab must list each token with its score");
+    if (const Json& id = field(model, "unk_id"); !id.is_null()) rules.unknown = to_token_id(id);
+    if (rules.unknown >= rules.vocabulary.size()) fail("'unk_id' is not in the vocabulary");
   }
   return rules;
 }
@@ -209,13 +238,13 @@ MergeRules read_merge_rules(const Json& model, JsonTables& tables) {
 Pipeline read_json_pipeline(std::string_view text) {
   JsonTables tables = extract_json_tables(text);
   const Json root = parse_json(tables.rest, "tokenizer.json");
-  Pipeline pipeline{.rules = read_merge_rules(field(root, "model"), tables)};
+  Pipeline pipeline{.rules = read_word_rules(field(root, "model"), tables)};
   for (const Json& entry : list_field(root, "added_tokens")) {
     pipeline.added_tokens.push_back(
         to_added_token(entry, to_token_id(field(entry, "id")), pipeline.rules.vocabulary));
   }
 
-  read_stage(root, "normalizer", "normalizers", read_normalizer, pipeline.normalizers);
+  read_stage(root, "normalizer", "normalizers", read_normalizer, pipeline);
   read_stage(root, "pre_tokenizer", "pretokenizers", read_pre_tokenizer, pipeline.pre_tokenizers);
   read_stage(root, "post_processor", "processors", read_post_processor, pipeline.framing);
   read_stage(root, "decoder", "decoders", read_decoder, pipeline.spelling);
@@ -226,6 +255,9 @@ Pipeline read_json_pipeline(std::string_view text) {
     };
     read_stage(root, "pre_tokenizer", "pretokenizers", undo, pipeline.spelling);
     pipeline.spelling.byte_fallback = pipeline.rules.byte_fallback;
+    if (pipeline.rules.algorithm == Algorithm::word_piece) {
+      pipeline.spelling = word_piece_spelling(pipeline.rules.continuation);
+    }
   }
   return pipeline;
 }

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/bpe/vocabulary.h"
 
@@ -11,6 +12,7 @@ namespace tokenmill::bpe {
 /// the time and memory.
 struct JsonTables {
   StringTable pieces;
+  std::vector<double> scores;  ///< If the vocabulary is a list of [piece, score].
   StringTable merges;       ///< Those written "left right".
   StringTable merge_parts;  ///< Those written ["left", "right"], flattened.
   std::string rest;         ///< JSON text, with model.vocab and model.merges empty.

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
+#include "base/strings.h"
 #include "text/bpe/unicode.h"
 #include "text/utf8.h"
 
@@ -74,17 +76,49 @@ void normalize_unicode(MarkedText& input, bool compose, bool compatibility) {
   rewriter.commit();
 }
 
-/// Replaces each character for which `replacement` gives any text.
+using Replacement = std::optional<std::string>;
+
+/// Replaces each character for which `replacement` gives a text. Printable ASCII is not asked about.
 void replace_chars(MarkedText& input, const auto& replacement) {
+  const std::string_view all = input.text;
   Rewriter rewriter(input);
-  for (size_t at = 0; at < input.text.size();) {
-    const Utf8Char next = first_char(std::string_view(input.text).substr(at));
-    if (const auto text = replacement(next); !text.empty()) {
-      rewriter.replace({at, at + next.size}, text);
+  for (size_t at = 0; at < all.size();) {
+    if (all[at] >= ' ' && all[at] <= '~') {
+      ++at;
+      continue;
     }
+    const Utf8Char next = first_char(all.substr(at));
+    if (const Replacement text = replacement(next)) rewriter.replace({at, at + next.size}, *text);
     at += next.size;
   }
   rewriter.commit();
+}
+
+void lowercase_text(MarkedText& input) {
+  input.text = lowercase(input.text);
+  replace_chars(input, [](Utf8Char c) -> Replacement {
+    // The one letter whose lower case is two characters.
+    if (c.code == U'İ') return "i\u0307";
+    // Capitals of Unicode 16 for letters that vocabularies have.
+    if (c.code == 0xA7CB) return "\u0264";
+    if (c.code == 0xA7DC) return "\u019B";
+    const char32_t lower = utf8proc_tolower(static_cast<int32_t>(c.code));
+    return lower == c.code ? Replacement() : to_utf8(lower);
+  });
+}
+
+void normalize_for_bert(MarkedText& input, BertNormalization steps) {
+  replace_chars(input, [&](Utf8Char c) -> Replacement {
+    if (steps.clean_text && (c.code == kReplacementCharacter || is_control(c.code))) return "";
+    if (steps.clean_text && is_whitespace(c.code)) return " ";
+    if (steps.space_ideographs && is_cjk_ideograph(c.code)) return ' ' + to_utf8(c.code) + ' ';
+    return std::nullopt;
+  });
+  if (steps.strip_accents) {
+    normalize_unicode(input, false, false);
+    replace_chars(input, [](Utf8Char c) { return is_nonspacing_mark(c.code) ? "" : Replacement(); });
+  }
+  if (steps.lowercase) lowercase_text(input);
 }
 
 }  // namespace
@@ -121,20 +155,16 @@ Normalizer strip_normalizer(bool left, bool right) {
 }
 
 Normalizer lowercase_normalizer() {
-  return [](MarkedText& input) {
-    replace_chars(input, [](Utf8Char c) {
-      // The one letter whose lower case is two characters.
-      if (c.code == U'İ') return std::string("i\u0307");
-      const char32_t lower = utf8proc_tolower(static_cast<int32_t>(c.code));
-      return lower == c.code ? std::string() : to_utf8(lower);
-    });
-  };
+  return lowercase_text;
+}
+
+Normalizer bert_normalizer(BertNormalization steps) {
+  return [=](MarkedText& input) { normalize_for_bert(input, steps); };
 }
 
 void repair_utf8(MarkedText& input) {
-  replace_chars(input, [](Utf8Char c) {
-    return c.status == Utf8Status::valid ? std::string_view() : std::string_view("\uFFFD");
-  });
+  replace_chars(input,
+                [](Utf8Char c) { return c.status == Utf8Status::valid ? Replacement() : "\uFFFD"; });
 }
 
 }  // namespace tokenmill::bpe

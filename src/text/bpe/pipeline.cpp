@@ -2,11 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <exception>
 
 #include "text/detokenizer.h"
 
 namespace tokenmill::bpe {
 namespace {
+
+/// Ends the pipeline once EncodeOptions::keep_first is met.
+struct EnoughTokens : std::exception {};
 
 StringTable bytes_of_tokens(const Pipeline& pipeline) {
   const Vocabulary& vocabulary = pipeline.rules.vocabulary;
@@ -28,12 +32,20 @@ std::vector<bool> special_flags(const Pipeline& pipeline, size_t size) {
   return special;
 }
 
-class BpeTokenizer final : public Tokenizer {
+std::unique_ptr<const WordModel> make_word_model(WordRules rules,
+                                                 const std::vector<bool>& special) {
+  if (rules.algorithm == Algorithm::word_piece) return make_word_piece(rules, special);
+  if (rules.algorithm == Algorithm::unigram) return make_unigram(std::move(rules), special);
+  return make_bpe(std::move(rules), special);
+}
+
+class PipelineTokenizer final : public Tokenizer {
  public:
-  explicit BpeTokenizer(Pipeline pipeline)
+  explicit PipelineTokenizer(Pipeline pipeline)
       : pipeline_(std::move(pipeline)),
         bytes_(bytes_of_tokens(pipeline_)),
-        words_(std::move(pipeline_.rules), special_flags(pipeline_, bytes_.size())) {
+        special_(special_flags(pipeline_, bytes_.size())),
+        words_(make_word_model(std::move(pipeline_.rules), special_)) {
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (AddedToken& token : pipeline_.added_tokens) {
@@ -49,15 +61,11 @@ class BpeTokenizer final : public Tokenizer {
   }
 
   std::vector<TokenId> encode(std::string_view text, EncodeOptions options) const override {
-    const size_t wanted = options.keep_first.value_or(SIZE_MAX);
-    const bool stops_early = wanted <= options.limits.tokens;
-    if (stops_early) options.limits.tokens = wanted;
     std::vector<TokenId> tokens;
     try {
-      append_tokens({std::string(text)}, options.parse_special, options.limits, tokens);
-    } catch (const TooManyTokens&) {
-      if (!stops_early || tokens.size() < wanted) throw;
-      tokens.resize(wanted);
+      append_tokens({std::string(text)}, options, tokens);
+    } catch (const EnoughTokens&) {
+      tokens.resize(*options.keep_first);
     }
     return options.add_special ? pipeline_.framing.apply(tokens).tokens : tokens;
   }
@@ -69,7 +77,7 @@ class BpeTokenizer final : public Tokenizer {
       for (size_t at = range.begin; at < end; ++at) input.marks[at] = MarkedText::kUserMark;
     }
     std::vector<TokenId> tokens;
-    append_tokens(std::move(input), true, limits, tokens);
+    append_tokens(std::move(input), {.limits = limits}, tokens);
     return tokens;
   }
 
@@ -86,7 +94,7 @@ class BpeTokenizer final : public Tokenizer {
 
   const Framing& framing() const override { return pipeline_.framing; }
   int size() const override { return static_cast<int>(bytes_.size()); }
-  bool is_special(TokenId token) const override { return words_.is_special(token); }
+  bool is_special(TokenId token) const override { return token >= 0 && token < size() && special_[token]; }
   std::optional<TokenId> bos() const override { return pipeline_.bos; }
   std::optional<TokenId> eos() const override { return pipeline_.eos; }
   InfillTokens infill_tokens() const override { return pipeline_.infill; }
@@ -103,15 +111,20 @@ class BpeTokenizer final : public Tokenizer {
     return text;
   }
 
-  void append_tokens(MarkedText input, bool parse_special, const EncodeLimits& limits,
+  void append_tokens(MarkedText input, const EncodeOptions& options,
                      std::vector<TokenId>& out) const {
+    const bool parse_special = options.parse_special;
+    const EncodeLimits& limits = options.limits;
     const auto check_limits = [&] {
+      if (options.keep_first && out.size() > *options.keep_first) throw EnoughTokens();
       if (out.size() > limits.tokens) throw TooManyTokens(limits.tokens);
       limits.check_cancelled();
     };
-    WordEncoder::Scratch scratch{.limits = limits};
+    EncodeLimits word_limits = limits;
+    if (options.keep_first) word_limits.tokens = SIZE_MAX;
+    const WordEncoder encode_word = words_->encoder(word_limits);
     WordSink sink = [&](Word word) {
-      words_.encode(word.text, scratch, out);
+      encode_word(word.text, out);
       check_limits();
     };
     const std::vector<PreTokenizer>& steps = pipeline_.pre_tokenizers;
@@ -137,7 +150,8 @@ class BpeTokenizer final : public Tokenizer {
 
   Pipeline pipeline_;  ///< Its rules and added tokens have moved to the members below.
   StringTable bytes_;
-  WordEncoder words_;
+  std::vector<bool> special_;
+  std::unique_ptr<const WordModel> words_;
   AddedTokenFinder raw_tokens_;
   AddedTokenFinder normalized_tokens_;
 };
@@ -154,7 +168,7 @@ std::shared_ptr<const Tokenizer> make_tokenizer(Pipeline pipeline) {
   for (AddedToken& token : pipeline.added_tokens) {
     token.special = token.special || std::ranges::count(kTurnMarkers, token.content) > 0;
   }
-  return std::make_shared<const BpeTokenizer>(std::move(pipeline));
+  return std::make_shared<const PipelineTokenizer>(std::move(pipeline));
 }
 
 }  // namespace tokenmill::bpe

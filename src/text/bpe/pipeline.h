@@ -9,7 +9,7 @@
 #include "text/bpe/normalizer.h"
 #include "text/bpe/pre_tokenizer.h"
 #include "text/bpe/spelling.h"
-#include "text/bpe/word_encoder.h"
+#include "text/bpe/word_model.h"
 #include "text/tokenizer.h"
 
 namespace tokenmill {
@@ -22,8 +22,9 @@ namespace tokenmill::bpe {
 struct Pipeline {
   std::vector<AddedToken> added_tokens;
   std::vector<Normalizer> normalizers;
+  Normalizer charsmap;  ///< Also among those, if there is one.
   std::vector<PreTokenizer> pre_tokenizers;
-  MergeRules rules;
+  WordRules rules;
   Framing framing;
   Spelling spelling;
   std::optional<TokenId> bos;

@@ -1,9 +1,17 @@
 #include "text/bpe/pre_tokenizer.h"
 
 #include "text/bpe/spelling.h"
+#include "text/bpe/unicode.h"
+#include "text/utf8.h"
 
 namespace tokenmill::bpe {
 namespace {
+
+// `tokenizers` has an older table of punctuation, which lacks the first class and has two more.
+constexpr std::string_view kPunctuationPattern =
+    R"((?![\u061D\u09FD\u0A76\u0C77\u0C84\u1B7D\u1B7E\u2E43-\u2E5D\x{10EAD}-\x{10F89})"
+    R"(\x{1144B}-\x{1145D}\x{11660}-\x{116B9}\x{1183B}-\x{11FFF}\x{12FF1}\x{12FF2})"
+    R"(\x{16E97}-\x{16FE2}\x{1E95E}\x{1E95F}])[\p{P}$+<=>^`|~\u166D\x{111C9}])";
 
 /// Whether a part of a word, which is a match or a gap, stays with the part before it.
 bool joins_previous(SplitBehavior behavior, bool after_match, bool is_match) {
@@ -47,6 +55,21 @@ PreTokenizer split_words(Pattern pattern, SplitBehavior behavior, bool invert) {
   };
 }
 
+PreTokenizer split_at_whitespace() {
+  return [](Word word, const WordSink& sink) {
+    for (size_t at = 0; at < word.text.size();) {
+      at += leading_bytes(word.text.substr(at), is_whitespace);
+      const size_t size = leading_bytes(word.text.substr(at), std::not_fn(is_whitespace));
+      if (size > 0) sink({word.text.substr(at, size), word.starts_input && at == 0});
+      at += size;
+    }
+  };
+}
+
+PreTokenizer split_at_punctuation(SplitBehavior behavior) {
+  return split_words(Pattern::regex(kPunctuationPattern), behavior);
+}
+
 PreTokenizer prefix_words(std::string prefix, PrependScheme scheme) {
   return [prefix = std::move(prefix), scheme](Word word, const WordSink& sink) {
     const bool applies =
@@ -71,6 +94,13 @@ PreTokenizer spell_spaces(std::string replacement) {
     }
     sink({spelled, word.starts_input});
   };
+}
+
+void add_metaspace(const std::string& space, PrependScheme scheme, bool splits,
+                   std::vector<PreTokenizer>& steps) {
+  steps.push_back(spell_spaces(space));
+  steps.push_back(prefix_words(space, scheme));
+  if (splits) steps.push_back(split_words(Pattern::literal(space), SplitBehavior::merged_with_next));
 }
 
 PreTokenizer spell_byte_level() {

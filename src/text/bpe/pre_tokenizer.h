@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "text/bpe/pattern.h"
 
@@ -37,10 +38,17 @@ inline constexpr std::string_view kGpt2Pattern =
 PreTokenizer split_words(Pattern pattern, SplitBehavior behavior = SplitBehavior::isolated,
                          bool invert = false);
 
+PreTokenizer split_at_whitespace();
+PreTokenizer split_at_punctuation(SplitBehavior behavior = SplitBehavior::isolated);
+
 /// Puts `prefix` before a word that does not start with it.
 PreTokenizer prefix_words(std::string prefix, PrependScheme scheme);
 
 PreTokenizer spell_spaces(std::string replacement);
 PreTokenizer spell_byte_level();
+
+/// SentencePiece's steps: `space` stands for each space and starts a word.
+void add_metaspace(const std::string& space, PrependScheme scheme, bool splits,
+                   std::vector<PreTokenizer>& steps);
 
 }  // namespace tokenmill::bpe

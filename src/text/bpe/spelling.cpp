@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -40,10 +41,20 @@ std::string from_byte_level(std::string_view piece) {
   return bytes;
 }
 
+std::string from_word_piece(std::string_view piece, std::string_view continuation,
+                            bool joins_punctuation) {
+  if (piece.starts_with(continuation)) return std::string(piece.substr(continuation.size()));
+  const auto starts_piece = [&](std::string_view start) { return piece.starts_with(start); };
+  constexpr std::array kJoined = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
+  const bool joins = piece.empty() || (joins_punctuation && std::ranges::any_of(kJoined, starts_piece));
+  return std::string(joins ? "" : " ").append(piece);
+}
+
 }  // namespace
 
 std::string Spelling::bytes_of(std::string_view piece) const {
   if (byte_level) return from_byte_level(piece);
+  if (continuation) return from_word_piece(piece, *continuation, joins_punctuation);
   uint8_t byte = 0;
   if (byte_fallback && piece.size() == 6 && piece.starts_with("<0x") && piece.ends_with('>') &&
       std::from_chars(&piece[3], &piece[5], byte, 16).ptr == &piece[5]) {

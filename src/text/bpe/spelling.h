@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,10 +16,19 @@ struct Spelling {
   bool byte_fallback = false;  ///< <0x0A> is a byte.
   std::string space;           ///< What stands for a space, if anything does.
   bool strip_leading_space = false;
+  /// WordPiece's mark inside a word. If there is one, a space goes before each piece without it.
+  std::optional<std::string> continuation;
+  bool joins_punctuation = false;  ///< But not before a full stop, a comma and the like.
 
   /// The bytes that a vocabulary's `piece` stands for.
   std::string bytes_of(std::string_view piece) const;
 };
+
+inline Spelling word_piece_spelling(const std::string& continuation, bool joins_punctuation = true) {
+  return {.strip_leading_space = true,
+          .continuation = continuation,
+          .joins_punctuation = joins_punctuation};
+}
 
 /// `bytes` in GPT-2's printable characters.
 std::string to_byte_level(std::string_view bytes);

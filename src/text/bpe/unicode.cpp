@@ -77,6 +77,23 @@ constexpr auto kBarriers = std::to_array<CodeRange>({
     {0x16D40, 0x16FF1}, {0x18CFF, 0x18CFF}, {0x1B132, 0x1B155}, {0x1CC00, 0x1CEB3},
     {0x1E030, 0x1E5FA}, {0x1F16C, 0x1F16C}, {0x1F6DC, 0x1FBF9},
 });
+
+// Spans of the format characters and the nonspacing marks that are newer than Unicode 8.
+constexpr auto kNewFormats = std::to_array<CodeRange>({{0x890, 0x8E2}, {0x110CD, 0x1343F}});
+constexpr auto kNewMarks = std::to_array<CodeRange>({
+    {0x5C8, 0x5C9}, {0x7FD, 0x7FD}, {0x897, 0x8E1}, {0x9FE, 0x9FE}, {0xAFA, 0xAFF}, {0xB53, 0xB55},
+    {0xC04, 0xC3C}, {0xD00, 0xD00}, {0xD3B, 0xD3C}, {0xD81, 0xD81}, {0xEBA, 0xEBA}, {0xECE, 0xECE},
+    {0x180F, 0x1886}, {0x1ABF, 0x1AF0}, {0x1DF6, 0x1DFB}, {0xA82C, 0xA82C}, {0xA8C5, 0xA8C5},
+    {0xA8FF, 0xA8FF}, {0xA9BD, 0xA9BD}, {0x10D24, 0x10F85}, {0x11070, 0x11074}, {0x110C2, 0x110C2},
+    {0x111C9, 0x111C9}, {0x111CF, 0x111CF}, {0x1123E, 0x11241}, {0x1133B, 0x1133B},
+    {0x113BB, 0x1145E}, {0x1182F, 0x1612F}, {0x16F4F, 0x16F4F}, {0x16FE4, 0x16FE4},
+    {0x1CF00, 0x1D128}, {0x1D25B, 0x1D25C}, {0x1E000, 0x1E6F5}, {0x1E944, 0x1E94A},
+});
+
+constexpr auto kCjkIdeographs = std::to_array<CodeRange>({
+    {0x3400, 0x4DBF}, {0x4E00, 0x9FFF}, {0xF900, 0xFAFF}, {0x20000, 0x2A6DF}, {0x2A700, 0x2B81F},
+    {0x2B920, 0x2CEAF}, {0x2F800, 0x2FA1F},
+});
 // clang-format on
 
 const CodeRange* find_range(std::span<const CodeRange> ranges, char32_t code) {
@@ -104,8 +121,25 @@ bool is_normalization_barrier(char32_t code) {
   return find_range(kBarriers, code) != nullptr;
 }
 
+bool is_control(char32_t code) {
+  if (code == '\t' || code == '\n' || code == '\r') return false;
+  const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(code));
+  return category == UTF8PROC_CATEGORY_CC || category == UTF8PROC_CATEGORY_CO ||
+         (category == UTF8PROC_CATEGORY_CF && find_range(kNewFormats, code) == nullptr);
+}
+
+bool is_nonspacing_mark(char32_t code) {
+  if (code == 0x1734 || code == 0x1171E) return true;  // Both have been reclassed.
+  return utf8proc_category(static_cast<int32_t>(code)) == UTF8PROC_CATEGORY_MN &&
+         find_range(kNewMarks, code) == nullptr;
+}
+
+bool is_cjk_ideograph(char32_t code) {
+  return code >= kCjkIdeographs[0].first && find_range(kCjkIdeographs, code) != nullptr;
+}
+
 bool is_whitespace(char32_t code) {
-  if ((code >= '\t' && code <= '\r') || code == 0x85) return true;
+  if (code <= 0x85) return code == ' ' || (code >= '\t' && code <= '\r') || code == 0x85;
   const utf8proc_category_t category = utf8proc_category(static_cast<int32_t>(code));
   return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }

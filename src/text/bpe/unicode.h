@@ -14,6 +14,11 @@ std::string with_stand_ins(std::string_view text);
 /// Whether normalizing leaves `code` as it is, with nothing composed or reordered across it.
 bool is_normalization_barrier(char32_t code);
 
+// BERT's classes, as `tokenizers` has them from Unicode 8.
+bool is_control(char32_t code);
+bool is_nonspacing_mark(char32_t code);
+bool is_cjk_ideograph(char32_t code);
+
 bool is_whitespace(char32_t code);
 bool is_word_char(char32_t code);
 

@@ -1,15 +1,28 @@
-#include "text/bpe/word_encoder.h"
-
+// Byte-pair encoding of one word.
 #include <algorithm>
+#include <array>
+#include <atomic>
 
 #include "text/bpe/spelling.h"
+#include "text/bpe/word_model.h"
 #include "text/utf8.h"
 
 namespace tokenmill::bpe {
 namespace {
 
-using Symbol = WordEncoder::Scratch::Symbol;
-using Candidate = WordEncoder::Scratch::Candidate;
+struct Symbol {
+  TokenId token;
+  int32_t offset;  ///< In the word.
+  int32_t previous;
+  int32_t next;
+};
+
+struct Candidate {
+  float rank;  ///< Lowest first.
+  int32_t left;
+  int32_t end;  ///< The symbol after the pair; if that has changed, the pair is gone.
+  TokenId result;
+};
 
 constexpr int32_t kNoSymbol = -1;
 constexpr size_t kSymbolsPerCheck = 4096;
@@ -18,9 +31,41 @@ constexpr auto kMergesLater = [](const Candidate& a, const Candidate& b) {
   return a.rank != b.rank ? a.rank > b.rank : a.left > b.left;
 };
 
-}  // namespace
+class Bpe final : public WordModel {
+ public:
+  Bpe(WordRules rules, std::vector<bool> special);
 
-WordEncoder::WordEncoder(MergeRules rules, std::vector<bool> special)
+  WordEncoder encoder(const EncodeLimits& limits) const override {
+    return [this, scratch = Scratch{limits}](std::string_view word,
+                                             std::vector<TokenId>& out) mutable {
+      encode(word, scratch, out);
+    };
+  }
+
+ private:
+  struct Scratch {
+    EncodeLimits limits;
+    std::vector<Symbol> symbols;
+    std::vector<Candidate> heap;
+  };
+
+  bool merges_by_score() const { return !rules_.scores.empty(); }
+  void spell_missing(std::string_view character, bool after_unknown, const auto& emit) const;
+  void split_characters(std::string_view word, Scratch& scratch) const;
+  void propose(std::string_view word, int32_t left, Scratch& scratch) const;
+  void merge(std::string_view word, Scratch& scratch) const;
+  void encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& out) const;
+
+  WordRules rules_;
+  std::vector<bool> special_;
+  size_t longest_piece_ = 1;  ///< In bytes, so no token joins more symbols.
+  std::array<TokenId, 256> byte_tokens_{};
+  std::array<TokenId, 512> character_tokens_{};  ///< By code; covers the byte-level alphabet.
+  /// Whether a token's own text has been seen to merge into that token. Most words are one token.
+  mutable std::vector<std::atomic<bool>> known_whole_;
+};
+
+Bpe::Bpe(WordRules rules, std::vector<bool> special)
     : rules_(std::move(rules)),
       special_(std::move(special)),
       known_whole_(rules_.vocabulary.size()) {
@@ -37,7 +82,7 @@ WordEncoder::WordEncoder(MergeRules rules, std::vector<bool> special)
 }
 
 /// Emits what stands for a character that has no id.
-void WordEncoder::spell_missing(std::string_view character, bool after_unknown,
+void Bpe::spell_missing(std::string_view character, bool after_unknown,
                                 const auto& emit) const {
   if (std::ranges::all_of(character,
                           [&](uint8_t byte) { return byte_tokens_[byte] != kNoToken; })) {
@@ -47,16 +92,8 @@ void WordEncoder::spell_missing(std::string_view character, bool after_unknown,
   }
 }
 
-void WordEncoder::check_length(size_t symbols, const EncodeLimits& limits) const {
-  if (symbols / longest_piece_ > limits.tokens) throw TooManyTokens(limits.tokens);
-  if (symbols > limits.word_characters) {
-    fail<UsageError>("the text has a stretch of over {} characters that the tokenizer cannot split",
-                     limits.word_characters);
-  }
-}
-
 /// One linked symbol for each character, then one that marks the end.
-void WordEncoder::split_characters(std::string_view word, Scratch& scratch) const {
+void Bpe::split_characters(std::string_view word, Scratch& scratch) const {
   std::vector<Symbol>& symbols = scratch.symbols;
   symbols.clear();
   size_t at = 0;
@@ -78,7 +115,7 @@ void WordEncoder::split_characters(std::string_view word, Scratch& scratch) cons
     }
     at += next.size;
     if (symbols.size() >= next_check) {
-      check_length(symbols.size(), scratch.limits);
+      check_word_length(symbols.size(), longest_piece_, scratch.limits);
       next_check += kSymbolsPerCheck;
     }
   }
@@ -87,7 +124,7 @@ void WordEncoder::split_characters(std::string_view word, Scratch& scratch) cons
 }
 
 /// Queues the merge of symbol `left` with the next, if there is one.
-void WordEncoder::propose(std::string_view word, int32_t left, Scratch& scratch) const {
+void Bpe::propose(std::string_view word, int32_t left, Scratch& scratch) const {
   if (left == kNoSymbol) return;
   const Symbol& first = scratch.symbols[left];
   const Symbol& second = scratch.symbols[first.next];
@@ -98,19 +135,19 @@ void WordEncoder::propose(std::string_view word, int32_t left, Scratch& scratch)
     const int32_t size = scratch.symbols[second.next].offset - first.offset;
     candidate.result = rules_.vocabulary.find(word.substr(first.offset, size));
     if (candidate.result == kNoToken) return;
-    candidate.rank = -rules_.scores[candidate.result];
+    candidate.rank = -static_cast<float>(rules_.scores[candidate.result]);
   } else {
     const int32_t rank = rules_.vocabulary.find_merge(first.token, second.token);
     if (rank < 0) return;
     candidate.result = rules_.vocabulary.merge(rank).result;
     candidate.rank = static_cast<float>(rank);  // Exact for the first 16 million.
   }
-  if (is_special(candidate.result)) return;
+  if (special_[candidate.result]) return;
   scratch.heap.push_back(candidate);
   std::push_heap(scratch.heap.begin(), scratch.heap.end(), kMergesLater);
 }
 
-void WordEncoder::merge(std::string_view word, Scratch& scratch) const {
+void Bpe::merge(std::string_view word, Scratch& scratch) const {
   std::vector<Symbol>& symbols = scratch.symbols;
   for (int32_t left = 0; left + 2 < std::ssize(symbols); ++left) propose(word, left, scratch);
   while (!scratch.heap.empty()) {
@@ -130,9 +167,9 @@ void WordEncoder::merge(std::string_view word, Scratch& scratch) const {
   }
 }
 
-void WordEncoder::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& out) const {
+void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& out) const {
   const TokenId whole = rules_.vocabulary.find(word);
-  if (whole != kNoToken && !is_special(whole) &&
+  if (whole != kNoToken && !special_[whole] &&
       (rules_.ignore_merges || known_whole_[whole].load(std::memory_order_relaxed))) {
     out.push_back(whole);
     return;
@@ -156,6 +193,12 @@ void WordEncoder::encode(std::string_view word, Scratch& scratch, std::vector<To
   if (out.size() == start + 1 && out.back() == whole) {
     known_whole_[whole].store(true, std::memory_order_relaxed);
   }
+}
+
+}  // namespace
+
+std::unique_ptr<const WordModel> make_bpe(WordRules rules, const std::vector<bool>& special) {
+  return std::make_unique<Bpe>(std::move(rules), special);
 }
 
 }  // namespace tokenmill::bpe
