@@ -28,6 +28,7 @@ Service::Service(ServiceOptions service_options)
                     guest() + 1),
       models(options, metrics),
       responses(guest()),
+      media(options.generation.media, admission.memory()),
       workers_({.tenants = guest() + 1,
                 .threads_per_tenant = options.keys > 1 ? 1 : FairQueue::kThreadsPerSize,
                 .others_wait = [this](int tenant) { return open_requests.held_by_others(tenant); },
@@ -63,6 +64,13 @@ void Service::address(Call& call, const ModelRegistry::Name& model) {
   }
 }
 
+bool Service::takes_images(const ModelRegistry::Name& model) {
+  // A cascade's large model answers what the small one cannot.
+  const auto cascade = models.find_cascade(model);
+  const std::shared_ptr<ModelVersion> version = cascade ? cascade->large : models.find(model);
+  return version->task() == Task::generate && version->runtime().vision().encoder;
+}
+
 ChatInput Service::with_defaults(const ChatInput& chat) const {
   const auto& defaults = options.generation.chat_template_kwargs;
   return defaults ? chat.with_default_kwargs(*defaults) : chat;
@@ -70,6 +78,9 @@ ChatInput Service::with_defaults(const ChatInput& chat) const {
 
 StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
   address(call, request.model);
+  if (must_fetch(request)) {
+    return media.fetch_then<Event>(std::move(request), call, std::bind_front(&Service::submit, this));
+  }
   // A small file can be slow to decode and resize.
   if (call.patient_queue && request.chat && !request.chat->images.empty()) {
     return submit_patiently(std::move(request), call);

@@ -6,6 +6,7 @@
 #include "service/admission.h"
 #include "service/call.h"
 #include "service/fair_queue.h"
+#include "service/media_fetch.h"
 #include "service/metrics.h"
 #include "service/model_registry.h"
 #include "service/request.h"
@@ -33,6 +34,14 @@ class Service {
   /// Notes in the call's record which model it asks for, or throws a 404.
   void address(Call& call, const ModelRegistry::Name& model);
 
+  /// Throws a 404 if there is no such model.
+  bool takes_images(const ModelRegistry::Name& model);
+
+  /// As MediaFetcher's, but nothing is fetched for a model that would refuse it.
+  bool must_fetch(const CompletionRequest& request) {
+    return request.chat && takes_images(request.model) && media.must_fetch(request);
+  }
+
   /// Renders, tokenizes and starts a request, or throws. `call` is owned by a shared_ptr.
   StreamPtr<Event> submit(CompletionRequest request, Call& call);
 
@@ -51,6 +60,7 @@ class Service {
   FairBudget open_requests;
   ModelRegistry models;
   ResponseStore responses;
+  MediaFetcher media;
 
  private:
   /// Submits it again, on the call's queue for slow work.

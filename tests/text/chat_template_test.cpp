@@ -150,7 +150,7 @@ TEST(ChatRequest, ErrorsNameTheField) {
       {chat_with(R"({"content": ""})"), "messages[0].role must be a string"},
       {chat_with(R"({"role": "user"})"), "messages[0].content must be"},
       {chat_with(R"({"role": "user", "content": 1})"), "messages[0].content must be"},
-      {chat_with(R"({"role": "user", "content": [{"type": "image_url"}]})"),
+      {chat_with(R"({"role": "user", "content": [{"type": "input_audio"}]})"),
        "messages[0].content[0].type"},
       {chat_with(R"({"role": "user", "content": [{"type": "text"}]})"), "content[0].text must"},
       {chat_with(R"({"role": "assistant", "tool_calls": [{"function": {}}]})"),

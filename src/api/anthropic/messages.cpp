@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "api/common/images.h"
 #include "api/common/packed_reasoning.h"
 
 namespace tokenmill::anthropic {
@@ -25,36 +26,51 @@ void visit_blocks(Fields& holder, std::string_view name, const Visit& visit) {
   }
 }
 
-std::string text_of_blocks(Fields& holder, std::string_view name, bool omits_media);
+void read_blocks(Fields& holder, std::string_view name, Content& content);
 
-std::string text_of_block(Fields& block, std::string_view type, bool omits_media) {
-  if (type == "text") return block.required_text("text");
-  if (type == "tool_reference") return block.required_text("tool_name");
-  std::string text = block.text("title").value_or("");
+void read_image(Fields& block, Content& content) {
+  std::optional<Fields> source = block.object("source");
+  if (!source) block.refuse("source", "is required");
+  const std::string form = source->required_text("type");
+  if (form == "url") {
+    content.add_image(image_from_url(source->required_text("url"), source->path_of("url")));
+  } else if (form == "base64") {
+    content.add_image(image_from_base64(source->required_text("data"), source->path_of("data")));
+  } else {
+    content.add_other(*source, form);
+  }
+}
+
+void read_block(Fields& block, std::string_view type, Content& content) {
+  if (type == "text") return content.add_text(block.required_text("text"));
+  if (type == "tool_reference") return content.add_text(block.required_text("tool_name"));
+  if (type == "image" && content.takes_images()) return read_image(block, content);
+  const std::string title = block.text("title").value_or("");
   if (type == "search_result") {
-    append_text_part(text, block.text("source").value_or(""));
-    append_text_part(text, text_of_blocks(block, "content", omits_media));
-    return text;
+    content.add_text(title);
+    content.add_text(block.text("source").value_or(""));
+    return read_blocks(block, "content", content);
   }
   if (std::optional<Fields> source = type == "document" ? block.object("source") : std::nullopt) {
     const std::string form = source->required_text("type");
     if (form == "text" || form == "content") {
-      append_text_part(text, block.text("context").value_or(""));
-      append_text_part(text,
-                       text_of_blocks(*source, form == "text" ? "data" : "content", omits_media));
-      return text;
+      content.add_text(title);
+      content.add_text(block.text("context").value_or(""));
+      return read_blocks(*source, form == "text" ? "data" : "content", content);
     }
   }
-  if (omits_media) return std::string(kOmittedMedia);
-  block.refuse("type", fmt::format(R"(is "{:.40}", but only text is supported here)", type));
+  content.add_other(block, type);
 }
 
-std::string text_of_blocks(Fields& holder, std::string_view name, bool omits_media) {
-  std::string text;
-  visit_blocks(holder, name, [&](Fields& block, std::string_view type) {
-    append_text_part(text, text_of_block(block, type, omits_media));
-  });
-  return text;
+void read_blocks(Fields& holder, std::string_view name, Content& content) {
+  visit_blocks(holder, name,
+               [&](Fields& block, std::string_view type) { read_block(block, type, content); });
+}
+
+std::string text_of_block(Fields& block, std::string_view type) {
+  Content content(Content::Media::refused);
+  read_block(block, type, content);
+  return std::move(content.text());
 }
 
 /// Claude Code opens with a line that changes in every request, after which no prefix would hit.
@@ -66,26 +82,24 @@ std::string_view without_billing_header(std::string_view text) {
 void read_system(Fields& holder, std::string_view name, Transcript& transcript) {
   std::string text;
   visit_blocks(holder, name, [&](Fields& block, std::string_view type) {
-    append_text_part(text, without_billing_header(text_of_block(block, type, false)));
+    append_text_part(text, without_billing_header(text_of_block(block, type)));
   });
-  if (!text.empty()) transcript.add_message("system", std::move(text));
+  if (!text.empty()) transcript.add_message("system", Content(std::move(text)));
 }
 
 /// Results come first, as templates want them next to their calls.
-void read_user_turn(Fields& message, Transcript& transcript) {
-  std::string text;
+void read_user_turn(Fields& message, bool takes_images, Transcript& transcript) {
+  Content content(Content::Media::images);
   bool has_results = false;
   visit_blocks(message, "content", [&](Fields& block, std::string_view type) {
-    if (type != "tool_result") {
-      append_text_part(text, text_of_block(block, type, false));
-      return;
-    }
-    const char* mark = block.flag("is_error") == true ? "Error: " : "";
-    transcript.add_result(block.required_text("tool_use_id"),
-                          mark + text_of_blocks(block, "content", true));
+    if (type != "tool_result") return read_block(block, type, content);
+    Content result(Content::in_results(takes_images));
+    read_blocks(block, "content", result);
+    if (block.flag("is_error") == true) result.text().insert(0, "Error: ");
+    transcript.add_result(block.required_text("tool_use_id"), std::move(result));
     has_results = true;
   });
-  if (!has_results || !text.empty()) transcript.add_message("user", std::move(text));
+  if (!has_results || !content.empty()) transcript.add_message("user", std::move(content));
 }
 
 /// What another server's own tools, or its sealed reasoning, left in the conversation.
@@ -107,14 +121,14 @@ void read_assistant_turn(Fields& message, Transcript& transcript) {
       transcript.add_call(block.required_text("id"), block.required_text("name"),
                           input != nullptr ? dump_json(*input) : "{}");
     } else if (!is_of_other_server(type)) {
-      transcript.add_answer(text_of_block(block, type, false));
+      transcript.add_answer(text_of_block(block, type));
     }
   });
 }
 
 }  // namespace
 
-Transcript read_transcript(Fields& fields) {
+Transcript read_transcript(Fields& fields, bool takes_images) {
   Transcript transcript;
   read_system(fields, "system", transcript);
   size_t index = 0;
@@ -123,7 +137,7 @@ Transcript read_transcript(Fields& fields) {
     const std::string role = message.required_text("role");
     if (message.find("content") == nullptr) message.refuse("content", "is required");
     if (role == "user") {
-      read_user_turn(message, transcript);
+      read_user_turn(message, takes_images, transcript);
     } else if (role == "assistant") {
       read_assistant_turn(message, transcript);
     } else if (role == "system") {

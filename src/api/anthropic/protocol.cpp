@@ -61,14 +61,14 @@ void refuse_continued_thread(Fields& fields) {
 
 }  // namespace
 
-ParsedRequest parse_request(const Json& body) {
+ParsedRequest parse_request(const Json& body, bool takes_images) {
   Fields fields(body, "The request");
   refuse_continued_thread(fields);
   ParsedRequest parsed{read_generation_fields(fields, "stop_sequences")};
   CompletionRequest& request = parsed.request;
   read_max_tokens(fields, {"max_tokens"}, 0, request);
   const Toolbox tools = read_tools(fields);
-  request.chat = read_transcript(fields).finish(tools, fields);
+  request.chat = read_transcript(fields, takes_images).finish(tools, fields);
   read_output_config(fields, request);
   parsed.reply = {!request.params.held_whole, read_reasoning_fields(fields, request),
                   request.settings.max_tokens};

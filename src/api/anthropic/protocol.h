@@ -21,6 +21,7 @@ struct ParsedRequest {
 };
 
 /// Throws UsageError or a 400.
-ParsedRequest parse_request(const Json& body);
+/// Images in tools' results are left out unless the model `takes_images`.
+ParsedRequest parse_request(const Json& body, bool takes_images = false);
 
 }  // namespace tokenmill::anthropic

@@ -1,6 +1,7 @@
 // Anthropic's Messages API.
 #include "api/anthropic/reply_writer.h"
 #include "api/common/ids.h"
+#include "api/common/images.h"
 #include "api/dialect.h"
 #include "api/fields.h"
 #include "base/json.h"
@@ -12,16 +13,22 @@ namespace {
 
 ApiReply answer_message(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
-  service.address(call, Fields(body, "The request").text("model"));
-  ParsedRequest parsed = parse_request(body);
+  const auto model = Fields(body, "The request").text("model");
+  service.address(call, model);
+  ParsedRequest parsed = parse_request(body, service.takes_images(model));
   call.omissions = std::move(parsed.omissions);
   return start_message(service, std::move(parsed.request), parsed.reply,
                        "msg_" + reply_id(call.id, request.body), call);
 }
 
 ApiReply answer_count_tokens(Service& service, const ApiRequest& request, Call& call) {
-  const size_t tokens = service.count_tokens(parse_request(request.json()).request, call);
-  return ApiReply::object([&](JsonWriter& json) { json.field("input_tokens", tokens); });
+  const Json body = request.json();
+  const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
+  const auto write = [&service](const CompletionRequest& whole, const Call& same) {
+    const size_t tokens = service.count_tokens(whole, same);
+    return json_object([&](JsonWriter& json) { json.field("input_tokens", tokens); });
+  };
+  return answer_with_images(service, parse_request(body, takes_images).request, call, write);
 }
 
 constexpr auto kRoutes = std::to_array<Route>({

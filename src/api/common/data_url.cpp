@@ -1,5 +1,8 @@
 #include "api/common/data_url.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cstdint>
 
@@ -23,6 +26,12 @@ std::string without_percent_escapes(std::string_view text) {
   return bytes;
 }
 
+/// Of either alphabet, or of an escape in JSON or a URL.
+bool is_base64_byte(char byte) {
+  return (byte >= 'A' && byte <= 'Z') || (byte >= 'a' && byte <= 'z') ||
+         (byte >= '0' && byte <= '9') || std::string_view("+/-_=%\\").find(byte) != std::string::npos;
+}
+
 }  // namespace
 
 bool is_data_url(std::string_view url) {
@@ -37,6 +46,24 @@ std::optional<std::string> decode_data_url(std::string_view url) {
   if (!is_base64) return without_percent_escapes(data);
   if (data.find('%') == std::string_view::npos) return decode_base64(data);
   return decode_base64(without_percent_escapes(data));
+}
+
+std::string abridge_base64(std::string_view text) {
+  constexpr size_t kLongestKept = 1024;
+  constexpr size_t kStartKept = 32;
+  std::string abridged;
+  while (!text.empty()) {
+    const size_t run = std::ranges::find_if_not(text, is_base64_byte) - text.begin();
+    if (run > kLongestKept) {
+      abridged += fmt::format("{}...({} bytes)", text.substr(0, kStartKept), run);
+      text.remove_prefix(run);
+    } else {
+      const std::string_view kept = text.substr(0, run + 1);
+      abridged += kept;
+      text.remove_prefix(kept.size());
+    }
+  }
+  return abridged;
 }
 
 }  // namespace tokenmill

@@ -6,6 +6,7 @@
 #include "api/common/generation_fields.h"
 #include "api/common/reasoning_fields.h"
 #include "api/common/unsupported.h"
+#include "api/openai/chat_images.h"
 #include "api/openai/chat_tools.h"
 #include "base/json.h"
 #include "service/api_error.h"
@@ -109,6 +110,7 @@ void read_chat(const std::shared_ptr<const Json>& body, Fields& fields, ParsedCo
   parsed.reply.tools = tools.names();
   parsed.request.chat = {with_custom_tools_as_functions(body, tools),
                          fields.flag("continue_final_message").value_or(false)};
+  extract_images(*parsed.request.chat);
   parsed.reply.include_reasoning = read_reasoning_fields(fields, parsed.request);
 }
 

@@ -1,6 +1,7 @@
 // OpenAI's routes, with those that vLLM adds for tokenizers.
 #include <fmt/chrono.h>
 
+#include "api/common/images.h"
 #include "api/dialect.h"
 #include "api/openai/logprobs.h"
 #include "api/openai/reply_writer.h"
@@ -99,29 +100,33 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
   const auto body = std::make_shared<const Json>(request.json());
   Fields fields(*body, "The request");
   const auto model = service.models.find(fields.text("model"));
-  ParsedCompletion parsed;
-  std::vector<TokenId> tokens;
+  const bool spells = fields.flag("return_token_strs").value_or(false);
+  const auto write = [model, spells](const std::vector<TokenId>& tokens) {
+    return json_object([&](JsonWriter& json) {
+      json.field("count", tokens.size());
+      json.field("max_model_len", model->any().max_model_len());
+      json.key("tokens").array(tokens);
+      if (!spells) return;
+      json.key("token_strs").begin_array();
+      for (const TokenId token : tokens) json.value(spell_token(model->any().tokenizer(), token));
+      json.end_array();
+    });
+  };
   if (fields.find("messages") != nullptr) {
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
+    ParsedCompletion parsed{{.model = fields.text("model")}};
     read_chat(body, fields, parsed);
-    tokens = service.tokenize(*model, parsed.request, call);
-  } else if (const std::optional<std::string> prompt = fields.text("prompt")) {
-    tokens = model->any().tokenizer().encode(
-        *prompt, {.add_special = fields.flag("add_special_tokens").value_or(true),
-                  .limits = request_encode_limits(kMaxReplyEntries, model->any().max_model_len(),
-                                                  &call.cancelled)});
-  } else {
-    refuse_field("prompt", "or 'messages' is required");
+    const auto write_chat = [&service, model, write](const CompletionRequest& whole, const Call& same) {
+      return write(service.tokenize(*model, whole, same));
+    };
+    return answer_with_images(service, std::move(parsed.request), call, write_chat);
   }
-  return ApiReply::object([&](JsonWriter& json) {
-    json.field("count", tokens.size());
-    json.field("max_model_len", model->any().max_model_len());
-    json.key("tokens").array(tokens);
-    if (!fields.flag("return_token_strs").value_or(false)) return;
-    json.key("token_strs").begin_array();
-    for (const TokenId token : tokens) json.value(spell_token(model->any().tokenizer(), token));
-    json.end_array();
-  });
+  const std::optional<std::string> prompt = fields.text("prompt");
+  if (!prompt) refuse_field("prompt", "or 'messages' is required");
+  return ApiReply::of(write(model->any().tokenizer().encode(
+      *prompt, {.add_special = fields.flag("add_special_tokens").value_or(true),
+                .limits = request_encode_limits(kMaxReplyEntries, model->any().max_model_len(),
+                                                &call.cancelled)})));
 }
 
 constexpr auto kOpenAiRoutes = std::to_array<Route>({

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "api/common/images.h"
 #include "api/common/packed_reasoning.h"
 #include "api/dialect.h"
 #include "api/responses/tools.h"
@@ -14,25 +15,31 @@ namespace {
 constexpr size_t kMaxQuotedIdBytes = 128;
 
 /// The member `name`: a string, or an array of parts.
-std::string text_of_parts(Fields& item, std::string_view name, bool omits_media = false) {
+Content content_of(Fields& item, std::string_view name, Content::Media media) {
   const Json* given = item.find(name);
-  if (given != nullptr && given->is_string()) return given->get<std::string>();
-  std::string text;
+  if (given != nullptr && given->is_string()) return Content(given->get<std::string>());
+  Content content(media);
   size_t index = 0;
   for (const Json& entry : item.array(name)) {
     Fields part = Fields::at(entry, fmt::format("{}[{}]", item.path_of(name), index++));
     const std::string type = part.text("type").value_or("text");
     if (type.ends_with("text")) {
-      append_text_part(text, part.required_text("text"));
+      content.add_text(part.required_text("text"));
     } else if (type == "refusal") {
-      append_text_part(text, part.required_text("refusal"));
-    } else if (omits_media) {
-      append_text_part(text, kOmittedMedia);
+      content.add_text(part.required_text("refusal"));
+    } else if (type != "input_image" || !content.takes_images()) {
+      content.add_other(part, type);
+    } else if (part.find("image_url") == nullptr && part.find("file_id") != nullptr) {
+      part.refuse("file_id", "is not supported, as this server keeps no files; give 'image_url'");
     } else {
-      part.refuse("type", fmt::format(R"(is "{:.40}", but only text is supported)", type));
+      content.add_image(image_from_url(part.required_text("image_url"), part.path_of("image_url")));
     }
   }
-  return text;
+  return content;
+}
+
+std::string text_of_parts(Fields& item, std::string_view name) {
+  return std::move(content_of(item, name, Content::Media::refused).text());
 }
 
 std::string reasoning_of(Fields& item) {
@@ -138,7 +145,8 @@ void InputReader::read_item(const Json& item, const std::string& path) {
     } else if (fields.find("content") == nullptr) {
       fields.refuse("content", "is required");
     } else {
-      transcript_.add_message(std::move(role), text_of_parts(fields, "content"));
+      const auto media = role == "user" ? Content::Media::images : Content::Media::refused;
+      transcript_.add_message(std::move(role), content_of(fields, "content", media));
     }
   } else if (type == "reasoning") {
     transcript_.add_reasoning(reasoning_of(fields));
@@ -150,7 +158,7 @@ void InputReader::read_item(const Json& item, const std::string& path) {
                          custom_tool_arguments(fields.text("input").value_or("")));
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
     transcript_.add_result(fields.text("call_id").value_or(""),
-                           text_of_parts(fields, "output", true));
+                           content_of(fields, "output", Content::in_results(takes_images_)));
   } else if (type == "additional_tools") {
     add_tools(fields.array("tools"), tools_);
   } else if (!is_of_hosted_tool(type)) {

@@ -20,8 +20,8 @@ bool recalls_items(const Json& body);
 /// Reads a conversation's items, wherever they are kept. What is bad or gone throws a 400.
 class InputReader {
  public:
-  InputReader(ResponseStore& store, int tenant, Transcript& transcript, Toolbox& tools)
-      : store_(store), tenant_(tenant), transcript_(transcript), tools_(tools) {}
+  InputReader(ResponseStore& store, int tenant, bool takes_images, Transcript& transcript, Toolbox& tools)
+      : store_(store), tenant_(tenant), takes_images_(takes_images), transcript_(transcript), tools_(tools) {}
 
   void read_history(const std::string& previous_id);
 
@@ -34,6 +34,7 @@ class InputReader {
 
   ResponseStore& store_;
   int tenant_;
+  bool takes_images_;
   Transcript& transcript_;
   Toolbox& tools_;
   size_t recalled_bytes_ = 0;

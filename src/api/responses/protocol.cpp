@@ -65,7 +65,7 @@ void read_include(Fields& fields, ReplyOptions& reply) {
 
 }  // namespace
 
-ParsedRequest parse_request(const Json& body, ResponseStore& store, int tenant) {
+ParsedRequest parse_request(const Json& body, ResponseStore& store, int tenant, bool takes_images) {
   Fields fields(body, "The request");
   ParsedRequest parsed{read_generation_fields(fields)};
   CompletionRequest& request = parsed.request;
@@ -84,9 +84,9 @@ ParsedRequest parse_request(const Json& body, ResponseStore& store, int tenant) 
   add_tools(fields.array("tools"), tools);
   Transcript transcript;
   if (std::string instructions = fields.text("instructions").value_or(""); !instructions.empty()) {
-    transcript.add_message("system", std::move(instructions));
+    transcript.add_message("system", Content(std::move(instructions)));
   }
-  InputReader reader(store, tenant, transcript, tools);
+  InputReader reader(store, tenant, takes_images, transcript, tools);
   reply.turn.previous_id = fields.text("previous_response_id").value_or("");
   if (!reply.turn.previous_id.empty()) reader.read_history(reply.turn.previous_id);
   if (const Json* input = fields.find("input")) {

@@ -1,5 +1,6 @@
 // OpenAI's Responses API.
 #include "api/common/ids.h"
+#include "api/common/images.h"
 #include "api/dialect.h"
 #include "api/openai/reply_writer.h"
 #include "api/responses/input.h"
@@ -13,8 +14,9 @@ namespace {
 
 ApiReply answer_response(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
-  service.address(call, Fields(body, "The request").text("model"));
-  ParsedRequest parsed = parse_request(body, service.responses, call.tenant);
+  const auto model = Fields(body, "The request").text("model");
+  service.address(call, model);
+  ParsedRequest parsed = parse_request(body, service.responses, call.tenant, service.takes_images(model));
   parsed.reply.model = call.completion->model;
   call.omissions = std::move(parsed.omissions);
   // A request that is sent twice must not replace what the first stored.
@@ -24,11 +26,16 @@ ApiReply answer_response(Service& service, const ApiRequest& request, Call& call
 }
 
 ApiReply answer_input_tokens(Service& service, const ApiRequest& request, Call& call) {
-  const ParsedRequest parsed = parse_request(request.json(), service.responses, call.tenant);
-  return ApiReply::object([&](JsonWriter& json) {
-    json.field("object", "response.input_tokens");
-    json.field("input_tokens", service.count_tokens(parsed.request, call));
-  });
+  const Json body = request.json();
+  const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
+  ParsedRequest parsed = parse_request(body, service.responses, call.tenant, takes_images);
+  const auto write = [&service](const CompletionRequest& whole, const Call& same) {
+    return json_object([&](JsonWriter& json) {
+      json.field("object", "response.input_tokens");
+      json.field("input_tokens", service.count_tokens(whole, same));
+    });
+  };
+  return answer_with_images(service, std::move(parsed.request), call, write);
 }
 
 /// A short request can recall a long conversation, for which other short ones must not wait.

@@ -106,6 +106,10 @@ Text text_of_part(const Field& part) {
   return part["text"].text();
 }
 
+bool is_image_type(std::string_view type) {
+  return type == "image" || type == "image_url" || type == "input_image";
+}
+
 /// Qwen's templates take any part that has one of these for a picture.
 Dict& without_media_members(const Dict& part) {
   Dict& copy = Dict::create();
@@ -126,7 +130,7 @@ void read_parts(const Field& content, const Text& suffix, ChatMessage& message) 
       message.reasoning = message.reasoning.value_or(Text()) + given["thinking"].text();
       return;
     }
-    if (is_object && given["type"].text().view() == "image") {
+    if (is_object && is_image_type(given["type"].text().view())) {
       given.require(message.is("user") || message.is("tool"),
                     "text: only a user's message or a tool's result may have an image");
       message.images.push_back({.offset = joined_size});
