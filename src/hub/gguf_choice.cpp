@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <filesystem>
+#include <ranges>
+#include <tuple>
 
 #include "formats/gguf.h"
 
@@ -50,6 +53,17 @@ std::vector<std::string> likeliest_models(const std::vector<std::string>& models
   return certain.empty() ? models : certain;
 }
 
+/// How many words of a name are also in `model`'s, but for those of types.
+int shared_words(const std::string& words, const std::string& model) {
+  int count = 0;
+  for (const auto part : std::views::split(words, '/')) {
+    const std::string word(part.begin(), part.end());
+    const bool is_type = word == "q8" || word == "0" || word == "f16" || word == "bf16" || word == "f32";
+    if (!word.empty() && !is_type && model.find('/' + word + '/') != std::string::npos) ++count;
+  }
+  return count;
+}
+
 }  // namespace
 
 std::vector<std::string> gguf_models(const std::set<std::string>& files) {
@@ -69,6 +83,25 @@ std::vector<std::string> choose_gguf_models(const std::vector<std::string>& mode
   std::vector<std::string> matches = models;
   std::erase_if(matches, [&](const auto& file) { return !name_as_words(file).ends_with(ending); });
   return likeliest_models(matches.empty() && type.empty() ? models : matches);
+}
+
+std::string choose_projector(const std::set<std::string>& files, const std::string& model) {
+  const std::filesystem::path folder = std::filesystem::path(model).parent_path();
+  const std::string model_words = name_as_words(model);
+  std::string chosen;
+  std::tuple<bool, int, bool, bool> best;
+  for (const std::filesystem::path file : files) {
+    const std::string words = name_as_words(file.filename().string());
+    const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
+    const bool is_beside = file.parent_path() == folder;
+    if (file.extension() != ".gguf" || !has("/mmproj/")) continue;
+    if (!is_beside && file.parent_path() != folder.parent_path()) continue;
+    const std::tuple merit(is_beside, shared_words(words, model_words), has("/f16/"), has("/bf16/"));
+    if (!chosen.empty() && merit <= best) continue;
+    chosen = file;
+    best = merit;
+  }
+  return chosen;
 }
 
 }  // namespace tokenmill

@@ -13,4 +13,8 @@ std::vector<std::string> gguf_models(const std::set<std::string>& files);
 std::vector<std::string> choose_gguf_models(const std::vector<std::string>& models,
                                             const std::string& type);
 
+/// The vision projector (mmproj) for `model`, in its folder or the one above: the nearest in name,
+/// and then a 16-bit one. Empty if there is none.
+std::string choose_projector(const std::set<std::string>& files, const std::string& model);
+
 }  // namespace tokenmill

@@ -178,8 +178,16 @@ bool Repository::is_cached(const std::string& name) const {
   return !commit_.empty() && std::filesystem::exists(snapshot() / name);
 }
 
+std::filesystem::path Repository::absence_mark(const std::string& name) const {
+  return folder_ / ".no_exist" / commit_ / name;
+}
+
+bool Repository::lacks(const std::string& name) const {
+  return attempts_ > 0 || std::filesystem::exists(absence_mark(name));
+}
+
 std::optional<RemoteFile> Repository::find_remote(const std::string& name) {
-  const std::filesystem::path absence = folder_ / ".no_exist" / commit_ / name;
+  const std::filesystem::path absence = absence_mark(name);
   if (attempts_ == 0 || std::filesystem::exists(absence)) return std::nullopt;
 
   // Some mirrors know branches only, so the commit is spelled out just when the branch has moved.

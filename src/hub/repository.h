@@ -38,6 +38,8 @@ class Repository {
 
   /// Brings a file into the snapshot. False if there is none, or none cached when not connected.
   bool fetch(const std::string& name);
+  /// After fetch() gave false: whether that was the hub's answer, now or earlier.
+  bool lacks(const std::string& name) const;
   /// Shows `check` the file, or as much of its start as it needs. False as for fetch().
   bool check_start(const std::string& name, const StartCheck& check);
 
@@ -46,6 +48,7 @@ class Repository {
 
  private:
   std::string file_url(const std::string& revision, const std::string& name) const;
+  std::filesystem::path absence_mark(const std::string& name) const;
   bool is_cached(const std::string& name) const;
   std::optional<RemoteFile> find_remote(const std::string& name);
   HubResponse with_retries(const std::function<HubResponse()>& request) const;

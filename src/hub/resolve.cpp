@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "base/log.h"
@@ -10,6 +11,7 @@
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/gguf_choice.h"
+#include "hub/model_settings.h"
 #include "hub/repository.h"
 
 namespace tokenmill {
@@ -61,25 +63,51 @@ std::string choose_gguf(Repository& repository, const std::string& type) {
                    repository.id(), fmt::join(models, ", "));
 }
 
+/// Shows `inspect` a GGUF file's header, and fetches little more. False if there is no such file.
+bool inspect_gguf_header(Repository& repository, const std::string& name, const auto& inspect) {
+  const std::string source = fmt::format("{}:{}", repository.id(), name);
+  return repository.check_start(name, [&](const std::filesystem::path& start) {
+    std::optional<GgufFile> part;
+    try {
+      part.emplace(start);
+    } catch (const TruncatedError&) {
+      return false;
+    } catch (const Error& error) {
+      fail("{}: {}", source, error.what());
+    }
+    inspect(*part, source);
+    return true;
+  });
+}
+
 /// Refuses a model that cannot run before the weights of any of its parts are fetched.
 void check_gguf_headers(Repository& repository, const std::vector<std::string>& names,
                         const SupportCheck& support) {
   auto check_part = support.gguf;
   for (const std::string& name : names) {
-    const std::string source = fmt::format("{}:{}", repository.id(), name);
-    const auto check = [&](const std::filesystem::path& start) {
-      std::optional<GgufFile> part;
-      try {
-        part.emplace(start);
-      } catch (const TruncatedError&) {
-        return false;
-      } catch (const Error& error) {
-        fail("{}: {}", source, error.what());
-      }
-      check_part(*part, source);
-      return true;
+    if (!inspect_gguf_header(repository, name, std::ref(check_part))) {
+      fail("{} has no {}", repository.id(), name);
+    }
+  }
+}
+
+void fetch_projector(Repository& repository, const std::string& model, const SupportCheck& support) {
+  if (!support.projector) return;
+  const Repository::Listing listing = repository.list();
+  std::vector<std::string> names = {choose_projector(listing.files, model)};
+  if (repository.cached_files().contains(names[0])) return;
+  if (!listing.failure.empty()) {  // These are the customary names.
+    const std::filesystem::path path = model;
+    names = {path.parent_path() / ("mmproj-" + path.filename().string()), "mmproj-F16.gguf"};
+  }
+  for (const std::string& name : names) {
+    bool is_of_use = false;
+    const auto judge = [&](const GgufFile& header, const std::string& /*source*/) {
+      is_of_use = support.projector(header);
     };
-    if (!repository.check_start(name, check)) fail("{} has no {}", repository.id(), name);
+    if (name.empty() || !inspect_gguf_header(repository, name, judge)) continue;
+    if (is_of_use) require_file(repository, name);
+    return;
   }
 }
 
@@ -94,6 +122,7 @@ std::filesystem::path fetch_gguf(Repository& repository, const std::string& choi
     check_gguf_headers(repository, names, check);
   }
   for (const std::string& name : names) require_file(repository, name);
+  if (parts == ModelParts::everything) fetch_projector(repository, names[0], check);
   return repository.snapshot() / names[0];
 }
 
@@ -153,8 +182,13 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
   for (const auto& [name, method] : kQuantizationFiles) {
     if (files.contains(std::string(name))) repository.fetch(std::string(name));
   }
-  // Refuses a model that cannot run before its gigabytes are fetched.
-  if (parts == ModelParts::everything) check.folder(repository.snapshot());
+  fetch_sentence_modules(repository, false);
+  if (parts == ModelParts::everything) {
+    // Refuses a model that cannot run before its gigabytes are fetched.
+    check.folder(repository.snapshot());
+    fetch_sentence_modules(repository, true);
+    fetch_processor_settings(repository);
+  }
   if (parts != ModelParts::config) fetch_text_files(repository, files);
   if (parts == ModelParts::everything) fetch_weights(repository);
   return repository.snapshot();

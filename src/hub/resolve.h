@@ -12,12 +12,14 @@ class GgufFile;
 /// How much of a model a command needs, so that no more is downloaded.
 enum class ModelParts : uint8_t { config, text, everything };
 
-/// Both throw for a model that cannot run, and are called before its weights download.
+/// The first two throw for a model that cannot run, and are called before its weights download.
 struct SupportCheck {
   /// For a folder that has its configuration files.
   std::function<void(const std::filesystem::path& folder)> folder;
   /// A fresh copy gets the header of each part of a model in turn.
   std::function<void(const GgufFile& part, const std::string& source)> gguf;
+  /// Whether a vision projector with this header is of use. Without it, none is fetched.
+  std::function<bool(const GgufFile& mmproj)> projector;
 };
 
 /// The local folder or file for MODEL: the path itself if it exists, else the snapshot of that
