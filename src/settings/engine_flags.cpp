@@ -5,6 +5,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "base/error.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "settings/names.h"
 
@@ -114,6 +115,28 @@ void add_scheduling_flags(Flags& flags, EngineOptions& options) {
       .range(0);
 }
 
+void add_image_encoder_flags(Flags& flags, RuntimeOptions& options) {
+  static constexpr double kMostCacheGib = 1024;
+  flags
+      .add_custom("mm-processor-kwargs",
+                  R"(Replaces settings of the model's image processor: {"max_pixels": 1000000})",
+                  [&options](const std::string& text) {
+                    if (!parse_json(text, "the value").is_object()) fail<UsageError>("expected a JSON object");
+                    options.processor_settings = text;
+                  })
+      .value("JSON");
+  size_t& bytes = options.engine.image_cache_bytes;
+  flags
+      .add_custom("mm-processor-cache-gb", "Memory for the encodings of recent images",
+                  [&bytes](const std::string& text) {
+                    const auto gib = parse_number<double>(text);
+                    if (!(gib >= 0 && gib <= kMostCacheGib)) fail<UsageError>("expected 0 to {}", kMostCacheGib);
+                    bytes = static_cast<size_t>(gib * (1 << 30));
+                  })
+      .value("X")
+      .default_text = fmt::format("{}", static_cast<double>(bytes) / (1 << 30));
+}
+
 }  // namespace
 
 void add_parallel_flags(Flags& flags, ParallelSizes& sizes) {
@@ -181,6 +204,8 @@ Flag& add_engine_flags(Flags& flags, RuntimeOptions& options) {
   add_parallel_flags(flags, options.loading.parallel);
   add_scheduling_flags(flags, options.engine);
   add_speculation_flags(flags, options);
+  flags.group("Images");
+  add_image_encoder_flags(flags, options);
   flags.group(outer);
   add_vllm_flags(flags);
   return model;

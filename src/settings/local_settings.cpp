@@ -1,6 +1,7 @@
 #include "settings/local_settings.h"
 
 #include "settings/engine_flags.h"
+#include "settings/media_flags.h"
 
 namespace tokenmill {
 
@@ -15,6 +16,7 @@ void LocalSettings::declare(Flags& flags) {
   flags.add("allow-special-tokens", generation.special_tokens_in_messages,
             "Read special tokens typed in chat messages as tokens, not as text");
   flags.group(outer);
+  add_media_flags(flags, generation.media);
   add_sampling_flags(flags, generation.overrides);
   add_template_kwargs_flag(flags, generation);
 }

@@ -44,9 +44,10 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "enable-auto-tool-choice=true tool-call-parser= reasoning-parser= enable-reasoning=true"},
     {Verdict::ignored, "code that comes with a model is never run", "trust-remote-code"},
     {Verdict::ignored, "give each request its own seed", "seed="},
-    {Verdict::ignored, "only text is accepted",
-     "limit-mm-per-prompt= mm-processor-kwargs= mm-processor-cache-gb= "
-     "disable-mm-preprocessor-cache allowed-local-media-path= language-model-only"},
+    {Verdict::ignored, "a vision encoder is loaded by the first image, and its results are cached",
+     "disable-mm-preprocessor-cache language-model-only"},
+    {Verdict::ignored, "no request may name a local file", "allowed-local-media-path="},
+    {Verdict::ignored, "this command takes no images", "limit-mm-per-prompt= allowed-media-domains..."},
     {Verdict::ignored, "set HF_HUB_CACHE to choose where models are kept", "download-dir="},
     {Verdict::ignored, "logging and metrics are set up differently; see --log-level",
      "disable-log-requests enable-log-requests enable-log-outputs disable-log-stats max-log-len= "
@@ -71,8 +72,9 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
      "hf-overrides={} hf-config-path= rope-scaling={} rope-theta= disable-sliding-window "
      "tokenizer= tokenizer-revision= tokenizer-mode=auto|slow|hf skip-tokenizer-init "
      "config-format=auto|hf generation-config=auto"},
-    {Verdict::refused, "only text generation is supported",
-     "task=auto|generate runner=auto|generate convert=auto|none enable-prompt-embeds"},
+    {Verdict::refused, "a model's own files decide its task, its inputs and its pooling",
+     "task=auto|generate|embed|embedding|score|transcription runner=auto|generate|pooling "
+     "convert=auto|none pooler-config={} override-pooler-config={} enable-prompt-embeds"},
     {Verdict::refused, "it would change the replies, and is not supported",
      "logprobs-mode=raw_logprobs return-tokens-as-token-ids response-role=assistant "
      "chat-template-content-format=auto|string "

@@ -5,6 +5,7 @@
 #include "cli/ranks.h"
 #include "http/server.h"
 #include "settings/engine_flags.h"
+#include "settings/media_flags.h"
 #include "settings/sampling_flags.h"
 
 namespace tokenmill {
@@ -18,6 +19,7 @@ class ServeCommand final : public Command {
   void declare(Flags& flags) override {
     add_engine_flags(flags, first_.runtime).required();
     add_template_kwargs_flag(flags, options_.service.generation);
+    add_media_flags(flags, options_.service.generation.media);
     declare_server(flags);
     declare_access(flags);
     declare_limits(flags);
@@ -97,7 +99,7 @@ class ServeCommand final : public Command {
         .range(0);
     flags.add("tokens-per-minute", admission.tokens_per_minute, "Per key; 0 is unlimited").range(0);
     flags.add("max-connections", http.max_connections, "Most open connections").range(1);
-    flags.add_size("max-body-bytes", http.max_body_bytes, "Largest request body").range(1, 1 << 30);
+    flags.add_size("max-body-bytes", http.max_body_bytes, "Largest request body (default: 16MiB, and 40MiB for a recording)").range(1, 1 << 30);
     const auto add_seconds = [&](std::string_view name, double& target, std::string_view help,
                                  double least = kShortestTimeout) {
       flags.add(name, target, help).range(least, kLongestTimeout).value("SECONDS");
