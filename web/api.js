@@ -103,6 +103,7 @@ export async function* stream(path, fields, signal) {
  * @property {number} context In tokens.
  * @property {boolean} chats Whether it has a chat template.
  * @property {boolean} switchesThinking
+ * @property {boolean} seesImages Whether it may: the server has the last word.
  */
 
 /**
@@ -118,7 +119,8 @@ export async function listModels(signal) {
       .then(async (reply) => (await reply.json()).chat_template)
       .catch(() => "");
     const switchesThinking = !!template?.includes("enable_thinking");
-    return { id, context: max_model_len, chats: template !== null, switchesThinking };
+    const seesImages = template === "" || !!template?.includes("image");
+    return { id, context: max_model_len, chats: template !== null, switchesThinking, seesImages };
   });
   return Promise.all(models);
 }

@@ -63,7 +63,7 @@ export class Composer {
    * @param {string} message
    */
   restore(message) {
-    this.text = this.text ? `${message}\n\n${this.text}` : message;
+    this.text = [message, this.text].filter(Boolean).join("\n\n");
   }
 
   focus() {

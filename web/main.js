@@ -1,6 +1,7 @@
 // Puts the page together, and sees each message through to its answer.
 
 import { ApiError } from "./api.js";
+import { Attachments } from "./attachments.js";
 import { Charts } from "./charts.js";
 import { Composer } from "./composer.js";
 import { Connection } from "./connection.js";
@@ -16,21 +17,28 @@ const problem = byId("problem", HTMLElement);
 const connection = new Connection(new Charts());
 const transcript = new Transcript(retry);
 const composer = new Composer({ send, stop });
+const attachments = new Attachments((text) => problem.replaceChildren(...(text ? [text] : [])));
 
 /** @type {{controller: AbortController, settle: (error?: unknown) => void} | null} */
 let running = null;
 
 function send() {
-  const question = composer.text;
-  if (running || !question.trim() || !checkSettings()) return;
+  if (attachments.opening) {
+    attachments.opening.then(send);
+    return;
+  }
+  const turn = newTurn(composer.text, attachments.pictures);
+  const isEmpty = !turn.question.trim() && turn.images.length === 0;
+  if (running || isEmpty || !checkSettings()) return;
   composer.text = "";
-  ask(question);
+  attachments.pictures = [];
+  ask(turn);
 }
 
 function retry() {
   if (running || !checkSettings()) return;
   const replaced = transcript.removeLast();
-  if (replaced) ask(replaced.question, replaced);
+  if (replaced) ask(newTurn(replaced.question, replaced.images), replaced);
   composer.focus();
 }
 
@@ -40,12 +48,11 @@ function stop() {
 }
 
 /**
- * @param {string} question
+ * @param {Turn} turn
  * @param {Turn} [replaced] The turn that is being answered again.
  */
-async function ask(question, replaced) {
+async function ask(turn, replaced) {
   const earlier = transcript.remembered;
-  const turn = newTurn(question);
   const view = transcript.add(turn);
   const controller = new AbortController();
 
@@ -63,8 +70,12 @@ async function ask(question, replaced) {
     } else {
       // Everything goes back to how it was before the message.
       transcript.removeLast();
-      if (replaced) transcript.add(replaced).update();
-      else composer.restore(question);
+      if (replaced) {
+        transcript.add(replaced).update();
+      } else {
+        composer.restore(turn.question);
+        attachments.pictures = [...turn.images, ...attachments.pictures];
+      }
       if (error) showProblem(error, turn.error, replaced ? retry : send, earlier.length > 0);
     }
     transcript.save();
@@ -125,6 +136,7 @@ function showModel() {
   setText(byId("welcome-text", HTMLElement), text);
   if (!model) return;
   composer.placeholder = model.chats ? "Message" : "Text to continue";
+  attachments.offered = model.seesImages;
   offerSettingsOf(model);
 }
 

@@ -2,6 +2,78 @@
 
 const VERSION = 1;
 
+/** @param {string} name */
+function keyOf(name) {
+  // With the path, as a proxy may put several servers on one origin.
+  return `tokenmill:${VERSION}:${location.pathname}:${name}`;
+}
+
+const IMAGE_KEY = keyOf("image:");
+
+/** The tab's images, each under its own key. They give way to anything else. */
+export const storedImages = {
+  /** Called when one has given way. */
+  onevict: () => {},
+
+  /** @param {string} id */
+  read(id) {
+    const url = attempt(() => sessionStorage.getItem(IMAGE_KEY + id));
+    return url?.startsWith("data:image/") ? url : "";
+  },
+
+  /**
+   * Keeps these alone, in this order while there is room. False if one was left out.
+   * @param {{id: string, url: string}[]} images
+   */
+  replace(images) {
+    const absent = new Map(images.map(({ id, url }) => [IMAGE_KEY + id, url]));
+    for (const key of imageKeys()) {
+      if (!absent.delete(key)) sessionStorage.removeItem(key);
+    }
+    return [...absent].filter(([key, url]) => !put("sessionStorage", key, url)).length === 0;
+  },
+
+  /** False if there is none. */
+  evictOne() {
+    const [key] = imageKeys();
+    if (!key) return false;
+    sessionStorage.removeItem(key);
+    this.onevict();
+    return true;
+  },
+};
+
+/**
+ * Undefined where storage is off or full.
+ * @template Result
+ * @param {() => Result} action
+ */
+function attempt(action) {
+  try {
+    return action();
+  } catch {
+    return undefined;
+  }
+}
+
+/**
+ * @param {"localStorage" | "sessionStorage"} area
+ * @param {string} key
+ * @param {string} text
+ */
+function put(area, key, text) {
+  const write = () => {
+    window[area].setItem(key, text);
+    return true;
+  };
+  return attempt(write) ?? false;
+}
+
+function imageKeys() {
+  const keys = attempt(() => Object.keys(sessionStorage)) ?? [];
+  return keys.filter((key) => key.startsWith(IMAGE_KEY));
+}
+
 /** A JSON value under one key. Where storage is off or full, the page works without it. */
 class Stored {
   /**
@@ -10,17 +82,12 @@ class Stored {
    */
   constructor(area, name) {
     this.area = area;
-    // With the path, as a proxy may put several servers on one origin.
-    this.key = `tokenmill:${VERSION}:${location.pathname}:${name}`;
+    this.key = keyOf(name);
   }
 
   /** @returns {unknown} */
   read() {
-    try {
-      return JSON.parse(window[this.area].getItem(this.key) ?? "null");
-    } catch {
-      return null;
-    }
+    return attempt(() => JSON.parse(window[this.area].getItem(this.key) ?? "null")) ?? null;
   }
 
   readText() {
@@ -33,12 +100,11 @@ class Stored {
    * @param {unknown} value
    */
   write(value) {
-    try {
-      window[this.area].setItem(this.key, JSON.stringify(value));
-      return true;
-    } catch {
-      return false;
+    const text = JSON.stringify(value);
+    while (!put(this.area, this.key, text)) {
+      if (this.area !== "sessionStorage" || !storedImages.evictOne()) return false;
     }
+    return true;
   }
 }
 
@@ -49,4 +115,5 @@ export const stored = {
   key: new Stored("sessionStorage", "key"),
   turns: new Stored("sessionStorage", "turns"),
   draft: new Stored("sessionStorage", "draft"),
+  draftImages: new Stored("sessionStorage", "draft-images"),
 };

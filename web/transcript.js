@@ -1,7 +1,8 @@
 // The turns: kept for the life of the tab, and scrolled to their end while the reader is there.
 
 import { byId } from "./dom.js";
-import { stored } from "./storage.js";
+import { keepPictures } from "./pictures.js";
+import { stored, storedImages } from "./storage.js";
 import { TurnView } from "./turn-view.js";
 import { readTurns } from "./turn.js";
 
@@ -11,6 +12,7 @@ const NEAR_END_PIXELS = 24;
 const scroller = byId("scroller", HTMLElement);
 const list = byId("turns", HTMLElement);
 const unsaved = byId("unsaved", HTMLElement);
+const unsavedImages = byId("unsaved-images", HTMLElement);
 
 export class Transcript {
   /** @type {TurnView[]} */
@@ -35,8 +37,12 @@ export class Transcript {
     });
     resized.observe(list);
     resized.observe(scroller);
-    addEventListener("beforeunload", (event) => unsaved.hidden || event.preventDefault());
+    addEventListener("beforeunload", (event) => {
+      if (!unsaved.hidden || !unsavedImages.hidden) event.preventDefault();
+    });
+    storedImages.onevict = () => (unsavedImages.hidden = false);
     for (const turn of readTurns(stored.turns.read())) this.add(turn).update();
+    this.#keepImages();
   }
 
   /** The turns that the model is told of. */
@@ -96,5 +102,10 @@ export class Transcript {
   save() {
     const kept = stored.turns.write(this.views.map((view) => view.turn));
     unsaved.hidden = kept || this.views.length === 0;
+    this.#keepImages();
+  }
+
+  #keepImages() {
+    unsavedImages.hidden = keepPictures("turns", this.views.flatMap((view) => view.turn.images));
   }
 }

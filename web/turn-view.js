@@ -40,6 +40,7 @@ export class TurnView {
     this.turn = turn;
     this.root = element("article", { className: "turn" }, [
       element("h2", { className: "unseen" }, ["Question"]),
+      element("div", { className: "pictures" }, turn.images.map((image) => image.show())),
       element("p", { className: "question", dir: "auto" }, [turn.question]),
       element("h2", { className: "unseen" }, ["Answer"]),
       this.#reasoning,

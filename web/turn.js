@@ -1,17 +1,23 @@
 // One question and its answer: how it is asked for, and how it fills.
 
 import { stream } from "./api.js";
+import { readPictures } from "./pictures.js";
 import { readSettings } from "./settings.js";
 
 // A completion would otherwise get OpenAI's 16.
 const CONTINUATION_TOKENS = 256;
 
 /** @typedef {ReturnType<typeof newTurn>} Turn */
+/** @typedef {import("./pictures.js").Picture} Picture */
 
-/** @param {string} question */
-export function newTurn(question) {
+/**
+ * @param {string} question
+ * @param {Picture[]} [images]
+ */
+export function newTurn(question, images = []) {
   return {
     question,
+    images,
     answer: "",
     reasoning: "",
     /** The model went on with the text, so the answer is no Markdown. */
@@ -40,28 +46,42 @@ export function readTurns(saved) {
       name,
       typeof item?.[name] === typeof fallback ? item[name] : fallback,
     ]);
-    return /** @type {Turn} */ (Object.fromEntries(fields));
+    return /** @type {Turn} */ ({ ...Object.fromEntries(fields), images: readPictures(item?.images) });
   });
-  return turns.filter((turn) => turn.question);
+  return turns.filter((turn) => turn.question || turn.images.length > 0);
 }
 
 /**
- * @param {string} question
+ * @param {string} text
+ * @param {Picture[]} images
+ */
+function contentOf(text, images) {
+  const kept = images.filter(({ url }) => url);
+  if (kept.length === 0) return text;
+  const parts = kept.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return text ? [...parts, { type: "text", text }] : parts;
+}
+
+/**
+ * @param {Turn} last
  * @param {Turn[]} earlier
  * @param {import("./api.js").Model} model
  */
-function requestFor(question, earlier, model) {
+function requestFor({ question, images }, earlier, model) {
   const { system, thinking, sampling } = readSettings();
+  if (images.length > 0 && !model.seesImages) throw new Error("This model takes no images.");
   if (!model.chats) {
     const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil(model.context / 4));
     return { path: "v1/completions", fields: { prompt: question, max_tokens, ...sampling } };
   }
+  /** @type {{role: string, content: string | object[]}[]} */
   const messages = system ? [{ role: "system", content: system }] : [];
   for (const turn of earlier) {
-    messages.push({ role: "user", content: turn.question });
+    const content = contentOf(turn.question, model.seesImages ? turn.images : []);
+    messages.push({ role: "user", content });
     messages.push({ role: "assistant", content: turn.answer });
   }
-  messages.push({ role: "user", content: question });
+  messages.push({ role: "user", content: contentOf(question, images) });
   const switched = model.switchesThinking && thinking !== null;
   const chat_template_kwargs = switched ? { enable_thinking: thinking } : undefined;
   return { path: "v1/chat/completions", fields: { messages, chat_template_kwargs, ...sampling } };
@@ -75,7 +95,7 @@ function requestFor(question, earlier, model) {
  * @param {AbortSignal} signal
  */
 export async function* fillTurn(turn, earlier, model, signal) {
-  const { path, fields } = requestFor(turn.question, earlier, model);
+  const { path, fields } = requestFor(turn, earlier, model);
   turn.plain = !model.chats;
   const start = performance.now();
   let first = null;
