@@ -4,19 +4,27 @@
 
 namespace tokenmill {
 
-CompletionRequest Dialogue::request(const Runtime& runtime, const std::string& question) const {
-  if (runtime.chat_template() == nullptr) return {.prompts = {question}};
+void check_images(Service& service, const std::vector<ImageInput>& images) {
+  try {
+    service.count_tokens({.chat = ChatInput::of({{"user", "", images}})}, Call({}, {}));
+  } catch (const ApiError& error) {
+    fail<UsageError>("{}", error.what());
+  }
+}
+
+CompletionRequest Dialogue::request(const Runtime& runtime, const Question& question) const {
+  if (runtime.chat_template() == nullptr) return {.prompts = {question.text}};
   std::vector<ChatInput::Message> messages;
   if (system) messages.push_back({"system", *system});
   for (const Turn& turn : turns) {
-    messages.push_back({"user", turn.question});
+    messages.push_back({"user", turn.question.text, turn.question.images});
     messages.push_back({"assistant", turn.answer});
   }
-  messages.push_back({"user", question});
+  messages.push_back({"user", question.text, question.images});
   return {.chat = ChatInput::of(messages)};
 }
 
-size_t Dialogue::make_room(Service& service, const std::string& question,
+size_t Dialogue::make_room(Service& service, const Question& question,
                            std::optional<int> max_tokens) {
   constexpr int kUsualAnswerTokens = 1024;
   const std::shared_ptr<ModelVersion> model = service.models.find({});

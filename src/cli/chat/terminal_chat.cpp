@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "cli/chat/dialogue.h"
 #include "cli/chat/history_file.h"
+#include "cli/chat/image_file.h"
 #include "cli/chat/line_editor.h"
 #include "cli/chat/notes.h"
 #include "cli/chat/printed_answer.h"
@@ -38,11 +39,12 @@ bool is_slash_command(std::string_view word) {
 
 class TerminalChat {
  public:
-  TerminalChat(Service& service, const ChatSettings& settings)
+  TerminalChat(Service& service, const ChatSettings& settings, std::vector<ImageInput> images)
       : service_(service),
         runtime_(service.models.find({})->runtime()),
         settings_(settings),
         dialogue_{settings.system},
+        attached_(std::move(images)),
         history_(settings.keep_history ? HistoryFile::default_path() : std::filesystem::path()),
         editor_(signals_, completions()) {
     for (const std::string& entry : history_.load()) editor_.remember(entry);
@@ -77,6 +79,7 @@ class TerminalChat {
 
   static std::vector<SlashCommand> commands() {
     return {
+        {"/image", "[FILE]", "add a picture to the next message, or drop those added", &TerminalChat::attach},
         {"/retry", "", "answer the last message again", &TerminalChat::retry},
         {"/undo", "", "forget the last message and its answer", &TerminalChat::undo},
         {"/clear", "", "forget them all", &TerminalChat::clear},
@@ -142,7 +145,10 @@ class TerminalChat {
 
   void obey(const std::string& message) {
     const auto [word, rest] = split_first_word(message);
-    if (!is_slash_command(word)) return ask(dialogue_, message);
+    if (!is_slash_command(word)) {
+      if (ask(dialogue_, {message, attached_})) attached_.clear();
+      return;
+    }
     for (const SlashCommand& command : commands()) {
       if (command.name != word) continue;
       if (command.arguments.empty() && !rest.empty()) {
@@ -154,8 +160,8 @@ class TerminalChat {
                      suggestion(word, command_names()));
   }
 
-  /// The dialogue becomes `earlier` and this turn, unless no answer comes.
-  void ask(Dialogue earlier, const std::string& question) {
+  /// The dialogue becomes `earlier` and this turn, unless no answer comes: then false.
+  bool ask(Dialogue earlier, const Question& question) {
     try {
       if (const size_t dropped =
               earlier.make_room(service_, question, settings_.overrides.max_tokens)) {
@@ -165,18 +171,33 @@ class TerminalChat {
       const PrintedAnswer answer = print_answer(
           service_, settings_.applied_to(earlier.request(runtime_, question)), &signals_);
       print_note(fmt::format("[{}]", answer.summary));
-      if (answer.text.empty()) return print_note("No answer came. Up brings the message back.");
+      if (answer.text.empty()) {
+        print_note("No answer came. Up brings the message back.");
+        return false;
+      }
       earlier.turns.push_back({question, answer.text});
       dialogue_ = std::move(earlier);
+      return true;
     } catch (const UsageError& error) {
       fail<UsageError>("{}\nThe message was not sent. Up brings it back.", error.what());
     }
   }
 
+  void attach(const std::string& typed) {
+    if (typed.empty()) {
+      attached_.clear();
+      return print_note("The next message has no picture. /image FILE adds one.");
+    }
+    const ImageInput image = read_image_file(typed_path(typed), service_.options.generation.media);
+    check_images(service_, {image});
+    attached_.push_back(image);
+    print_note(fmt::format("The next message has {} picture{}.", attached_.size(), attached_.size() == 1 ? "" : "s"));
+  }
+
   void retry(const std::string& /*rest*/) {
     if (dialogue_.turns.empty()) fail<UsageError>("There is no message to answer again.");
     Dialogue earlier = dialogue_;
-    const std::string question = earlier.turns.back().question;
+    const Question question = earlier.turns.back().question;
     earlier.turns.pop_back();
     ask(std::move(earlier), question);
   }
@@ -189,6 +210,7 @@ class TerminalChat {
 
   void clear(const std::string& /*rest*/) {
     dialogue_.turns.clear();
+    attached_.clear();
     print_note("The chat starts again.");
   }
 
@@ -230,6 +252,7 @@ class TerminalChat {
   const Runtime& runtime_;
   ChatSettings settings_;
   Dialogue dialogue_;
+  std::vector<ImageInput> attached_;
   HistoryFile history_;
   TerminalSignals signals_;
   LineEditor editor_;
@@ -249,8 +272,8 @@ CompletionRequest ChatSettings::applied_to(CompletionRequest request) const {
   return request;
 }
 
-void chat_in_terminal(Service& service, const ChatSettings& settings) {
-  TerminalChat(service, settings).run();
+void chat_in_terminal(Service& service, const ChatSettings& settings, std::vector<ImageInput> images) {
+  TerminalChat(service, settings, std::move(images)).run();
 }
 
 }  // namespace tokenmill

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "service/service.h"
 #include "settings/sampling_flags.h"
@@ -21,7 +22,7 @@ struct ChatSettings {
   bool keep_history = true;
 };
 
-/// Chats on the terminal until the user leaves.
-void chat_in_terminal(Service& service, const ChatSettings& settings);
+/// Chats on the terminal until the user leaves. `images` go with the first message.
+void chat_in_terminal(Service& service, const ChatSettings& settings, std::vector<ImageInput> images);
 
 }  // namespace tokenmill

@@ -1,15 +1,18 @@
 #include <cstdio>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 #include "cli/chat/dialogue.h"
+#include "cli/chat/image_file.h"
 #include "cli/chat/printed_answer.h"
 #include "cli/chat/terminal_chat.h"
 #include "cli/command.h"
 #include "cli/ranks.h"
 #include "cli/standard_input.h"
 #include "settings/engine_flags.h"
+#include "settings/media_flags.h"
 
 namespace tokenmill {
 namespace {
@@ -18,17 +21,22 @@ class RunCommand final : public Command {
   void declare(Flags& flags) override {
     flags.add("prompt,p", prompt_, "Answer this, with any piped input after it, and exit")
         .value("TEXT");
+    flags.add("image", image_files_, "Pictures to go with the prompt, or with a chat's first message").value("FILE");
     flags.add("system", settings_.system, "A system message, for a model with a chat template")
         .value("TEXT");
     flags.add("history", settings_.keep_history, "Keep what is typed in a chat for later chats");
     settings_.declare_sampling(flags);
     add_engine_flags(flags, options_).required();
+    add_media_flags(flags, generation_.media);
     add_template_kwargs_flag(flags, generation_);
   }
 
   void run() override {
     join_ranks(options_);
     prompt_ = with_piped_input(prompt_);
+    std::vector<ImageInput> images;
+    images.reserve(image_files_.size());
+    for (const std::string& file : image_files_) images.push_back(read_image_file(file, generation_.media));
     ServiceOptions options = ServiceOptions::local({.runtime = options_}, generation_);
     options.log_versions = false;
     Service service(std::move(options));
@@ -37,10 +45,11 @@ class RunCommand final : public Command {
     if (settings_.system && runtime.chat_template() == nullptr) {
       fail<UsageError>("--system needs a chat template, and this model has none");
     }
-    if (!prompt_) return chat_in_terminal(service, settings_);
+    if (!images.empty()) check_images(service, images);
+    if (!prompt_) return chat_in_terminal(service, settings_, std::move(images));
     const Dialogue dialogue{settings_.system};
     const PrintedAnswer answer =
-        print_answer(service, settings_.applied_to(dialogue.request(runtime, *prompt_)));
+        print_answer(service, settings_.applied_to(dialogue.request(runtime, {*prompt_, images})));
     fmt::print(stderr, "[{}]\n", answer.summary);
   }
 
@@ -48,6 +57,7 @@ class RunCommand final : public Command {
   GenerationOptions generation_;
   ChatSettings settings_;
   std::optional<std::string> prompt_;
+  std::vector<std::string> image_files_;
 };
 
 const Registration<RunCommand> kRun("run", "Answer one prompt, or chat in the terminal");
