@@ -58,7 +58,8 @@ int shared_words(const std::string& words, const std::string& model) {
   int count = 0;
   for (const auto part : std::views::split(words, '/')) {
     const std::string word(part.begin(), part.end());
-    const bool is_type = word == "q8" || word == "0" || word == "f16" || word == "bf16" || word == "f32";
+    const bool is_type =
+        word == "q8" || word == "0" || word == "f16" || word == "bf16" || word == "f32";
     if (!word.empty() && !is_type && model.find('/' + word + '/') != std::string::npos) ++count;
   }
   return count;
@@ -96,7 +97,8 @@ std::string choose_projector(const std::set<std::string>& files, const std::stri
     const bool is_beside = file.parent_path() == folder;
     if (file.extension() != ".gguf" || !has("/mmproj/")) continue;
     if (!is_beside && file.parent_path() != folder.parent_path()) continue;
-    const std::tuple merit(is_beside, shared_words(words, model_words), has("/f16/"), has("/bf16/"));
+    const std::tuple merit(is_beside, shared_words(words, model_words), has("/f16/"),
+                           has("/bf16/"));
     if (!chosen.empty() && merit <= best) continue;
     chosen = file;
     best = merit;

@@ -12,9 +12,11 @@ namespace {
 /// Whether its only use is to embed.
 bool has_no_head(const std::filesystem::path& folder) {
   const auto is_bare = [](const std::string& name) {
-    return name.ends_with("ForMaskedLM") || (name.ends_with("Model") && !name.ends_with("HeadModel"));
+    return name.ends_with("ForMaskedLM") ||
+           (name.ends_with("Model") && !name.ends_with("HeadModel"));
   };
-  return std::ranges::any_of(JsonFields::read(folder / "config.json").strings("architectures"), is_bare);
+  return std::ranges::any_of(JsonFields::read(folder / "config.json").strings("architectures"),
+                             is_bare);
 }
 
 }  // namespace

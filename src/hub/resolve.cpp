@@ -91,7 +91,8 @@ void check_gguf_headers(Repository& repository, const std::vector<std::string>& 
   }
 }
 
-void fetch_projector(Repository& repository, const std::string& model, const SupportCheck& support) {
+void fetch_projector(Repository& repository, const std::string& model,
+                     const SupportCheck& support) {
   if (!support.projector) return;
   const Repository::Listing listing = repository.list();
   std::vector<std::string> names = {choose_projector(listing.files, model)};

@@ -6,6 +6,7 @@
 #include "model/checkpoint/gguf_model.h"
 #include "model/encoder/text_encoder_config.h"
 #include "model/task.h"
+#include "model/vision/mmproj.h"
 
 namespace tokenmill {
 namespace {
@@ -25,7 +26,8 @@ void check_folder(const std::filesystem::path& folder) {
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts) {
   return resolve_model(model, revision, parts,
-                       {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck())});
+                       {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
+                        is_supported_projector});
 }
 
 }  // namespace tokenmill

@@ -30,7 +30,9 @@ size_t parsed_bytes(const Json& value) {
 }
 
 ApiError fetch_refusal(const ImageInput& image, std::string_view cause) {
-  return {400, fmt::format("'{}' cannot be fetched: {}. Send the image itself, in base64.", image.field, cause),
+  return {400,
+          fmt::format("'{}' cannot be fetched: {}. Send the image itself, in base64.", image.field,
+                      cause),
           {.param = image.field, .code = "invalid_image_url"}};
 }
 
@@ -39,7 +41,10 @@ ApiError fetch_refusal(const ImageInput& image, std::string_view cause) {
 /// The fetcher's thread owns it until `done`.
 struct MediaFetcher::Job : std::enable_shared_from_this<Job> {
   Job(MediaFetcher& owner, CompletionRequest given, const Call& call)
-      : fetcher(owner), request(std::move(given)), wake(call.wake), memory(owner.memory_, call.tenant) {
+      : fetcher(owner),
+        request(std::move(given)),
+        wake(call.wake),
+        memory(owner.memory_, call.tenant) {
     const std::chrono::duration<double> timeout(owner.options_.fetch_timeout);
     deadline = steady_now() + std::chrono::duration_cast<Instant::duration>(timeout);
     held = kBytesPerTransfer + parsed_bytes(*request.chat->variables);
@@ -54,7 +59,9 @@ struct MediaFetcher::Job : std::enable_shared_from_this<Job> {
     const auto image = std::ranges::find(images, nullptr, &ImageInput::bytes);
     if (image == images.end()) return finish();
     const std::shared_ptr<Job> self = shared_from_this();
-    fetcher.urls_.start({image->url, deadline, fetcher.options_.max_image_bytes,
+    fetcher.urls_.start({image->url,
+                         deadline,
+                         fetcher.options_.max_image_bytes,
                          [self](std::string_view part) { return self->append(part); },
                          [self, image](const auto& failure) { self->end_file(*image, failure); },
                          {self, &cancelled}});
@@ -118,7 +125,8 @@ bool MediaFetcher::must_fetch(const CompletionRequest& request) const {
   bool lacks_bytes = false;
   for (const ImageInput& image : images) {
     if (!image.bytes) {
-      if (const auto objection = urls_.objection_to(image.url)) throw fetch_refusal(image, *objection);
+      if (const auto objection = urls_.objection_to(image.url))
+        throw fetch_refusal(image, *objection);
       lacks_bytes = true;
     } else if (image.bytes->size() > options_.max_image_bytes) {
       refuse_field(image.field, fmt::format("has {} bytes, over the limit of {}",

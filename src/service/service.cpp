@@ -79,7 +79,8 @@ ChatInput Service::with_defaults(const ChatInput& chat) const {
 StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
   address(call, request.model);
   if (must_fetch(request)) {
-    return media.fetch_then<Event>(std::move(request), call, std::bind_front(&Service::submit, this));
+    return media.fetch_then<Event>(std::move(request), call,
+                                   std::bind_front(&Service::submit, this));
   }
   // A small file can be slow to decode and resize.
   if (call.patient_queue && request.chat && !request.chat->images.empty()) {

@@ -53,7 +53,9 @@ class UrlFetcher::Transfer {
  public:
   Transfer(CURLM* multi, Download given, int redirects_so_far)
       : download(std::move(given)), redirects(redirects_so_far), multi_(multi), url_(download.url) {
-    const auto set = [&](CURLoption option, auto value) { curl_easy_setopt(easy(), option, value); };
+    const auto set = [&](CURLoption option, auto value) {
+      curl_easy_setopt(easy(), option, value);
+    };
     const double seconds_left = seconds_between(steady_now(), download.deadline);
     set(CURLOPT_CURLU, url_.get());
     set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -118,7 +120,8 @@ class UrlFetcher::Transfer {
     curl_off_t announced = 0;
     curl_easy_getinfo(easy(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &announced);
     body_bytes_ += part.size();
-    too_large_ = body_bytes_ > download.max_bytes || std::cmp_greater(announced, download.max_bytes);
+    too_large_ =
+        body_bytes_ > download.max_bytes || std::cmp_greater(announced, download.max_bytes);
     return !too_large_ && (status() != 200 || download.on_data(part));
   }
 
@@ -162,7 +165,8 @@ void UrlFetcher::start(Download download) {
   if (auto objection = objection_to(download.url)) return download.on_end(std::move(objection));
   const std::lock_guard lock(mutex_);
   waiting_.push_back(std::move(download));
-  if (!thread_.joinable()) thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
+  if (!thread_.joinable())
+    thread_ = std::jthread([this](const std::stop_token& stop) { work(stop); });
   wake();
 }
 

@@ -121,7 +121,8 @@ void add_image_encoder_flags(Flags& flags, RuntimeOptions& options) {
       .add_custom("mm-processor-kwargs",
                   R"(Replaces settings of the model's image processor: {"max_pixels": 1000000})",
                   [&options](const std::string& text) {
-                    if (!parse_json(text, "the value").is_object()) fail<UsageError>("expected a JSON object");
+                    if (!parse_json(text, "the value").is_object())
+                      fail<UsageError>("expected a JSON object");
                     options.processor_settings = text;
                   })
       .value("JSON");
@@ -130,7 +131,8 @@ void add_image_encoder_flags(Flags& flags, RuntimeOptions& options) {
       .add_custom("mm-processor-cache-gb", "Memory for the encodings of recent images",
                   [&bytes](const std::string& text) {
                     const auto gib = parse_number<double>(text);
-                    if (!(gib >= 0 && gib <= kMostCacheGib)) fail<UsageError>("expected 0 to {}", kMostCacheGib);
+                    if (!(gib >= 0 && gib <= kMostCacheGib))
+                      fail<UsageError>("expected 0 to {}", kMostCacheGib);
                     bytes = static_cast<size_t>(gib * (1 << 30));
                   })
       .value("X")

@@ -35,7 +35,8 @@ int image_count_of(const std::string& text, int usual) {
 void add_media_flags(Flags& flags, MediaOptions& options) {
   const std::string outer = flags.group("Images");
   flags
-      .add_custom("allowed-media-domains", "Hosts from which image URLs are fetched (default: none)",
+      .add_custom("allowed-media-domains",
+                  "Hosts from which image URLs are fetched (default: none)",
                   [&options](const std::string& text) {
                     options.allowed_domains.push_back(checked_host(text));
                   })
@@ -51,7 +52,8 @@ void add_media_flags(Flags& flags, MediaOptions& options) {
                   })
       .value("JSON")
       .default_text = fmt::format(R"({{"image": {}}})", options.max_images);
-  flags.add_size("max-image-bytes", options.max_image_bytes, "Largest image file").range(1, 64 << 20);
+  flags.add_size("max-image-bytes", options.max_image_bytes, "Largest image file")
+      .range(1, 64 << 20);
   flags.add("max-image-pixels", options.max_image_pixels, "Most pixels in an image file")
       .range(1, 1 << 30);
   flags.group(outer);

@@ -47,7 +47,8 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
     {Verdict::ignored, "a vision encoder is loaded by the first image, and its results are cached",
      "disable-mm-preprocessor-cache language-model-only"},
     {Verdict::ignored, "no request may name a local file", "allowed-local-media-path="},
-    {Verdict::ignored, "this command takes no images", "limit-mm-per-prompt= allowed-media-domains..."},
+    {Verdict::ignored, "this command takes no images",
+     "limit-mm-per-prompt= allowed-media-domains..."},
     {Verdict::ignored, "set HF_HUB_CACHE to choose where models are kept", "download-dir="},
     {Verdict::ignored, "logging and metrics are set up differently; see --log-level",
      "disable-log-requests enable-log-requests enable-log-outputs disable-log-stats max-log-len= "

@@ -29,7 +29,8 @@ std::string without_percent_escapes(std::string_view text) {
 /// Of either alphabet, or of an escape in JSON or a URL.
 bool is_base64_byte(char byte) {
   return (byte >= 'A' && byte <= 'Z') || (byte >= 'a' && byte <= 'z') ||
-         (byte >= '0' && byte <= '9') || std::string_view("+/-_=%\\").find(byte) != std::string::npos;
+         (byte >= '0' && byte <= '9') ||
+         std::string_view("+/-_=%\\").find(byte) != std::string::npos;
 }
 
 }  // namespace

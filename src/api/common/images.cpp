@@ -31,8 +31,9 @@ ImageInput image_from_base64(std::string_view text, std::string field) {
   return image_of(decode_base64(text), std::move(field), "valid base64");
 }
 
-ApiReply answer_with_images(Service& service, CompletionRequest request, Call& call,
-                            std::function<std::string(const CompletionRequest&, const Call&)> write) {
+ApiReply answer_with_images(
+    Service& service, CompletionRequest request, Call& call,
+    std::function<std::string(const CompletionRequest&, const Call&)> write) {
   if (!service.must_fetch(request)) return ApiReply::of(write(request, call));
   auto answer = [write = std::move(write)](const CompletionRequest& whole, Call& same) {
     return ApiReply::of(write(whole, same)).parts;

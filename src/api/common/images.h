@@ -16,7 +16,8 @@ ImageInput image_from_url(std::string_view url, std::string field);
 ImageInput image_from_base64(std::string_view text, std::string field);
 
 /// For a route that submits nothing: the JSON that `write` makes of a request with all its images.
-ApiReply answer_with_images(Service& service, CompletionRequest request, Call& call,
-                            std::function<std::string(const CompletionRequest&, const Call&)> write);
+ApiReply answer_with_images(
+    Service& service, CompletionRequest request, Call& call,
+    std::function<std::string(const CompletionRequest&, const Call&)> write);
 
 }  // namespace tokenmill

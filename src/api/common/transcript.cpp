@@ -45,7 +45,8 @@ void Transcript::add_result(std::string call_id, Content content) {
 }
 
 Transcript::Message& Transcript::assistant_turn() {
-  if (messages_.empty() || messages_.back().role != "assistant") add_message("assistant", Content(""));
+  if (messages_.empty() || messages_.back().role != "assistant")
+    add_message("assistant", Content(""));
   return messages_.back();
 }
 
@@ -100,7 +101,9 @@ ChatInput Transcript::finish(const Toolbox& tools, Fields& fields) {
   }
   (*variables)["tools"] = tools.definitions();
   (*variables)["messages"] = std::move(messages);
-  return {.variables = std::move(variables), .continues_final_message = continues_, .images = std::move(images)};
+  return {.variables = std::move(variables),
+          .continues_final_message = continues_,
+          .images = std::move(images)};
 }
 
 }  // namespace tokenmill

@@ -34,7 +34,9 @@ class Content {
   explicit Content(Media media) : media_(media) {}
   explicit Content(std::string text) : texts_{std::move(text)} {}
 
-  bool takes_images() const { return media_ == Media::images || media_ == Media::images_or_omitted; }
+  bool takes_images() const {
+    return media_ == Media::images || media_ == Media::images_or_omitted;
+  }
   bool empty() const { return images_.empty() && texts_[0].empty(); }
 
   /// What precedes the first image.

@@ -58,7 +58,8 @@ void extract_images(ChatInput& chat) {
     Json parts = Json::array();
     for (const Json& part : message["content"]) {
       if (is_image_part(part)) {
-        const std::string path = fmt::format("messages[{}].content[{}]", messages.size(), parts.size());
+        const std::string path =
+            fmt::format("messages[{}].content[{}]", messages.size(), parts.size());
         chat.images.push_back(read_image_part(part, path));
       }
       parts.push_back(is_image_part(part) ? Json::object({{"type", "image"}}) : part);

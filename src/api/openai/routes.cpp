@@ -116,7 +116,8 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
     ParsedCompletion parsed{{.model = fields.text("model")}};
     read_chat(body, fields, parsed);
-    const auto write_chat = [&service, model, write](const CompletionRequest& whole, const Call& same) {
+    const auto write_chat = [&service, model, write](const CompletionRequest& whole,
+                                                     const Call& same) {
       return write(service.tokenize(*model, whole, same));
     };
     return answer_with_images(service, std::move(parsed.request), call, write_chat);

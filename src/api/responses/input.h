@@ -20,8 +20,13 @@ bool recalls_items(const Json& body);
 /// Reads a conversation's items, wherever they are kept. What is bad or gone throws a 400.
 class InputReader {
  public:
-  InputReader(ResponseStore& store, int tenant, bool takes_images, Transcript& transcript, Toolbox& tools)
-      : store_(store), tenant_(tenant), takes_images_(takes_images), transcript_(transcript), tools_(tools) {}
+  InputReader(ResponseStore& store, int tenant, bool takes_images, Transcript& transcript,
+              Toolbox& tools)
+      : store_(store),
+        tenant_(tenant),
+        takes_images_(takes_images),
+        transcript_(transcript),
+        tools_(tools) {}
 
   void read_history(const std::string& previous_id);
 

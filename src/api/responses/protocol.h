@@ -31,6 +31,7 @@ struct ParsedRequest {
 
 /// Earlier turns come from the tenant's part of `store`. Throws UsageError or a 400. Images in
 /// tools' outputs are left out unless the model `takes_images`.
-ParsedRequest parse_request(const Json& body, ResponseStore& store, int tenant, bool takes_images = false);
+ParsedRequest parse_request(const Json& body, ResponseStore& store, int tenant,
+                            bool takes_images = false);
 
 }  // namespace tokenmill::responses

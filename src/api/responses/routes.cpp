@@ -16,7 +16,8 @@ ApiReply answer_response(Service& service, const ApiRequest& request, Call& call
   const Json body = request.json();
   const auto model = Fields(body, "The request").text("model");
   service.address(call, model);
-  ParsedRequest parsed = parse_request(body, service.responses, call.tenant, service.takes_images(model));
+  ParsedRequest parsed =
+      parse_request(body, service.responses, call.tenant, service.takes_images(model));
   parsed.reply.model = call.completion->model;
   call.omissions = std::move(parsed.omissions);
   // A request that is sent twice must not replace what the first stored.

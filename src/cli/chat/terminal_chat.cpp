@@ -79,7 +79,8 @@ class TerminalChat {
 
   static std::vector<SlashCommand> commands() {
     return {
-        {"/image", "[FILE]", "add a picture to the next message, or drop those added", &TerminalChat::attach},
+        {"/image", "[FILE]", "add a picture to the next message, or drop those added",
+         &TerminalChat::attach},
         {"/retry", "", "answer the last message again", &TerminalChat::retry},
         {"/undo", "", "forget the last message and its answer", &TerminalChat::undo},
         {"/clear", "", "forget them all", &TerminalChat::clear},
@@ -191,7 +192,8 @@ class TerminalChat {
     const ImageInput image = read_image_file(typed_path(typed), service_.options.generation.media);
     check_images(service_, {image});
     attached_.push_back(image);
-    print_note(fmt::format("The next message has {} picture{}.", attached_.size(), attached_.size() == 1 ? "" : "s"));
+    print_note(fmt::format("The next message has {} picture{}.", attached_.size(),
+                           attached_.size() == 1 ? "" : "s"));
   }
 
   void retry(const std::string& /*rest*/) {
@@ -272,7 +274,8 @@ CompletionRequest ChatSettings::applied_to(CompletionRequest request) const {
   return request;
 }
 
-void chat_in_terminal(Service& service, const ChatSettings& settings, std::vector<ImageInput> images) {
+void chat_in_terminal(Service& service, const ChatSettings& settings,
+                      std::vector<ImageInput> images) {
   TerminalChat(service, settings, std::move(images)).run();
 }
 

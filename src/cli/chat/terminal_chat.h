@@ -23,6 +23,7 @@ struct ChatSettings {
 };
 
 /// Chats on the terminal until the user leaves. `images` go with the first message.
-void chat_in_terminal(Service& service, const ChatSettings& settings, std::vector<ImageInput> images);
+void chat_in_terminal(Service& service, const ChatSettings& settings,
+                      std::vector<ImageInput> images);
 
 }  // namespace tokenmill

@@ -21,7 +21,10 @@ class RunCommand final : public Command {
   void declare(Flags& flags) override {
     flags.add("prompt,p", prompt_, "Answer this, with any piped input after it, and exit")
         .value("TEXT");
-    flags.add("image", image_files_, "Pictures to go with the prompt, or with a chat's first message").value("FILE");
+    flags
+        .add("image", image_files_,
+             "Pictures to go with the prompt, or with a chat's first message")
+        .value("FILE");
     flags.add("system", settings_.system, "A system message, for a model with a chat template")
         .value("TEXT");
     flags.add("history", settings_.keep_history, "Keep what is typed in a chat for later chats");
@@ -36,7 +39,8 @@ class RunCommand final : public Command {
     prompt_ = with_piped_input(prompt_);
     std::vector<ImageInput> images;
     images.reserve(image_files_.size());
-    for (const std::string& file : image_files_) images.push_back(read_image_file(file, generation_.media));
+    for (const std::string& file : image_files_)
+      images.push_back(read_image_file(file, generation_.media));
     ServiceOptions options = ServiceOptions::local({.runtime = options_}, generation_);
     options.log_versions = false;
     Service service(std::move(options));

@@ -99,7 +99,10 @@ class ServeCommand final : public Command {
         .range(0);
     flags.add("tokens-per-minute", admission.tokens_per_minute, "Per key; 0 is unlimited").range(0);
     flags.add("max-connections", http.max_connections, "Most open connections").range(1);
-    flags.add_size("max-body-bytes", http.max_body_bytes, "Largest request body (default: 16MiB, and 40MiB for a recording)").range(1, 1 << 30);
+    flags
+        .add_size("max-body-bytes", http.max_body_bytes,
+                  "Largest request body (default: 16MiB, and 40MiB for a recording)")
+        .range(1, 1 << 30);
     const auto add_seconds = [&](std::string_view name, double& target, std::string_view help,
                                  double least = kShortestTimeout) {
       flags.add(name, target, help).range(least, kLongestTimeout).value("SECONDS");

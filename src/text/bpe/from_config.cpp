@@ -77,8 +77,9 @@ void apply_class(const Json& config, Pipeline& pipeline) {
     const bool adds_space = flag_field(config, "add_prefix_space", true);
     pipeline.normalizers.assign(pipeline.charsmap ? 1 : 0, pipeline.charsmap);
     pipeline.pre_tokenizers = {split_at_whitespace()};
-    add_metaspace(std::string(kMetaspace), adds_space ? PrependScheme::always : PrependScheme::never,
-                  true, pipeline.pre_tokenizers);
+    add_metaspace(std::string(kMetaspace),
+                  adds_space ? PrependScheme::always : PrependScheme::never, true,
+                  pipeline.pre_tokenizers);
   }
 }
 

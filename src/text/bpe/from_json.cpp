@@ -75,7 +75,8 @@ bool read_normalizer(const Json& step, const std::string& type, Pipeline& pipeli
                                    flag_field(step, "handle_chinese_chars", true),
                                    flag_field(step, "strip_accents", lowercase), lowercase}));
   } else if (type == "Precompiled") {
-    const std::optional<std::string> bytes = decode_base64(text_field(step, "precompiled_charsmap"));
+    const std::optional<std::string> bytes =
+        decode_base64(text_field(step, "precompiled_charsmap"));
     if (!bytes) fail("'precompiled_charsmap' is not base64");
     pipeline.charsmap = out.emplace_back(charsmap_normalizer(*bytes));
   } else {
@@ -226,7 +227,8 @@ WordRules read_word_rules(const Json& model, JsonTables& tables) {
     rules.max_word_characters = longest.get<size_t>();
   } else if (algorithm == Algorithm::unigram) {
     rules.scores = std::move(tables.scores);
-    if (std::ssize(rules.scores) != rules.vocabulary.size()) fail("Unigram's model.vocab must list each token with its score");
+    if (std::ssize(rules.scores) != rules.vocabulary.size())
+      fail("Unigram's model.vocab must list each token with its score");
     if (const Json& id = field(model, "unk_id"); !id.is_null()) rules.unknown = to_token_id(id);
     if (rules.unknown >= rules.vocabulary.size()) fail("'unk_id' is not in the vocabulary");
   }

@@ -13,7 +13,9 @@ class TableExtractor final : public nlohmann::json_sax<Json> {
 
   bool null() override { return scalar("null"); }
   bool boolean(bool value) override { return scalar(value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return number(static_cast<double>(value), std::to_string(value)); }
+  bool number_integer(int64_t value) override {
+    return number(static_cast<double>(value), std::to_string(value));
+  }
   bool number_float(double value, const std::string& text) override { return number(value, text); }
   bool binary(binary_t& /*value*/) override { return false; }
   bool start_object(size_t /*size*/) override { return open('{'); }
@@ -66,7 +68,8 @@ class TableExtractor final : public nlohmann::json_sax<Json> {
 
   /// Whether a scored piece is open and has this many entries so far.
   bool awaits_entry(size_t count) const {
-    return table_ == Table::scored_vocab && depth_ > kTableDepth && entries() == pair_start_ + count;
+    return table_ == Table::scored_vocab && depth_ > kTableDepth &&
+           entries() == pair_start_ + count;
   }
 
   /// Of all the pairs in the open table.

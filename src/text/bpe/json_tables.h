@@ -13,9 +13,9 @@ namespace tokenmill::bpe {
 struct JsonTables {
   StringTable pieces;
   std::vector<double> scores;  ///< If the vocabulary is a list of [piece, score].
-  StringTable merges;       ///< Those written "left right".
-  StringTable merge_parts;  ///< Those written ["left", "right"], flattened.
-  std::string rest;         ///< JSON text, with model.vocab and model.merges empty.
+  StringTable merges;          ///< Those written "left right".
+  StringTable merge_parts;     ///< Those written ["left", "right"], flattened.
+  std::string rest;            ///< JSON text, with model.vocab and model.merges empty.
 
   Vocabulary take_vocabulary();
 };

@@ -82,8 +82,7 @@ Bpe::Bpe(WordRules rules, std::vector<bool> special)
 }
 
 /// Emits what stands for a character that has no id.
-void Bpe::spell_missing(std::string_view character, bool after_unknown,
-                                const auto& emit) const {
+void Bpe::spell_missing(std::string_view character, bool after_unknown, const auto& emit) const {
   if (std::ranges::all_of(character,
                           [&](uint8_t byte) { return byte_tokens_[byte] != kNoToken; })) {
     for (const uint8_t byte : character) emit(byte_tokens_[byte]);

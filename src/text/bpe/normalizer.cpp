@@ -78,7 +78,8 @@ void normalize_unicode(MarkedText& input, bool compose, bool compatibility) {
 
 using Replacement = std::optional<std::string>;
 
-/// Replaces each character for which `replacement` gives a text. Printable ASCII is not asked about.
+/// Replaces each character for which `replacement` gives a text. Printable ASCII is not asked
+/// about.
 void replace_chars(MarkedText& input, const auto& replacement) {
   const std::string_view all = input.text;
   Rewriter rewriter(input);
@@ -116,7 +117,8 @@ void normalize_for_bert(MarkedText& input, BertNormalization steps) {
   });
   if (steps.strip_accents) {
     normalize_unicode(input, false, false);
-    replace_chars(input, [](Utf8Char c) { return is_nonspacing_mark(c.code) ? "" : Replacement(); });
+    replace_chars(input,
+                  [](Utf8Char c) { return is_nonspacing_mark(c.code) ? "" : Replacement(); });
   }
   if (steps.lowercase) lowercase_text(input);
 }
@@ -163,8 +165,8 @@ Normalizer bert_normalizer(BertNormalization steps) {
 }
 
 void repair_utf8(MarkedText& input) {
-  replace_chars(input,
-                [](Utf8Char c) { return c.status == Utf8Status::valid ? Replacement() : "\uFFFD"; });
+  replace_chars(
+      input, [](Utf8Char c) { return c.status == Utf8Status::valid ? Replacement() : "\uFFFD"; });
 }
 
 }  // namespace tokenmill::bpe

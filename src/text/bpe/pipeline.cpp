@@ -94,7 +94,9 @@ class PipelineTokenizer final : public Tokenizer {
 
   const Framing& framing() const override { return pipeline_.framing; }
   int size() const override { return static_cast<int>(bytes_.size()); }
-  bool is_special(TokenId token) const override { return token >= 0 && token < size() && special_[token]; }
+  bool is_special(TokenId token) const override {
+    return token >= 0 && token < size() && special_[token];
+  }
   std::optional<TokenId> bos() const override { return pipeline_.bos; }
   std::optional<TokenId> eos() const override { return pipeline_.eos; }
   InfillTokens infill_tokens() const override { return pipeline_.infill; }

@@ -100,7 +100,8 @@ void add_metaspace(const std::string& space, PrependScheme scheme, bool splits,
                    std::vector<PreTokenizer>& steps) {
   steps.push_back(spell_spaces(space));
   steps.push_back(prefix_words(space, scheme));
-  if (splits) steps.push_back(split_words(Pattern::literal(space), SplitBehavior::merged_with_next));
+  if (splits)
+    steps.push_back(split_words(Pattern::literal(space), SplitBehavior::merged_with_next));
 }
 
 PreTokenizer spell_byte_level() {

@@ -46,7 +46,8 @@ std::string from_word_piece(std::string_view piece, std::string_view continuatio
   if (piece.starts_with(continuation)) return std::string(piece.substr(continuation.size()));
   const auto starts_piece = [&](std::string_view start) { return piece.starts_with(start); };
   constexpr std::array kJoined = {".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re"};
-  const bool joins = piece.empty() || (joins_punctuation && std::ranges::any_of(kJoined, starts_piece));
+  const bool joins =
+      piece.empty() || (joins_punctuation && std::ranges::any_of(kJoined, starts_piece));
   return std::string(joins ? "" : " ").append(piece);
 }
 

@@ -24,7 +24,8 @@ struct Spelling {
   std::string bytes_of(std::string_view piece) const;
 };
 
-inline Spelling word_piece_spelling(const std::string& continuation, bool joins_punctuation = true) {
+inline Spelling word_piece_spelling(const std::string& continuation,
+                                    bool joins_punctuation = true) {
   return {.strip_leading_space = true,
           .continuation = continuation,
           .joins_punctuation = joins_punctuation};

@@ -49,7 +49,8 @@ class Unigram final : public WordModel {
       const auto offer = [&](TokenId token, size_t size, double score) {
         Path& path = best[at + size];
         score += best[at].score;
-        if (path.size == 0 || score > path.score) path = {score, static_cast<uint32_t>(size), token};
+        if (path.size == 0 || score > path.score)
+          path = {score, static_cast<uint32_t>(size), token};
       };
       const size_t character = first_char(word.substr(at)).size;
       bool has_piece = false;
