@@ -83,6 +83,40 @@ TEST_P(HostOpsTest, RowMaps) {
   }
 }
 
+TEST_P(HostOpsTest, LayerNormInPlaceAndClamp) {
+  const auto prepare = [](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
+    const Columns row = {inputs[0]};
+    const RowMap norm = {row,
+                         row,
+                         70,
+                         1,
+                         RowMap::Mode::assign,
+                         0.1F,
+                         noise_vector(ops, 70),
+                         1,
+                         noise_vector(ops, 70, 0.5F, 0.2F)};
+    return [&ops, norm, row](int rows) {
+      ops.map_rows(norm, rows);
+      ops.map_rows({row, row, 37, 1, RowMap::Mode::clamp, {}, {}, 1, {}, {-0.5F, 1}}, rows);
+      return row.buffer;
+    };
+  };
+  check({.input_widths = {70}, .prepare = prepare}, kSummationError);
+}
+
+TEST_P(HostOpsTest, ExactGelu) {
+  const std::vector<float> weights = normal_values(40 * 16, 7);
+  const auto prepare = [](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
+    return [&ops, inputs](int rows) {
+      ops.linear({"", inputs[0], 0, rows},
+                 std::array{LinearOutput{{MatrixId{0}}, inputs[1], false, Activation::gelu}});
+      return inputs[1];
+    };
+  };
+  check({.matrices = {float_matrix(weights, 16)}, .input_widths = {16, 40}, .prepare = prepare},
+        kSummationError);
+}
+
 TEST_P(HostOpsTest, ProductsByHead) {
   const std::vector<float> weights = normal_values(3 * 80 * 64, 7);
   const auto prepare = [](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {

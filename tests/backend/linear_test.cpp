@@ -25,7 +25,7 @@ class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DTyp
 
   const Subject* subject_ = std::get<0>(GetParam());
   DType type_ = std::get<1>(GetParam());
-  int width_ = is_quantized(type_) ? 512 : 75;
+  int width_ = is_quantized(type_) ? 512 : 299;  // More than a slab, and no whole blocks.
   double float_tolerance_ = std::max(
       {kSummationError, subject_->rounding, type_ == DType::bf16 ? subject_->bf16_error : 0});
   double tolerance_ = is_quantized(type_) ? kActivationError : float_tolerance_;

@@ -56,8 +56,8 @@ void Encoder::note_input_norm(const Norm& norm) {
 void Encoder::load(const FindTensor& find, const ModelOptions& options, ThreadPool& pool) {
   if (options.parallel.ranks() > 1) fail<UsageError>("an encoder cannot be cut between ranks");
   BackendOptions backend = options.backend;
-  // Keys and values last for one layer, so fewer bits would save no memory.
-  backend.kv_type = KvType::f32;
+  // Keys and values last for one layer, so fp16 would save no memory.
+  if (backend.kv_type == KvType::automatic) backend.kv_type = KvType::f32;
   backend_ = make_backend(backend, pool);
   weight_bytes_ = load_inventory(
       inventory_, find, rounding_for(options.quantization, config_, backend.device), *backend_);

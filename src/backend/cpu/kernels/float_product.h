@@ -41,10 +41,10 @@ constexpr int float_tile_panels(int rows) {
 }
 
 /// The sums of Rows rows by some neighbouring panels, in registers.
-template <int Rows>
+template <int Rows, int Panels = float_tile_panels(Rows)>
 class FloatTile {
  public:
-  static constexpr int kPanels = float_tile_panels(Rows);
+  static constexpr int kPanels = Panels;
 
   /// Starts from zero. Past `end`, the tile repeats its last panel.
   TOKENMILL_INLINE FloatTile(int first, int end) : first_(first), last_(end - 1) {}
@@ -155,8 +155,82 @@ inline void prepare_floats(const float* values, int count, std::byte* prepared, 
   }
 }
 
+/// A panel's weights for this many blocks stay in the first-level cache while all rows go by.
+constexpr int kFloatSlabBlocks = 8;
+
+/// Adds a slab's products to one panel's sums, and meanwhile fetches `upcoming_bytes` ahead.
+[[gnu::noinline]] inline void multiply_float_slab(const float* weights, int blocks,
+                                                  const float* inputs, int rows, bool is_first,
+                                                  const std::byte* upcoming, int upcoming_bytes,
+                                                  float* sums) {
+  for (int row = 0, count = 0, fetched = 0; row < rows; row += count) {
+    count = next_tile<kFloatRows>(rows - row);
+    const auto sums_of = [&](int /*panel*/) TOKENMILL_INLINE_LAMBDA {
+      return Strided<float>{sums + row * kPanelOutputs, kPanelOutputs};
+    };
+    with_constant<kFloatRows>(count, [&](auto tile_rows) TOKENMILL_INLINE_LAMBDA {
+      FloatTile<tile_rows, 1> tile(0, 1);
+      if (!is_first) tile.read(sums_of);
+      for (int block = 0; block < blocks; ++block) {
+        constexpr int kShare = 256;
+        if (fetched < upcoming_bytes) {
+          TOKENMILL_UNROLL
+          for (int at = 0; at < kShare; at += 64) __builtin_prefetch(upcoming + fetched + at, 0, 2);
+          fetched += kShare;
+        }
+        const auto weights_of = [&](int /*panel*/) TOKENMILL_INLINE_LAMBDA {
+          return weights + block * kBlockInputs * kPanelOutputs;
+        };
+        tile.template add<float>({inputs + (block * rows + row) * kBlockInputs, kBlockInputs},
+                                 kBlockInputs, weights_of, nullptr);
+      }
+      tile.write(sums_of);
+    });
+  }
+}
+
+/// Keeps a tile's sums in registers for a whole slab, and widens each weight once for all rows.
+template <typename Stored>
+void multiply_many_floats(PanelSet panels, const float* inputs, int rows, float* sums) {
+  constexpr int kBlockValues = kBlockInputs * kPanelOutputs;
+  alignas(64) float widened[kFloatSlabBlocks * kBlockValues];
+  const auto slab_of = [&](int panel, int start) TOKENMILL_INLINE_LAMBDA {
+    return reinterpret_cast<const Stored*>(panels.first + panel * panels.stride) +
+           ptrdiff_t{start} * kBlockValues;
+  };
+  for (int start = 0; start < panels.blocks; start += kFloatSlabBlocks) {
+    const int blocks = least(kFloatSlabBlocks, panels.blocks - start);
+    for (int panel = 0; panel < panels.count; ++panel) {
+      const Stored* stored = slab_of(panel, start);
+      const auto* weights = reinterpret_cast<const float*>(stored);
+      if constexpr (!std::is_same_v<Stored, float>) {
+        for (int pair = 0; pair < blocks * kBlockValues; pair += 2 * kPanelOutputs) {
+          TOKENMILL_UNROLL
+          for (int i = 0; i < 2 * kParts; ++i)
+            store(widened + pair + i * kLanes, load_weights(stored + pair, i / kParts, i % kParts));
+        }
+        weights = widened;
+      }
+      // Past a panel's last slab lies the first of the next tile's.
+      const Stored* next =
+          panel + 1 < panels.count ? slab_of(panel + 1, start) : slab_of(0, start + blocks);
+      multiply_float_slab(weights, blocks, inputs + ptrdiff_t{start} * rows * kBlockInputs, rows,
+                          start == 0, reinterpret_cast<const std::byte*>(next),
+                          kFloatSlabBlocks * kBlockValues * sizeof(Stored),
+                          sums + panel * rows * kPanelOutputs);
+    }
+  }
+}
+
 template <typename Stored>
 void multiply_floats(PanelSet panels, const std::byte* prepared, int rows, float* sums) {
+  // Wider vectors need tiles of several panels, whose slabs would not fit the cache.
+  if constexpr (kVectorBytes == 32) {
+    if (rows > 4 * kFloatRows) {
+      return multiply_many_floats<Stored>(panels, reinterpret_cast<const float*>(prepared), rows,
+                                          sums);
+    }
+  }
   constexpr size_t kBlockBytes = sizeof(Stored) * kBlockInputs * kPanelOutputs;
   const Strided<const float> all_inputs = {reinterpret_cast<const float*>(prepared), kBlockInputs};
   const Strided<float> all_sums = {sums, kPanelOutputs};
