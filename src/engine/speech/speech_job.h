@@ -5,10 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/speech/segments.h"
 #include "engine/speech/speech_channel.h"
-#include "engine/speech/voice_activity.h"
-#include "engine/speech/window_decoder.h"
+#include "engine/speech/window_transcript.h"
 #include "model/whisper/window_layout.h"
 
 namespace tokenmill {
@@ -29,11 +27,13 @@ class SpeechJob {
 
   /// Gives the next window's features for the encoder. Or it passes over silence, which may finish
   /// the job, and gives none.
-  std::vector<float> open_window();
+  std::vector<float> open_window(const ModelConfig& decoder);
 
-  bool has_open_window() const { return decoder_.has_value(); }
+  bool has_open_window() const { return open_.has_value(); }
   WindowLayout layout() const;
-  WindowDecoder& decoder() { return *decoder_; }
+  /// Null unless the request wants word times.
+  AttentionTrace* trace() { return open_->trace(); }
+  WindowDecoder& decoder() { return open_->decoder(); }
 
   /// After a step: posts the text that is now certain, and closes a window that is done.
   void report();
@@ -42,14 +42,8 @@ class SpeechJob {
 
  private:
   void check_request() const;
-  bool skip_silence();
-  bool may_be_silence() const;
-  bool is_silence() const;
-  bool is_heard(const SegmentSpan& span) const;
-  WindowSegments split_output() const;
-  std::string text_of(const SegmentSpan& span) const;
-  void close_window(const WindowSegments& split, const std::vector<SegmentSpan>& kept);
-  void advance(int frames);
+  bool skip_silence(const AudioWindow& window, int silent_frames);
+  void close_window();
 
   SpeechRequest request_;
   const SpeechTokens& special_;
@@ -59,12 +53,8 @@ class SpeechJob {
   std::optional<TokenId> language_;
   int windows_ = 0;  ///< Decoded so far.
   SpeechUpdate update_;
-
-  // Of the open window.
-  AudioWindow window_;
-  std::optional<VoiceActivity> activity_;
-  std::optional<WindowDecoder> decoder_;
-  size_t posted_bytes_ = 0;
+  std::optional<WindowTranscript> open_;
+  bool is_last_window_ = false;
 };
 
 }  // namespace tokenmill

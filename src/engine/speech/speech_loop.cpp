@@ -136,14 +136,15 @@ bool SpeechLoop::take_turn() {
 }
 
 void SpeechLoop::open_window(Jobs::iterator queued) {
-  const std::vector<float> features = (*queued)->open_window();
+  const std::vector<float> features = (*queued)->open_window(model_.config().decoder);
   if (features.empty()) return queue_.splice(queue_.end(), queue_, queued);
   encoding_ = static_cast<int>(
       std::ranges::find(slots_, nullptr, &std::unique_ptr<SpeechJob>::get) - slots_.begin());
   touched_slots_ = std::max(touched_slots_, encoding_ + 1);
   slots_[encoding_] = std::move(*queued);
   queue_.erase(queued);
-  model_.begin_encoding(features, slots_[encoding_]->layout(), encoding_);
+  model_.begin_encoding(features,
+                        {encoding_, slots_[encoding_]->layout(), slots_[encoding_]->trace()});
 }
 
 void SpeechLoop::decode(const std::vector<int>& slots) {

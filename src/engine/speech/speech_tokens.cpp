@@ -4,6 +4,7 @@
 #include <iterator>
 
 #include "base/error.h"
+#include "base/json.h"
 #include "engine/speech/languages.h"
 #include "formats/json_fields.h"
 
@@ -13,6 +14,25 @@ namespace {
 /// "en" for "<|en|>" or "en".
 std::string_view without_token_marks(std::string_view text) {
   return text.starts_with("<|") && text.ends_with("|>") ? text.substr(2, text.size() - 4) : text;
+}
+
+/// None if any is not the model's: a distilled model may still list its teacher's.
+std::vector<HeadPlace> read_alignment_heads(const std::filesystem::path& file,
+                                            const ModelConfig& decoder) {
+  const auto is_below = [](const Json& number, int end) {
+    return number.is_number_unsigned() && number < end;
+  };
+  const Json settings = read_json_file(file);
+  std::vector<HeadPlace> heads;
+  if (!settings.contains("alignment_heads")) return heads;
+  for (const Json& pair : settings["alignment_heads"]) {
+    if (!pair.is_array() || pair.size() != 2 || !is_below(pair[0], decoder.layers) ||
+        !is_below(pair[1], decoder.heads) || std::ssize(heads) == decoder.layers * decoder.heads) {
+      return {};
+    }
+    heads.push_back({pair[0].get<int>(), pair[1].get<int>()});
+  }
+  return heads;
 }
 
 }  // namespace
@@ -39,9 +59,10 @@ SpeechTokens SpeechTokens::read(const std::filesystem::path& folder, const Token
   tokens.no_speech = tokens.no_timestamps - 1;
   tokens.first_timestamp = tokens.no_timestamps + 1;
 
-  const std::filesystem::path generation = folder / "generation_config.json";
-  const JsonFields settings =
-      JsonFields::read(std::filesystem::exists(generation) ? generation : folder / "config.json");
+  std::filesystem::path file = folder / "generation_config.json";
+  if (!std::filesystem::exists(file)) file = folder / "config.json";
+  const JsonFields settings = JsonFields::read(file);
+  tokens.alignment_heads = read_alignment_heads(file, config.decoder);
   const auto known_tokens = [&](std::string_view key) {
     std::vector<TokenId> known;
     for (const int64_t id : settings.integers(key)) {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "model/whisper/config.h"
+#include "model/whisper/attention_trace.h"
 #include "text/tokenizer.h"
 
 namespace tokenmill {
@@ -26,6 +26,11 @@ struct SpeechTokens {
 
   bool is_multilingual() const { return !languages.empty(); }
   TokenId first_language() const { return start + 1; }
+  /// Empty for a language that is still to be detected.
+  std::string code_of(std::optional<TokenId> language) const {
+    if (!is_multilingual()) return "en";
+    return language ? languages[*language - first_language()] : "";
+  }
 
   int vocab_size = 0;
   int context = 0;
@@ -42,6 +47,7 @@ struct SpeechTokens {
   std::vector<TokenId> suppressed;
   std::vector<TokenId> suppressed_at_first;
   std::optional<int> max_initial_timestamp;
+  std::vector<HeadPlace> alignment_heads;  ///< Those whose attention follows the speech.
 };
 
 /// A prompt's last tokens, after the one that opens it; none for a blank prompt. It is all text.

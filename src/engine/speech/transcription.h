@@ -26,7 +26,8 @@ struct SpeechRequest {
   std::optional<uint64_t> seed;
   /// Without them a window is one segment. A recording of more than one window always has them.
   bool timestamps = true;
-  uint64_t tenant = 0;  ///< Tenants share the engine fairly.
+  bool word_times = false;  ///< Fills SpeechSegment::words.
+  uint64_t tenant = 0;      ///< Tenants share the engine fairly.
 
   // For live speech, which submits the same window again as it grows. Both apply to the first
   // window, and hold tokens as SpeechSegment::tokens does.
@@ -40,6 +41,12 @@ struct SpeechRequest {
   bool single_window = false;
 };
 
+struct SpeechWord {
+  std::string text;  ///< With the space before it and its punctuation.
+  double start = 0;
+  double end = 0;
+};
+
 struct SpeechSegment {
   int64_t seek = 0;  ///< Where its window starts, in hundredths of a second.
   double start = 0;  ///< In seconds, as is the next.
@@ -47,6 +54,7 @@ struct SpeechSegment {
   std::string text;             ///< As decoded: in most languages it starts with a space.
   std::vector<TokenId> tokens;  ///< With its timestamps.
   std::vector<float> logprobs;  ///< Of each token; 0 for those of the prefix.
+  std::vector<SpeechWord> words;
   // Of the whole window.
   float avg_logprob = 0;
   float no_speech_prob = 0;

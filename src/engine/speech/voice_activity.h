@@ -11,6 +11,9 @@ namespace tokenmill {
 /// whatever their volume.
 class VoiceActivity {
  public:
+  /// How much earlier than its first such frame a voice may have begun.
+  static constexpr int kLeadFrames = kFramesPerSecond / 2;
+
   explicit VoiceActivity(const AudioWindow& window);
 
   /// The first frame from `from` on that stands out, or else the window's length.

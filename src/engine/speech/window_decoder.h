@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <vector>
@@ -41,6 +42,8 @@ class WindowDecoder {
   bool has_timestamps() const { return settings_.timestamps; }
   std::optional<TokenId> language() const { return settings_.language; }
   int prompt_size() const { return output_start_; }
+  /// The output's tokens that the model has read: all but one that reached the limit.
+  int computed_output() const { return std::min(computed_, size()) - output_start_; }
   int prefix_size() const { return static_cast<int>(settings_.prefix.size()); }
 
   /// With the prefix, and without the end token.

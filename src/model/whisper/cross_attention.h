@@ -17,6 +17,10 @@ class CrossAttention final : public Layer {
 
   Output forward(Backend& backend, const Input& input) const override;
 
+  /// They hold what the last store() and forward() made, until another layer runs.
+  BufferId keys() const { return op_.keys; }
+  BufferId queries() const { return op_.queries; }
+
  private:
   std::array<LinearOutput, 1> query_;
   std::array<LinearOutput, 2> key_and_value_;

@@ -60,7 +60,7 @@ void TextDecoder::reserve(int slots) {
   for (const Inventory::Buffer& buffer : inventory_.buffers) {
     backend_->allocate_buffer(kMostRows, buffer.width);
   }
-  layouts_.resize(slots);
+  slots_.resize(slots);
   logits_ = backend_->allocate_buffer(kMostLogitRows, config_.vocab_size);
   cache_ = backend_->allocate_kv_cache(shape(), slots * slot_blocks(), kWindowRows);
 }
@@ -71,18 +71,21 @@ void TextDecoder::release(int first, int end) {
                            std::array{BlockRange{first * slot_blocks(), end * slot_blocks()}});
 }
 
-void TextDecoder::take_encoded(std::span<const float> rows, const WindowLayout& layout, int slot) {
+void TextDecoder::take_encoded(std::span<const float> rows, const WindowSlot& slot) {
   backend_->write(encoded_, rows);
-  layouts_[slot] = layout;
+  slots_[slot.index] = slot;
 }
 
 void TextDecoder::store_layer(int layer, int slot) {
-  const int rows = layouts_[slot].rows();
+  const int rows = slots_[slot].layout.rows();
   windows_.clear();
   add_slot_rows(windows_, 0, rows);
-  layouts_[slot].add_table(slot * slot_blocks(), windows_);
+  slots_[slot].layout.add_table(slot * slot_blocks(), windows_);
   backend_->begin_step(windows_);
   blocks_[layer].cross.store(*backend_, encoded_, rows, {.cache = cache_, .index = layer});
+  if (AttentionTrace* trace = slots_[slot].trace) {
+    trace->record_keys(layer, backend_->read(blocks_[layer].cross.keys(), rows));
+  }
 }
 
 void TextDecoder::forward(std::span<const DecoderRows> windows) {
@@ -93,7 +96,7 @@ void TextDecoder::forward(std::span<const DecoderRows> windows) {
     const auto rows = static_cast<int>(tokens.size());
     const BlockId first_block = slot * slot_blocks();
     add_slot_rows(windows_, first_position, rows);
-    layouts_[slot].add_table(first_block, windows_);
+    slots_[slot].layout.add_table(first_block, windows_);
     add_slot_rows(tokens_, first_position, rows);
     for (int block = 0; block < blocks_for(first_position + rows); ++block) {
       tokens_.blocks.push_back(first_block + blocks_for(kWindowRows) + block);
@@ -113,9 +116,23 @@ void TextDecoder::forward(std::span<const DecoderRows> windows) {
     const auto& [own, cross_norm, cross] = blocks_[index];
     add_layer(*own.sublayers[0].layer, own.sublayers[0].norm, index, tokens_);
     add_layer(cross, cross_norm, index, windows_);
+    trace_queries(windows, index);
     add_layer(*own.sublayers[1].layer, own.sublayers[1].norm, index, tokens_);
   }
   backend_->keep_logit_rows(residual_);
+}
+
+void TextDecoder::trace_queries(std::span<const DecoderRows> windows, int layer) {
+  const size_t width = config_.hidden_size;
+  for (size_t i = 0; i < windows.size(); ++i) {
+    AttentionTrace* trace = slots_[windows[i].slot].trace;
+    if (trace == nullptr) continue;
+    const Batch::Sequence& rows = tokens_.sequences[i];
+    trace->record_queries(
+        layer, windows[i].first_position,
+        backend_->read(blocks_[layer].cross.queries(), rows.first_row + rows.row_count)
+            .subspan(rows.first_row * width));
+  }
 }
 
 void TextDecoder::add_layer(const Layer& layer, const std::optional<Norm>& norm, int index,

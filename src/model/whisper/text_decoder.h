@@ -5,10 +5,18 @@
 #include <vector>
 
 #include "model/weights.h"
+#include "model/whisper/attention_trace.h"
 #include "model/whisper/cross_attention.h"
 #include "model/whisper/window_layout.h"
 
 namespace tokenmill {
+
+/// How a window is held in the decoder.
+struct WindowSlot {
+  int index = 0;
+  WindowLayout layout;
+  AttentionTrace* trace = nullptr;  ///< If set, it is filled in. The layout must have all rows.
+};
 
 /// Whisper's decoder. A slot holds one window's keys and values: those of the encoder's rows, and
 /// those of its tokens. One thread at a time may use it.
@@ -31,7 +39,7 @@ class TextDecoder {
 
   /// Takes the encoder's rows, from which store_layer() makes one layer's part of a slot. Steps for
   /// other slots may come between them.
-  void take_encoded(std::span<const float> rows, const WindowLayout& layout, int slot);
+  void take_encoded(std::span<const float> rows, const WindowSlot& slot);
   void store_layer(int layer, int slot);
 
   void forward(std::span<const DecoderRows> windows);
@@ -48,6 +56,7 @@ class TextDecoder {
   AttentionShape shape() const {
     return {config_.layers, config_.heads, config_.kv_heads, config_.head_dim};
   }
+  void trace_queries(std::span<const DecoderRows> windows, int layer);
   void add_layer(const Layer& layer, const std::optional<Norm>& norm, int index,
                  const Batch& batch);
 
@@ -64,7 +73,7 @@ class TextDecoder {
   std::unique_ptr<Backend> backend_;
   size_t weight_bytes_ = 0;
   KvCacheId cache_{};
-  std::vector<WindowLayout> layouts_;  ///< Of each slot.
+  std::vector<WindowSlot> slots_;
   // The same rows, with the tables of their tokens' blocks and of their windows'.
   Batch tokens_;
   Batch windows_;

@@ -65,10 +65,8 @@ Whisper::Whisper(const WhisperTensors& tensors, const ModelOptions& options, Thr
       encoder_(config_, tensors.of("encoder"), options, pool),
       decoder_(config_.decoder, tensors.of("decoder"), options, pool) {}
 
-void Whisper::begin_encoding(std::span<const float> features, const WindowLayout& layout,
-                             int slot) {
-  encoder_.embed(features, layout);
-  layout_ = layout;
+void Whisper::begin_encoding(std::span<const float> features, const WindowSlot& slot) {
+  encoder_.embed(features, slot.layout);
   slot_ = slot;
   slice_ = 0;
 }
@@ -80,8 +78,8 @@ bool Whisper::continue_encoding() {
     encoder_.run_layer(layer);
     return false;
   }
-  if (decoder_layer == 0) decoder_.take_encoded(encoder_.finish(), layout_, slot_);
-  decoder_.store_layer(decoder_layer, slot_);
+  if (decoder_layer == 0) decoder_.take_encoded(encoder_.finish(), slot_);
+  decoder_.store_layer(decoder_layer, slot_.index);
   return decoder_layer + 1 == config_.decoder.layers;
 }
 

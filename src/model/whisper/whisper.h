@@ -22,7 +22,7 @@ class Whisper {
   TextDecoder& decoder() { return decoder_; }
 
   /// The first slice of a window for this slot of the decoder. It abandons any other window.
-  void begin_encoding(std::span<const float> features, const WindowLayout& layout, int slot);
+  void begin_encoding(std::span<const float> features, const WindowSlot& slot);
   /// The next slice. True after the last.
   bool continue_encoding();
 
@@ -32,8 +32,7 @@ class Whisper {
   WhisperConfig config_;
   AudioEncoder encoder_;
   TextDecoder decoder_;
-  WindowLayout layout_;
-  int slot_ = 0;
+  WindowSlot slot_;
   int slice_ = 0;
 };
 
