@@ -78,8 +78,9 @@ Endpoint endpoint_of(const Dialect& dialect, const Route* route) {
 
 Endpoint find_endpoint(std::string_view method, std::string_view path) {
   Endpoint found = endpoint_of(kOpenAiDialect, nullptr);
-  for (const Dialect* dialect : {&kOpenAiDialect, &kResponsesDialect, &kAnthropicDialect,
-                                 &kLlamaCppDialect, &kPoolingDialect, &kAdminDialect}) {
+  for (const Dialect* dialect :
+       {&kOpenAiDialect, &kResponsesDialect, &kAnthropicDialect, &kAudioDialect, &kLlamaCppDialect,
+        &kPoolingDialect, &kAdminDialect}) {
     for (const Route& route : dialect->routes) {
       if (!route.matches(path)) continue;
       if (found.route == nullptr) {

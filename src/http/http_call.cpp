@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/common/data_url.h"
 #include "api/json_writer.h"
 #include "base/log.h"
 #include "base/strings.h"
@@ -69,7 +70,7 @@ void HttpCall::write_log_entry(JsonWriter& json) const {
   if (error) json.field("error", error->details.code.empty() ? error->type() : error->details.code);
   if (log.contents) {  // An error's message may quote the request.
     if (error) json.field("message", error->what());
-    if (logs_body) json.field("body", request.body);
+    if (logs_body) json.field("body", abridge_base64(request.body));
   }
 }
 

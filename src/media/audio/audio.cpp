@@ -53,7 +53,8 @@ class FfmpegDecoder final : public AudioDecoder {
       seconds_ += static_cast<double>(samples.size() - before) / kAudioSampleRate;
       check_audio_length(seconds_, max_seconds_);
     }
-    if (ended_ && seconds_ == 0) fail<UsageError>("the recording has no samples that can be decoded");
+    if (ended_ && seconds_ == 0)
+      fail<UsageError>("the recording has no samples that can be decoded");
     return !ended_;
   }
 
@@ -103,7 +104,8 @@ double measure_audio(std::string_view bytes, double max_seconds) {
   Demuxer demuxer(std::make_unique<AudioInput>(bytes));
   double seconds = 0;
   while (const AVPacket* packet = demuxer.next()) {
-    seconds += std::max(0.0, static_cast<double>(packet->duration) * av_q2d(demuxer.track().time_base));
+    seconds +=
+        std::max(0.0, static_cast<double>(packet->duration) * av_q2d(demuxer.track().time_base));
     check_audio_length(seconds, max_seconds);
   }
   return seconds;

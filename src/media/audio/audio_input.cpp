@@ -19,7 +19,8 @@ constexpr size_t kChunkHeadBytes = 8;
 
 uint32_t chunk_size(std::string_view bytes, bool big_endian) {
   uint32_t size = 0;
-  for (int i = 0; i < 4; ++i) size = size << 8U | static_cast<uint8_t>(bytes[big_endian ? i : 3 - i]);
+  for (int i = 0; i < 4; ++i)
+    size = size << 8U | static_cast<uint8_t>(bytes[big_endian ? i : 3 - i]);
   return size;
 }
 
@@ -69,7 +70,8 @@ size_t AudioInput::read_pipe(void* out, size_t room) const {
   while (true) {
     const ssize_t count = ::read(*pipe_, out, room);
     if (count >= 0) return static_cast<size_t>(count);
-    if (errno != EAGAIN && errno != EINTR) fail("cannot read the recording: {}", std::strerror(errno));
+    if (errno != EAGAIN && errno != EINTR)
+      fail("cannot read the recording: {}", std::strerror(errno));
     pollfd readable{.fd = *pipe_, .events = POLLIN};
     poll(&readable, 1, -1);
   }

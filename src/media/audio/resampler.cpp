@@ -26,7 +26,8 @@ Resampler::Resampler(const AVFrame& frame)
                      kLowestAudioRate, kHighestAudioRate);
   }
   if (channels_ > kMaxAudioChannels) {
-    fail<UsageError>("the recording has {} channels, and may have {}", channels_, kMaxAudioChannels);
+    fail<UsageError>("the recording has {} channels, and may have {}", channels_,
+                     kMaxAudioChannels);
   }
   const Ffmpeg& av = ffmpeg();
   AVChannelLayout mono{};
