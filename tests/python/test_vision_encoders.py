@@ -71,7 +71,9 @@ def test_rows_are_those_of_transformers(case, device, folder_of, tokenmill):
 @pytest.mark.parametrize("case", VISION_CASES)
 def test_quantized_rows_are_close(case, folder_of, tokenmill):
     folder = folder_of(case)
-    exact, rounded = (our_rows(tokenmill, folder, 1, kind)[0] for kind in ["cpu", "int8"])
+    kinds = ["cpu", "int8", "int4"]
+    exact, rounded, narrow = (our_rows(tokenmill, folder, 1, k, files=FILES[:1])[0] for k in kinds)
+    assert np.array_equal(narrow, rounded)  # A tower keeps eight bits.
     assert 0 < np.linalg.norm(rounded - exact) / np.linalg.norm(exact) < 0.1
 
 

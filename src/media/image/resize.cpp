@@ -39,8 +39,8 @@ class LineFilter {
     std::vector<double> exact;
     for (int output = 0; output < outputs; ++output) {
       const double centre = scale * (output + 0.5);
-      const int first = std::max(static_cast<int>(centre - reach + 0.5), 0);
-      const int end = std::min(static_cast<int>(centre + reach + 0.5), inputs);
+      const int first = std::max(static_cast<int>(std::floor(centre - reach + 0.5)), 0);
+      const int end = std::min(static_cast<int>(std::floor(centre + reach + 0.5)), inputs);
       taps_.push_back({first, end - first, exact.size()});
       double sum = 0;
       for (int input = first; input < end; ++input) {

@@ -148,6 +148,8 @@ Vision open_vision(const std::filesystem::path& model, const ModelConfig& decode
   try {
     ModelOptions own = options;
     own.quantization = rounding_for(options.quantization, decoder);
+    // Four bits make a tower's errors several times larger, and its time goes to arithmetic anyway.
+    if (own.quantization == Quantization::int4) own.quantization = Quantization::int8;
     const auto open = is_gguf(model) ? open_mmproj_vision : open_folder_vision;
     return open(model, decoder, own, pool, processor_settings);
   } catch (const Error& error) {

@@ -128,7 +128,8 @@ int VisionTower::piece_size(TileProgress::Stage stage, int patches) const {
   if (stage == Stage::connector) products = width * (width * merged + shape_.output_size);
   const double wanted =
       std::min<double>(kPieceOperations * pool_.size() / (2 * products), kMaxPiecePatches);
-  const int count = round_up(static_cast<int>(wanted) + 1, kPieceUnit);
+  const int unit = wanted < kPieceUnit ? kPieceUnit / 3 : kPieceUnit;
+  const int count = round_up(static_cast<int>(wanted) + 1, unit);
   const int size = std::min(count, kMaxPiecePatches);
   return stage == Stage::connector ? std::max(size / merged, 1) * merged : size;
 }
