@@ -1,6 +1,5 @@
 #include "service/image_loading.h"
 
-#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -10,26 +9,16 @@
 namespace tokenmill {
 namespace {
 
-/// An image's tiles, and its part in the memory that its request works in. A request's images are
-/// decoded and encoded one at a time, so they share that.
-struct ImageMemory {
-  ImageMemory(FairBudget& budget, int tenant, std::shared_ptr<FairBudget::Claim> shared)
-      : tiles(budget, tenant), work(std::move(shared)) {}
-
-  FairBudget::Claim tiles;
-  std::shared_ptr<FairBudget::Claim> work;
-};
-
 class ImageLoader {
  public:
+  /// The request holds `held` bytes already.
   ImageLoader(const VisionEncoder& encoder, const MediaOptions& media, FairBudget& budget,
               const Call& call, size_t held)
       : encoder_(encoder), media_(media), budget_(budget), call_(call), held_(held) {}
 
   std::shared_ptr<SharedImage> load(const PlacedImage& placed, const Digest& digest) {
-    const ImageLayout& layout = placed.layout;
-    encoding_bytes_ = std::max(encoding_bytes_, layout.encoding_bytes);
-    claim_work(std::max(encoding_bytes_, placed.header.decoding_bytes + layout.tile_bytes));
+    auto memory = std::make_shared<FairBudget::Claim>(budget_, call_.tenant);
+    claim(*memory, placed.header.decoding_bytes + placed.layout.tile_bytes);
     const EncodeLimits limits{.cancelled = &call_.cancelled};
     limits.check_cancelled();
     Image image = naming_field(
@@ -39,32 +28,28 @@ class ImageLoader {
 
     size_t tile_bytes = 0;
     for (const Image& tile : tiles) tile_bytes += tile.rgb.size();
+    claim(*memory, tile_bytes);
     held_ += tile_bytes;
-    claim_work(encoding_bytes_);
-    auto memory = std::make_shared<ImageMemory>(budget_, call_.tenant, work_);
-    if (!memory->tiles.resize(tile_bytes)) throw memory_full();
-    return std::make_shared<SharedImage>(digest, layout, std::move(tiles), std::move(memory));
+    return std::make_shared<SharedImage>(digest, placed.layout, std::move(tiles),
+                                         std::move(memory));
   }
 
  private:
-  void claim_work(size_t bytes) {
+  void claim(FairBudget::Claim& memory, size_t bytes) const {
     if (held_ + bytes > budget_.most()) {
       fail<UsageError>(
           "The request's images would hold {} MiB, and a key may hold {}. Send fewer or smaller "
           "ones.",
           (held_ + bytes) >> 20, budget_.most() >> 20);
     }
-    if (!work_->resize(bytes)) throw memory_full();
+    if (!memory.resize(bytes)) throw memory_full();
   }
 
   const VisionEncoder& encoder_;
   const MediaOptions& media_;
   FairBudget& budget_;
   const Call& call_;
-  size_t held_;  ///< By the request, beside `work_`.
-  size_t encoding_bytes_ = 0;
-  std::shared_ptr<FairBudget::Claim> work_ =
-      std::make_shared<FairBudget::Claim>(budget_, call_.tenant);
+  size_t held_;
 };
 
 }  // namespace

@@ -14,7 +14,8 @@
 namespace tokenmill {
 
 /// Runs the vision encoder between steps, a piece at a time, for the images that the prefix cache
-/// does not cover. A job waits for its own alone, and its tenant is charged the time.
+/// does not cover. A job waits for its own alone, and its tenant is charged the time. An image also
+/// waits while those under way leave no memory for its encoding.
 class ImageScheduler {
  public:
   /// `encoder` is null for a model that takes no images. All three must outlive it.
@@ -30,17 +31,20 @@ class ImageScheduler {
  private:
   struct Need {
     Job* job;
-    const PromptImage* image;  ///< The first that it lacks.
+    const PromptImage* shown;  ///< The first that it lacks.
   };
 
   void collect(std::span<Sequence* const> running);
-  const Need& next_need();
+  bool has_room(const Need& need) const;
+  /// Null if none can go on.
+  const Need* next_need();
   void work_on(const Need& need);
 
   VisionEncoder* encoder_;
   ImageCache& cache_;
   TimeShare& time_share_;
-  std::vector<Need> needs_;
+  std::vector<Need> needs_;      ///< Of the jobs that are not paused.
+  std::vector<Need> under_way_;  ///< One for each image that is partly encoded.
   uint64_t last_tenant_ = 0;
   bool serves_oldest_ = true;
   std::optional<Instant> interrupted_;  ///< When the last slice ended, if it left work undone.

@@ -16,13 +16,14 @@ namespace tokenmill {
 /// that, its rows. Only the engine's thread encodes it and reads the rows.
 class SharedImage {
  public:
-  /// `memory` is what the tiles and the encoding are charged to. It is dropped with them.
+  /// `memory` is what the tiles are charged to. It is dropped once they are encoded.
   SharedImage(const Digest& image_digest, ImageLayout image_layout, std::vector<Image> tiles,
               std::shared_ptr<void> memory = nullptr);
 
   /// Does a piece of the encoding. If that throws, so does every later call.
   void advance(VisionEncoder& encoder);
 
+  bool is_under_way() const { return encoding_ != nullptr; }
   bool has_failed() const { return has_failed_; }
   /// Empty until it is encoded.
   std::span<const float> rows() const { return rows_; }
