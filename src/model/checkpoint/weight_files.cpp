@@ -53,7 +53,12 @@ WeightFiles::WeightFiles(std::filesystem::path path) : path_(std::move(path)) {
 
 std::optional<Tensor> WeightFiles::find(const std::string& name) const {
   if (folder_) {
-    const std::optional<StoredArray> found = folder_->array(name);
+    std::optional<StoredArray> found = folder_->array(name);
+    // As in transformers, which still opens the first BERT checkpoints.
+    const std::string module = name.substr(0, name.rfind('.'));
+    if (!found && module.ends_with("LayerNorm")) {
+      found = folder_->array(module + (name.ends_with("bias") ? ".beta" : ".gamma"));
+    }
     return found ? std::optional(found->floats()) : std::nullopt;
   }
   const auto entry = std::ranges::find(gguf_->tensors(), name, &GgufFile::TensorEntry::name);
