@@ -12,6 +12,8 @@ RUN make build && strip build/release/bin/tokenmill
 # The packages that own the libraries it links, so that no second list has to be kept.
 RUN ldd build/release/bin/tokenmill | awk '/=>/ { print "*/" $1 }' | xargs dpkg-query --search \
     | cut -d: -f1 | sort -u > runtime-packages
+# These are loaded with the first recording.
+RUN echo libavformat59 libswresample4 >> runtime-packages
 
 FROM debian:12-slim
 # Such as openmpi-bin, for ranks on several hosts.
