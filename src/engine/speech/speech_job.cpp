@@ -107,7 +107,7 @@ bool SpeechJob::skip_silence(const AudioWindow& window, int silent_frames) {
   // A recording of one window is heard whole, with the padding that it was given.
   const bool is_whole = request_.single_window || (window.is_last && window.seek == 0);
   if (silent_frames < kSkippedSilence || is_whole) return false;
-  channel_->advance(silent_frames - VoiceActivity::kLeadFrames);
+  channel_->advance(silent_frames - VoiceActivity::kMarginFrames);
   return true;
 }
 

@@ -68,4 +68,9 @@ int VoiceActivity::first(int from) const {
   return static_cast<int>(std::find(start, is_active_.end(), true) - is_active_.begin());
 }
 
+int VoiceActivity::last(int end) const {
+  const auto start = is_active_.rend() - std::min<int64_t>(end, std::ssize(is_active_));
+  return static_cast<int>(is_active_.rend() - std::find(start, is_active_.rend(), true));
+}
+
 }  // namespace tokenmill

@@ -11,13 +11,15 @@ namespace tokenmill {
 /// whatever their volume.
 class VoiceActivity {
  public:
-  /// How much earlier than its first such frame a voice may have begun.
-  static constexpr int kLeadFrames = kFramesPerSecond / 2;
+  /// How far a voice may reach, unnoticed, beyond the frames that stand out.
+  static constexpr int kMarginFrames = kFramesPerSecond / 2;
 
   explicit VoiceActivity(const AudioWindow& window);
 
   /// The first frame from `from` on that stands out, or else the window's length.
   int first(int from = 0) const;
+  /// The frame after the last one before `end` that does, or else 0.
+  int last(int end) const;
 
   /// Whether some sound stands out far, and for as long as a word. Breaths and clicks do not, nor
   /// does a voice in loud noise.

@@ -94,11 +94,18 @@ double WindowTranscript::seconds_at(int frame) const {
   return static_cast<double>(sound_.seek + std::min(frame, sound_.frames)) / kFramesPerSecond;
 }
 
-/// The model counts a silence in with what follows it. One of `least_silence` frames is left out.
+// The model's times take in the silence around the voice. One of `least_silence` frames is left
+// out.
 double WindowTranscript::start_seconds(int start, int end, int least_silence) const {
   const int voice = sound_.activity.first(start);
   const bool is_late = voice - start >= least_silence && voice < std::min(end, sound_.frames);
-  return seconds_at(is_late ? voice - VoiceActivity::kLeadFrames : start);
+  return seconds_at(is_late ? voice - VoiceActivity::kMarginFrames : start);
+}
+
+double WindowTranscript::end_seconds(int start, int end, int least_silence) const {
+  const int voice = sound_.activity.last(end);
+  const bool is_early = std::min(end, sound_.frames) - voice >= least_silence && voice > start;
+  return seconds_at(is_early ? voice + VoiceActivity::kMarginFrames : end);
 }
 
 std::vector<SpeechWord> WindowTranscript::words_of(const SegmentSpan& span,
@@ -112,14 +119,14 @@ std::vector<SpeechWord> WindowTranscript::words_of(const SegmentSpan& span,
     const int first = span.first_token + word.first_token;
     const int start = first > 0 ? token_ends[first - 1] : 0;
     const int end = token_ends[span.first_token + word.last_token];
-    words.push_back(
-        {std::move(word.text), start_seconds(start, end, kFramesPerSecond), seconds_at(end)});
+    words.push_back({std::move(word.text), start_seconds(start, end, kFramesPerSecond),
+                     end_seconds(start, end, kFramesPerSecond)});
   }
   return words;
 }
 
 std::vector<SpeechSegment> WindowTranscript::segments() const {
-  constexpr int kLongSilence = 5 * kFramesPerSecond;
+  constexpr int kLongSilence = 3 * kFramesPerSecond;
   const std::span<const TokenId> output = decoder_.output();
   const float ratio = compression_ratio(text_of({.end_token = static_cast<int>(output.size())}));
   std::vector<int> token_ends;
@@ -137,7 +144,7 @@ std::vector<SpeechSegment> WindowTranscript::segments() const {
     };
     segments.push_back({.seek = sound_.seek,
                         .start = start_seconds(span.start_frame, span.end_frame, kLongSilence),
-                        .end = seconds_at(span.end_frame),
+                        .end = end_seconds(span.start_frame, span.end_frame, kLongSilence),
                         .text = std::move(text),
                         .tokens = part(output),
                         .logprobs = part(decoder_.logprobs()),

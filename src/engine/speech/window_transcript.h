@@ -47,6 +47,7 @@ class WindowTranscript {
   std::string text_of(const SegmentSpan& span) const;
   double seconds_at(int frame) const;
   double start_seconds(int start, int end, int least_silence) const;
+  double end_seconds(int start, int end, int least_silence) const;
   std::vector<SpeechWord> words_of(const SegmentSpan& span, std::span<const int> token_ends) const;
 
   Sound sound_;
