@@ -134,6 +134,7 @@ def test_smolvlm_matches_transformers_on_real_pictures(tokenmill, file, splits):
     processor = AutoProcessor.from_pretrained(name)
     model = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
     with serve(tokenmill, name, "--mm-processor-kwargs", json.dumps(settings)) as server:
+        server.http.timeout = 1200  # Seventeen tiles take minutes on two cores.
         items = (data, "Describe this picture.")
         divergence, error = compare(server, processor, model, items, settings, max_tokens=32)
     print(f"{file}: KL at most {divergence:.1e}, logprobs within {error:.1e}")
