@@ -78,10 +78,7 @@ Vision vision_for(const std::filesystem::path& path, const ModelConfig& config,
                   const RuntimeOptions& options, ThreadPool& pool) {
   Vision vision = open_vision(path, config, options.loading, pool, options.processor_settings);
   if (vision.encoder && options.loading.backend.device != Device::cpu) {
-    vision = {.refusal = "images need --device cpu"};
-  }
-  if (!vision.encoder && options.processor_settings != "{}") {
-    log_warning("{} takes no images: {}", options.model, vision.refusal);
+    return {.refusal = "images need --device cpu"};
   }
   return vision;
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "scheduler/sequence.h"
+
 namespace tokenmill {
 namespace {
 
@@ -53,15 +55,7 @@ Batch::State cut_state(const Batch& batch, const Batch::Sequence& sequence, int 
 
 Batch batch_with_room(const ModelLimits& limits, const CacheLayout& layout) {
   Batch batch;
-  batch.tokens.reserve(limits.rows);
-  batch.positions.reserve(limits.rows);
-  batch.logit_rows.reserve(limits.rows);
-  batch.horizons.reserve(limits.rows);
-  batch.given_rows.reserve(limits.rows);
-  batch.rotary_positions.reserve(limits.rows);
-  batch.sequences.reserve(limits.sequences);
-  batch.blocks.reserve(limits.sequences * (layout.windows.size() * blocks_for(limits.context) +
-                                           size_t{2} * layout.state_blocks));
+  reserve_batch(batch, limits.rows, limits.sequences, limits.context, layout);
   return batch;
 }
 
