@@ -41,13 +41,11 @@ class PoolingStream final : public Stream<Pooled> {
 
   bool poll(std::vector<Pooled>& out) override {
     const PoolingJob::Progress progress = job_->progress();
-    call_->completion->scheduled = progress.scheduled;
     if (!progress.error.empty()) {
       end(FinishReason::error);
       fail("the model failed: {}", progress.error);
     }
-    ticket_->release(progress.finished - std::exchange(finished_, progress.finished));
-    if (finished_ < std::ssize(job_->request.inputs)) return false;
+    if (progress.finished < std::ssize(job_->request.inputs)) return false;
     end(FinishReason::stop);
     finish_(out.emplace_back(Pooled{job_->take_outputs(), width_}));
     return true;
@@ -57,6 +55,7 @@ class PoolingStream final : public Stream<Pooled> {
   void end(FinishReason reason) {
     CompletionRecord& record = *call_->completion;
     record.finish = reason;
+    record.scheduled = job_->progress().scheduled;
     if (reason == FinishReason::stop) model_->metrics.count_prompt(record.usage.prompt);
     for (const PoolingInput& input : job_->request.inputs) {
       model_->metrics.count_finish(reason, {call_->arrival, record.scheduled},
@@ -70,7 +69,6 @@ class PoolingStream final : public Stream<Pooled> {
   const Finisher finish_;
   const size_t width_;
   const std::shared_ptr<PoolingJob> job_;
-  int finished_ = 0;
 };
 
 /// `reply_bytes` are those that the reply repeats from the request.
@@ -83,15 +81,16 @@ StreamPtr<Pooled> start_pooling(Service& service, std::shared_ptr<ModelVersion> 
   PoolingInputs inputs(runtime, options, generation.special_tokens_in_messages, call.cancelled);
   inputs.add(request);
   const int tenant_of_cache = generation.keys_share_prefixes ? 0 : call.tenant;
+  const Sha256 salt = sha256(fmt::format("{} {}", tenant_of_cache, options.cache_salt));
   PoolingRequest asked{inputs.take(), static_cast<uint64_t>(call.tenant), options.priority,
-                       fmt::format("{} {}", tenant_of_cache, options.cache_salt)};
+                       std::string(salt.begin(), salt.end())};
   const size_t count = asked.inputs.size();
   const size_t bytes =
-      reply_bytes + asked.cache_salt.size() + inputs.tokens() * kBytesPerPoolingToken +
+      reply_bytes + inputs.tokens() * kBytesPerPoolingToken +
       count * (kBytesPerPoolingInput + runtime.shape().width * kBytesPerPooledValue);
+  // One place, since a large index would otherwise fill the queue against the same key's queries.
   auto ticket = service.admission.admit(
-      {call.tenant, model->name(), static_cast<int>(count), inputs.tokens(), bytes, call.deposit},
-      runtime.stats().running, steady_now());
+      {call.tenant, model->name(), 1, inputs.tokens(), bytes, call.deposit}, 0, steady_now());
   call.completion->usage.prompt = inputs.tokens();
   return std::make_unique<PoolingStream>(call, std::move(model), std::move(ticket), runtime,
                                          std::move(asked), std::move(finish));

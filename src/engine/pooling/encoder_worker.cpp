@@ -9,11 +9,17 @@
 namespace tokenmill {
 namespace {
 
+/// A server's models share their flags, and the ranks are meant for its decoders.
+ModelOptions on_one_rank(ModelOptions options) {
+  if (options.cluster == nullptr) options.parallel = {};
+  return options;
+}
+
 class EncoderWorker final : public PoolingWorker {
  public:
   explicit EncoderWorker(const Source& source)
       : config_(source.config),
-        encoder_(source.path, source.options.loading, source.pool),
+        encoder_(source.path, on_one_rank(source.options.loading), source.pool),
         hidden_(encoder_.config().hidden_size),
         head_(config_.modules,
               classifies() ? encoder_.labels() : hidden_ * static_cast<int>(config_.modes.size())),

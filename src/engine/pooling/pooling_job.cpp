@@ -32,10 +32,9 @@ void PoolingJob::finish(int input, std::span<const float> output) {
     const std::lock_guard lock(mutex_);
     ++progress_.finished;
   }
-  // Often enough to free the request's places in the queue, and seldom enough to cost nothing.
-  constexpr int kInputsPerWake = 64;
-  if (unfinished() == 0) is_over_ = true;
-  if (unfinished() % kInputsPerWake == 0) wake_();
+  if (unfinished() > 0) return;
+  is_over_ = true;
+  wake_();
 }
 
 void PoolingJob::fail(const std::string& error) {

@@ -34,7 +34,7 @@ class PoolingJob {
     std::string error;
   };
 
-  /// `wake` is called from the engine's thread as inputs finish, or fail.
+  /// `wake` is called from the engine's thread once all inputs have finished, or one fails.
   PoolingJob(PoolingRequest asked, int width, std::function<void()> wake);
 
   // For the caller.

@@ -6,6 +6,7 @@
 #include "formats/damage.h"
 #include "formats/safetensors.h"
 #include "model/families/family.h"
+#include "model/task.h"
 
 namespace tokenmill {
 namespace {
@@ -74,6 +75,8 @@ ModelConfig config_from_json(const JsonFields& file) {
 
 ModelConfig read_hf_config(const std::filesystem::path& config_json) {
   ModelConfig config = config_from_json(JsonFields::read(config_json));
+  // An embedder stores no head, whatever class its configuration names.
+  if (task_of(config_json) == Task::embed) config.tied_embeddings = true;
   for (const auto& [name, method] : kQuantizationFiles) {
     const std::filesystem::path beside = config_json.parent_path() / name;
     if (config.quantization || !std::filesystem::exists(beside)) continue;
