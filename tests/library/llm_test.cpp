@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <future>
+#include <numeric>
 
 #include "support/temp_dir.h"
 #include "support/write_file.h"
@@ -19,10 +20,11 @@ using testing::ThrowsMessage;
 constexpr const char* kEndlessRequest = R"({"prompt": "a", "max_tokens": 250000, "stream": true})";
 
 /// Random weights, eight letters and no end token.
-Llm letters_model(std::vector<std::string> flags = {}) {
+Llm letters_model(std::vector<std::string> flags = {},
+                  const std::string& kind = R"("model_type": "llama")") {
   const TempDir folder;
   write_file(folder / "config.json",
-             R"({"model_type": "llama", "vocab_size": 8, "hidden_size": 64, "intermediate_size": 64,
+             "{" + kind + R"(, "vocab_size": 8, "hidden_size": 64, "intermediate_size": 64,
                  "num_hidden_layers": 2, "num_attention_heads": 1,
                  "max_position_embeddings": 262144})");
   write_file(folder / "tokenizer.json",
@@ -49,6 +51,26 @@ TEST(Library, PiecesAddUpToTheOutput) {
   const std::string stop = text.substr(10, 2);
   EXPECT_EQ(llm.generate("abch", {.seed = 1, .stop = {stop}}).get().text,
             text.substr(0, text.find(stop)));
+}
+
+TEST(Library, EmbedsAndScores) {
+  const Llm llm = letters_model({}, R"("model_type": "qwen3", "architectures": ["Qwen3Model"])");
+  const auto embeddings = llm.embed({"abc", "de"});
+  ASSERT_EQ(embeddings.size(), 2);
+  EXPECT_EQ(embeddings[0].size(), 64);
+  EXPECT_EQ(llm.embed({"de"}).at(0), embeddings[1]);
+  EXPECT_EQ(llm.embed({"de"}, {.dimensions = 5}).at(0).size(), 5);
+  const float cosine =
+      std::inner_product(embeddings[0].begin(), embeddings[0].end(), embeddings[1].begin(), 0.0F);
+  EXPECT_THAT(llm.score("abc", {"de", "abc"}),
+              testing::Pointwise(testing::FloatNear(1e-5F), {cosine, 1.0F}));
+  EXPECT_THAT([] { return letters_model().embed({"a"}); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("generates text")));
+}
+
+TEST(Library, ImagesReachTheService) {
+  EXPECT_THAT([] { letters_model().chat({{"user", "a", {"bytes"}}}).get(); },
+              ThrowsMessage<InvalidArgument>(HasSubstr("image")));
 }
 
 TEST(Library, AModelCanBeSplitOverRanks) {

@@ -1,5 +1,6 @@
 """`tokenmill batch`: OpenAI's batch files, bad lines, and resuming."""
 
+import base64
 import json
 import os
 import pty
@@ -12,6 +13,8 @@ import pytest
 from openai.types.chat import ChatCompletion
 
 from conftest import ROOT
+from pooling_models import EMBEDDINGS, LONG, MINILM, QUERY, RERANK, TEXTS, edit_json, hub_folder
+from recordings import WHISPER, YOUNG_MAN
 from serving import CHAT, COMPLETIONS, ENDLESS, PATIENCE, serve, tiny_model, user, wait_until
 
 DUMMY = ["--load-format", "dummy", "--threads", "1"]
@@ -131,10 +134,10 @@ def test_a_bad_line_gets_its_own_error(job):
         ('{"custom_id": "cut", "bo', None, "invalid_json_line"),
         ("[1]", None, "invalid_json_line"),
         ("[" * 100_000, None, "invalid_json_line"),
-        (line("huge", prompt="a" * (16 << 20)), None, "line_too_long"),
+        (line("huge", prompt="a" * (40 << 20)), None, "line_too_long"),
         (json.dumps(good | {"custom_id": None}), None, "invalid_request"),
         (json.dumps(good | {"method": "GET"}), "x", "invalid_request"),
-        (json.dumps(good | {"url": "/v1/embeddings"}), "x", "invalid_url"),
+        (json.dumps(good | {"url": "/v1/moderations"}), "x", "invalid_url"),
         (json.dumps(good | {"body": "text"}), "x", "invalid_request"),
         (json.dumps(good), "x", None),
         (json.dumps(good), "x", "duplicate_custom_id"),
@@ -440,3 +443,43 @@ def test_lines_of_the_other_apis_and_without_a_version(job):
     text = chat["response"]["body"]["choices"][0]["message"]["content"]
     assert response["response"]["body"]["output"][0]["content"][0]["text"] == text
     assert message["response"]["body"]["content"][0]["text"] == text
+
+
+def test_embeddings_and_rerank_resume_with_the_servers_bits(job, tokenmill, tmp_path):
+    job.model = tmp_path / "minilm"
+    shutil.copytree(hub_folder(MINILM), job.model)
+    flags = ["--quantization", "none", "--threads", "1"]
+    bodies = [{"input": TEXTS[:2]}, {"input": "a", "encoding_format": "base64"}]
+    ranking = {"query": QUERY, "documents": TEXTS[:2]}
+    with serve(tokenmill, job.model, *flags) as server:
+        expected = [server.post(EMBEDDINGS, **body)["data"] for body in bodies]
+        ranked = server.post(RERANK, **ranking)["results"]
+    model = {"model": "text-embedding-3-small"}
+    lines = [line(f"e{i}", EMBEDDINGS, **body, **model) for i, body in enumerate(bodies)]
+    job.write([*lines, line("slow", EMBEDDINGS, input=["z " * 250] * 5000)])
+    with job.running(2, *flags):
+        pass
+    job.write([*lines, line("r", "/rerank", **ranking), line("long", EMBEDDINGS, input=LONG)])
+
+    pooling = job.model / "1_Pooling/config.json"
+    original = pooling.read_bytes()
+    edit_json(pooling, pooling_mode="cls")
+    assert "another model" in job.refusal(*flags)
+    pooling.write_bytes(original)
+    *embedded, reranked, refused = job.run(None, *flags)
+    assert "resuming: 2 of 4" in job.log
+    assert [each["response"]["body"]["data"] for each in embedded] == expected
+    assert reranked["response"]["body"]["results"] == ranked
+    assert refused["error"]["code"] == "context_length_exceeded"
+
+
+def test_recordings_are_transcribed(job):
+    job.model = WHISPER
+    route = "/v1/audio/transcriptions"
+    body = {"model": "whisper-1", "file": base64.b64encode(YOUNG_MAN.read_bytes()).decode()}
+    lines = [line(form, route, **body, response_format=form) for form in ("json", "srt")]
+    lines.append(line("bad", "/v1/audio/translations", file="AAAA"))
+    whole, subtitles, bad = job.run(lines, "--quantization", "none", "--threads", "1")
+    assert "young man" in whole["response"]["body"]["text"]
+    assert subtitles["response"]["body"].startswith("1\n00:00:00,000 --> ")
+    assert bad["response"]["status_code"] == 400

@@ -1,5 +1,6 @@
 """The Python package and the CMake package, installed from the build under test."""
 
+import base64
 import importlib
 import json
 import os
@@ -13,6 +14,8 @@ import numpy as np
 import pytest
 
 from conftest import ROOT
+from pooling_models import EMBEDDINGS, LONG, MINILM, MS_MARCO, QUERY, RERANK, TEXTS, hub_folder
+from recordings import WHISPER, YOUNG_MAN
 from serving import CHAT, COMPLETIONS, PATIENCE, serve, tiny_model, user
 
 FRANCE = "What is the capital of France?"
@@ -266,3 +269,69 @@ def test_a_cmake_project_generates_text(tokenmill, smollm, tmp_path):
     library = next(prefix.rglob("libtokenmill.so"))
     exported = subprocess.check_output(["nm", "-DC", "--defined-only", library], text=True)
     assert all("tokenmill::v1::" in symbol for symbol in exported.splitlines())
+
+
+def test_embed_and_score_give_the_servers_bits(tm, tokenmill):
+    minilm, marco = hub_folder(MINILM), hub_folder(MS_MARCO)
+    texts = TEXTS[:3]
+    with serve(tokenmill, minilm, f"--extra-model=marco={marco}", "--threads", 1) as server:
+        data = server.post(EMBEDDINGS, input=texts, dimensions=32)["data"]
+        results = server.post(RERANK, model="marco", query=QUERY, documents=texts)["results"]
+    vectors = np.float32([each["embedding"] for each in data]).tolist()
+    scores = [each["relevance_score"] for each in sorted(results, key=lambda r: r["index"])]
+
+    embedder = tm.LLM(minilm, threads=1)
+    prompts = [*texts[:2], {"prompt_token_ids": embedder.tokenize(texts[2])}]
+    outputs = embedder.embed(prompts, pooling_params=tm.PoolingParams(dimensions=32))
+    assert [each.outputs.embedding for each in outputs] == vectors
+    with pytest.raises(ValueError, match=r"(?s)maximum context length.*index 1"):
+        embedder.embed(["a", LONG])
+    assert embedder.embed(LONG, truncate_prompt_tokens=9)[0].num_prompt_tokens == 9
+    with pytest.raises(ValueError, match="embeds text"):
+        embedder.generate("a")
+
+    reranker = tm.LLM(marco, threads=1)
+    for queries in (QUERY, [QUERY] * 3):
+        assert [each.outputs.score for each in reranker.score(queries, texts)] == scores
+    with pytest.raises(ValueError, match="2 queries but 3 documents"):
+        reranker.score([QUERY] * 2, texts)
+
+
+def test_transcribe_takes_paths_bytes_and_samples(tm):
+    import soundfile
+
+    whisper = tm.LLM(WHISPER, threads=1)
+    recordings = [YOUNG_MAN, YOUNG_MAN.read_bytes(), soundfile.read(YOUNG_MAN, dtype="float32")]
+    first, *others = whisper.transcribe(recordings, language="en")
+    assert "young man" in first.text
+    assert (first.language, round(first.duration)) == ("english", 3)
+    assert "".join(each.text for each in first.segments).strip() == first.text
+    assert [each.text for each in others] == [first.text] * 2
+    with pytest.raises(ValueError, match="file"):
+        whisper.transcribe(b"no recording")
+
+
+def test_chat_takes_an_image_in_every_form(tm, tmp_path):
+    from PIL import Image
+
+    from tiny_vision import TinyVision
+
+    llm = tm.LLM(TinyVision("smolvlm").save(tmp_path), threads=1)
+    params = tm.SamplingParams(temperature=0, max_tokens=1, logprobs=0)
+
+    def score_with(part):
+        [result] = llm.chat(user([part, {"type": "text", "text": "What is this?"}]), params)
+        return result.outputs[0].cumulative_logprob
+
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8))
+    image.save(tmp_path / "image.png")
+    url = (
+        "data:image/png;base64," + base64.b64encode((tmp_path / "image.png").read_bytes()).decode()
+    )
+    turned = image.transpose(Image.Transpose.ROTATE_90)
+    expected = score_with({"type": "image_url", "image_url": {"url": url}})
+    assert score_with({"type": "image_pil", "image_pil": image}) == expected
+    assert score_with({"type": "image", "image": url}) == expected
+    assert score_with({"type": "image", "image": turned}) != expected
+    turned.getexif()[0x0112] = 6  # Orientation: turn it back.
+    assert score_with({"type": "image", "image": turned}) == expected
