@@ -16,8 +16,8 @@ static_assert(kAudioSampleRate == kSpeechSampleRate);
 
 /// What one task decodes. It takes some milliseconds, and then other keys have a turn.
 constexpr size_t kSamplesPerTask = 10 * kAudioSampleRate;
-/// What a reply keeps of a generated token: its text, its id and a share of its segment.
-constexpr size_t kTranscriptBytesPerToken = 48;
+/// What a reply keeps of a generated token: its text, id and times, and a share of its segment.
+constexpr size_t kTranscriptBytesPerToken = 96;
 
 /// Calls `read`, and blames the request's file for what that refuses.
 template <typename Read>
@@ -177,7 +177,7 @@ StreamPtr<TranscriptEvent> start_transcription(Service& service, TranscriptionRe
   feed->file = std::move(request.file);
   const double seconds = reading_recording([&] {
     feed->decoder = open_audio(feed->file, kMaxRecordingSeconds);
-    return measure_audio(feed->file, kMaxRecordingSeconds);
+    return measure_audio(feed->file, kMaxRecordingSeconds, call.cancelled);
   });
   request.speech.tenant = call.tenant;
   feed->transcription = runtime.submit(std::move(request.speech), call.wake);

@@ -79,13 +79,19 @@ TranscriptFormat read_transcript_format(Fields& fields) {
   refuse_field("response_format", "must be json, text, srt, vtt or verbose_json");
 }
 
-void check_granularities(Fields& fields) {
+bool wants_word_times(Fields& fields, TranscriptFormat format) {
   constexpr std::string_view kName = "timestamp_granularities";
+  bool words = false;
   for (const Json& granularity : fields.array(kName)) {
-    if (granularity == "word")
-      refuse_field(kName, "may only be 'segment': 'word' is not supported");
-    if (granularity != "segment") refuse_field(kName, "must be 'segment'");
+    if (granularity != "word" && granularity != "segment") {
+      refuse_field(kName, "may hold only 'word' and 'segment'");
+    }
+    words = words || granularity == "word";
   }
+  if (words && format != TranscriptFormat::verbose_json) {
+    refuse_field(kName, "needs the 'response_format' verbose_json for 'word'");
+  }
+  return words;
 }
 
 SpeechRequest read_speech_fields(Fields& fields) {
@@ -121,7 +127,7 @@ ParsedTranscription parse_transcription(const ApiRequest& request, bool translat
   parsed.request.speech.translate = translate;
   parsed.format = read_transcript_format(fields);
   parsed.request.speech.timestamps = shows_times(parsed.format);
-  check_granularities(fields);
+  parsed.request.speech.word_times = wants_word_times(fields, parsed.format);
   parsed.stream = fields.flag("stream").value_or(false);
   if (parsed.stream && shows_times(parsed.format)) {
     refuse_field("stream", "needs the 'response_format' json or text");

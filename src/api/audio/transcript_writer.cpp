@@ -82,6 +82,12 @@ void TranscriptWriter::keep_segment(const SpeechSegment& segment) {
   json.field("avg_logprob", segment.avg_logprob);
   json.field("compression_ratio", segment.compression_ratio);
   json.field("no_speech_prob", segment.no_speech_prob).end_object();
+  JsonWriter words(words_);
+  for (const SpeechWord& word : segment.words) {
+    words.begin_object().field("word", trimmed(word.text));
+    words.field("start", in_whole_milliseconds(word.start));
+    words.field("end", in_whole_milliseconds(word.end)).end_object();
+  }
 }
 
 std::string TranscriptWriter::write_json(const TranscriptEvent& last) const {
@@ -92,6 +98,7 @@ std::string TranscriptWriter::write_json(const TranscriptEvent& last) const {
       json.field("language", translates_ ? "english" : speech_language_name(last.language));
       json.field("duration", in_whole_milliseconds(last.seconds));
       json.key("segments").raw(segments_).end_array();
+      if (has_words_) json.key("words").raw(words_).end_array();
     }
     json.key("usage").begin_object().field("type", "duration");
     json.field("seconds", std::llround(std::ceil(last.seconds))).end_object();

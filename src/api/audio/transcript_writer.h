@@ -26,7 +26,7 @@ inline bool is_json_format(TranscriptFormat format) {
 class TranscriptWriter {
  public:
   TranscriptWriter(TranscriptFormat format, const SpeechRequest& request)
-      : format_(format), translates_(request.translate), temperature_(request.temperature) {}
+      : format_(format), translates_(request.translate), has_words_(request.word_times), temperature_(request.temperature) {}
 
   /// The next part of the document, which may be empty.
   std::string write(const TranscriptEvent& event);
@@ -38,12 +38,14 @@ class TranscriptWriter {
 
   TranscriptFormat format_;
   bool translates_;
+  bool has_words_;
   float temperature_;
   bool has_begun_ = false;
   bool has_text_ = false;
   int64_t segment_count_ = 0;
   std::string text_;
   std::string segments_ = "[";
+  std::string words_ = "[";
 };
 
 }  // namespace tokenmill

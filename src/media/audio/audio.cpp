@@ -19,6 +19,8 @@ constexpr size_t kAudioCodecBytes = size_t{1} << 20;
 constexpr int64_t kMaxFrameSamples = 1 << 20;
 /// Each costs a new filter. Joined files have a few, and a recording earns one more each second.
 constexpr int kFreeFormatChanges = 64;
+/// Packets may be tiny or damaged, and a caller must still get to stop or to serve others.
+constexpr int kMostStepsPerRead = 4096;
 
 void check_audio_length(double seconds, double max_seconds) {
   if (seconds <= max_seconds) return;
@@ -46,10 +48,9 @@ class FfmpegDecoder final : public AudioDecoder {
 
   bool read(std::vector<float>& samples, size_t count) override {
     const size_t start = samples.size();
-    while (!ended_ && samples.size() - start < count) {
+    for (int step = 0; step < kMostStepsPerRead && !ended_ && samples.size() - start < count; ++step) {
       const size_t before = samples.size();
-      ended_ = !next_frame();
-      convert(ended_ ? nullptr : frame_.get(), samples);
+      advance(samples);
       seconds_ += static_cast<double>(samples.size() - before) / kAudioSampleRate;
       check_audio_length(seconds_, max_seconds_);
     }
@@ -61,14 +62,18 @@ class FfmpegDecoder final : public AudioDecoder {
   size_t held_bytes() const override { return kAudioCodecBytes + demuxer_.index_bytes(); }
 
  private:
-  bool next_frame() {
-    while (av_.avcodec_receive_frame(codec_.get(), frame_.get()) < 0) {
-      if (drained_) return false;
+  /// Takes a frame from the codec, or else gives it a packet.
+  void advance(std::vector<float>& samples) {
+    if (av_.avcodec_receive_frame(codec_.get(), frame_.get()) >= 0) {
+      convert(frame_.get(), samples);
+    } else if (drained_) {
+      convert(nullptr, samples);
+      ended_ = true;
+    } else {
       const AVPacket* packet = demuxer_.next();
       drained_ = packet == nullptr;
       av_.avcodec_send_packet(codec_.get(), packet);
     }
-    return true;
   }
 
   void convert(const AVFrame* frame, std::vector<float>& samples) {
@@ -100,12 +105,18 @@ class FfmpegDecoder final : public AudioDecoder {
 
 }  // namespace
 
-double measure_audio(std::string_view bytes, double max_seconds) {
+double measure_audio(std::string_view bytes, double max_seconds, const std::atomic<bool>& cancelled) {
+  /// No packet is longer than FLAC's can be, so a larger step is a gap.
+  constexpr double kLongestPacketSeconds = 65535.0 / kLowestAudioRate;
   Demuxer demuxer(std::make_unique<AudioInput>(bytes));
   double seconds = 0;
-  while (const AVPacket* packet = demuxer.next()) {
-    seconds +=
-        std::max(0.0, static_cast<double>(packet->duration) * av_q2d(demuxer.track().time_base));
+  std::optional<double> previous;
+  for (const AVPacket* packet = demuxer.next(); packet != nullptr && !cancelled; packet = demuxer.next()) {
+    if (packet->pts == AV_NOPTS_VALUE) continue;
+    const double time = static_cast<double>(packet->pts) * av_q2d(demuxer.track().time_base);
+    const double step = time - previous.value_or(time);
+    previous = time;
+    if (step > 0 && step <= kLongestPacketSeconds) seconds += step;
     check_audio_length(seconds, max_seconds);
   }
   return seconds;
@@ -133,7 +144,7 @@ namespace {
 
 }  // namespace
 
-double measure_audio(std::string_view /*bytes*/, double /*max_seconds*/) {
+double measure_audio(std::string_view /*bytes*/, double /*max_seconds*/, const std::atomic<bool>& /*cancelled*/) {
   fail_without_ffmpeg();
 }
 

@@ -2,6 +2,7 @@
 // or URL that they name, and prints nothing.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <limits>
 #include <memory>
@@ -23,17 +24,17 @@ class AudioDecoder {
  public:
   virtual ~AudioDecoder() = default;
 
-  /// Appends at least `count` samples in [-1, 1], or else all that are left and returns false. Like
-  /// a player, it skips damaged packets, and stops where a file was cut off.
+  /// Appends about `count` samples in [-1, 1], or fewer if that takes very many packets. False after
+  /// the last. Like a player, it skips damaged packets, and stops where a file was cut off.
   virtual bool read(std::vector<float>& samples, size_t count) = 0;
 
   /// About how much memory it holds, beside its input.
   virtual size_t held_bytes() const = 0;
 };
 
-/// The seconds that a recording's packets add up to. Headers lie about that or lack it, and packets
-/// cost little while they are not decoded. Some formats' packets do not say, and count as 0.
-double measure_audio(std::string_view bytes, double max_seconds);
+/// About how many seconds a recording has, by its packets' timestamps: headers lie about that or lack
+/// it. Raw AAC has none, and counts as 0. It stops early once `cancelled` is set.
+double measure_audio(std::string_view bytes, double max_seconds, const std::atomic<bool>& cancelled);
 
 /// `bytes` must outlive the decoder, which throws when it has read more than `max_seconds`.
 std::unique_ptr<AudioDecoder> open_audio(std::string_view bytes, double max_seconds);

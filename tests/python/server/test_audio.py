@@ -62,13 +62,17 @@ def test_segments_of_a_browsers_recording(audio, check_openapi):
         model="whisper-1",
         file=("blob", webm, "audio/webm;codecs=opus"),
         response_format="verbose_json",
-        timestamp_granularities=["segment"],
+        timestamp_granularities=["word", "segment"],
         temperature=0,
     )
     check_openapi("CreateTranscriptionResponseVerboseJson", reply.to_dict())
     assert (reply.language, round(reply.duration)) == ("english", 3)
     assert "".join(segment.text for segment in reply.segments).strip() == reply.text
     assert "young man" in reply.text and reply.segments[-1].end > 2
+    assert [word.word for word in reply.words] == reply.text.split()
+    # PocketSphinx's forced alignment has "young" from 2.11 to 2.29 s.
+    young = reply.words[-2]
+    assert (young.start, young.end) == pytest.approx((2.11, 2.29), abs=0.25)
 
 
 def test_a_25_mib_file_longer_than_a_window_gives_subtitles(audio):
@@ -103,7 +107,7 @@ def test_json_bodies_bring_the_file_in_base64(speech, plain):
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
-        ({"timestamp_granularities": ["word"]}, "'word' is not supported"),
+        ({"timestamp_granularities": ["word"]}, "needs the 'response_format' verbose_json"),
         ({"include": ["logprobs"]}, "'include' is not supported"),
         ({"chunking_strategy": {"type": "server_vad"}}, "'chunking_strategy' is not supported"),
         ({"known_speaker_names": ["a"]}, "'known_speaker_names' is not supported"),
