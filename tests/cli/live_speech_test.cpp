@@ -98,13 +98,28 @@ Listened listen_to(const ToneSpeech& speech, double seconds_per_step) {
   }
 }
 
-TEST(LiveTranscript, GivesEachWordOnceAndWithinThreeSteps) {
+TEST(LiveTranscript, GivesEachWordOnceAndWithinFourSteps) {
   for (const int words_per_sentence : {1, 7, 1000}) {
     const ToneSpeech speech(words_per_sentence == 1 ? 5 : 90, words_per_sentence);
     const Listened listened = listen_to(speech, 0.5);
     EXPECT_EQ(listened.text, speech.text);
     EXPECT_EQ(listened.segment_text, speech.text);
-    EXPECT_LE(listened.worst_lag, 1.5);
+    // One to be heard, one to be confirmed, that one's own time, and at a cut one to start anew.
+    EXPECT_LT(listened.worst_lag, 4 * 0.5);
+  }
+}
+
+TEST(LiveTranscript, AWordThatKeepsChangingWaitsForOneMoreStep) {
+  const std::vector<std::string> spellings = {" a", " b", " c", " d"};
+  TokenId steps = 0;
+  const auto hear = [&](const SpeechRequest& /*request*/, std::span<const float> /*sound*/) {
+    return SpeechUpdate{.text = "any", .segments = {{.tokens = {steps++, 3}}}};
+  };
+  LiveTranscript live({hear, [&](TokenId token) -> std::string_view { return spellings[token]; }},
+                      {});
+  for (const char* expected : {"", "", " c"}) {
+    live.append(std::vector<float>(LiveTranscript::kStepSamples));
+    EXPECT_EQ(live.step().text, expected);
   }
 }
 

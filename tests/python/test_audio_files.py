@@ -152,3 +152,13 @@ def test_the_program_starts_without_ffmpeg(tokenmill):
     libraries = subprocess.run(["ldd", tokenmill], capture_output=True, text=True).stdout
     assert "libc.so" in libraries
     assert "libav" not in libraries
+
+
+def test_missing_libraries_are_named(tokenmill, tmp_path):
+    for major in range(57, 70):
+        (tmp_path / f"libavutil.so.{major}").touch()
+    command = [tokenmill, "transcribe", tmp_path, YOUNG_MAN]
+    variables = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True)
+    assert result.returncode == 1
+    assert "needs FFmpeg's libraries" in result.stderr

@@ -26,7 +26,10 @@ inline bool is_json_format(TranscriptFormat format) {
 class TranscriptWriter {
  public:
   TranscriptWriter(TranscriptFormat format, const SpeechRequest& request)
-      : format_(format), translates_(request.translate), has_words_(request.word_times), temperature_(request.temperature) {}
+      : format_(format),
+        translates_(request.translate),
+        has_words_(request.word_times),
+        temperature_(request.temperature) {}
 
   /// The next part of the document, which may be empty.
   std::string write(const TranscriptEvent& event);

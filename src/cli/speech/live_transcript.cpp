@@ -17,6 +17,8 @@ constexpr size_t kLiveSecond = kSpeechSampleRate;
 constexpr size_t kLongestUtterance = 15 * kLiveSecond;
 /// The decoder's context is 448 tokens, of which a prompt may take half.
 constexpr size_t kMostGivenTokens = 200;
+/// With steps up to this long, a word can wait for one more and still lag under two seconds.
+constexpr size_t kQuickStepSamples = kLiveSecond * 44 / 100;
 /// What is kept of sound without words, as one may be starting at its end.
 constexpr size_t kWordlessSamples = 2 * kLiveSecond;
 /// With this much of an utterance, the language is taken as known.
@@ -75,6 +77,7 @@ TranscriptEvent LiveTranscript::step() {
 }
 
 TranscriptEvent LiveTranscript::release() {
+  carried_ = 0;
   return give_out(pending_.size());
 }
 
@@ -130,7 +133,9 @@ TranscriptEvent LiveTranscript::continue_utterance() {
   request.max_tokens = static_cast<int>(request.draft.size() + unheard() / kSamplesPerToken + 1);
   const std::string earlier_language = language_;
   const SpeechUpdate update = hear(std::move(request), samples_.size());
+  const bool is_quick = unheard() <= kQuickStepSamples;
   heard_ = samples_.size();
+  const size_t waited = std::exchange(carried_, 0);
   const std::vector<Word> earlier = std::exchange(pending_, split_words(new_tokens(update)));
   if (pending_.empty()) {
     if (given_.tokens.empty() && heard_ > kWordlessSamples) drop_samples(heard_ - kWordlessSamples);
@@ -138,12 +143,15 @@ TranscriptEvent LiveTranscript::continue_utterance() {
   }
   if (language_ != earlier_language) return event_with("");
 
-  // A word that both steps have is certain. One that has changed has still been heard to its end
-  // by now, unless it is the last.
+  // A word that both steps have is certain. One that has changed gets a third step if there is
+  // time, and has then been heard to its end, unless it is the last.
   const auto letters = [](const Word& word) { return letters_of(word.text); };
   const size_t agreed =
       std::ranges::mismatch(pending_, earlier, {}, letters, letters).in1 - pending_.begin();
-  return give_out(std::max(agreed, std::min(earlier.size(), pending_.size() - 1)));
+  const size_t due = is_quick ? waited : earlier.size();
+  const size_t words = std::max(agreed, std::min(due, pending_.size() - 1));
+  carried_ = earlier.size() - std::min(words, earlier.size());
+  return give_out(words);
 }
 
 TranscriptEvent LiveTranscript::end_utterance(size_t end, const Pauses& pauses) {
@@ -170,6 +178,7 @@ TranscriptEvent LiveTranscript::end_utterance(size_t end, const Pauses& pauses) 
   }
   given_ = {};
   pending_.clear();
+  carried_ = 0;
   drop_samples(end);
   return event;
 }

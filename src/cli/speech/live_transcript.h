@@ -71,6 +71,7 @@ class LiveTranscript {
   size_t heard_ = 0;  ///< Of those, by the last step.
   Word given_;        ///< All that was given out of the utterance.
   std::vector<Word> pending_;
+  size_t carried_ = 0;  ///< How many of those two steps have heard.
 };
 
 }  // namespace tokenmill

@@ -48,7 +48,8 @@ class FfmpegDecoder final : public AudioDecoder {
 
   bool read(std::vector<float>& samples, size_t count) override {
     const size_t start = samples.size();
-    for (int step = 0; step < kMostStepsPerRead && !ended_ && samples.size() - start < count; ++step) {
+    for (int step = 0; step < kMostStepsPerRead && !ended_ && samples.size() - start < count;
+         ++step) {
       const size_t before = samples.size();
       advance(samples);
       seconds_ += static_cast<double>(samples.size() - before) / kAudioSampleRate;
@@ -105,13 +106,15 @@ class FfmpegDecoder final : public AudioDecoder {
 
 }  // namespace
 
-double measure_audio(std::string_view bytes, double max_seconds, const std::atomic<bool>& cancelled) {
+double measure_audio(std::string_view bytes, double max_seconds,
+                     const std::atomic<bool>& cancelled) {
   /// No packet is longer than FLAC's can be, so a larger step is a gap.
   constexpr double kLongestPacketSeconds = 65535.0 / kLowestAudioRate;
   Demuxer demuxer(std::make_unique<AudioInput>(bytes));
   double seconds = 0;
   std::optional<double> previous;
-  for (const AVPacket* packet = demuxer.next(); packet != nullptr && !cancelled; packet = demuxer.next()) {
+  for (const AVPacket* packet = demuxer.next(); packet != nullptr && !cancelled;
+       packet = demuxer.next()) {
     if (packet->pts == AV_NOPTS_VALUE) continue;
     const double time = static_cast<double>(packet->pts) * av_q2d(demuxer.track().time_base);
     const double step = time - previous.value_or(time);
@@ -144,7 +147,8 @@ namespace {
 
 }  // namespace
 
-double measure_audio(std::string_view /*bytes*/, double /*max_seconds*/, const std::atomic<bool>& /*cancelled*/) {
+double measure_audio(std::string_view /*bytes*/, double /*max_seconds*/,
+                     const std::atomic<bool>& /*cancelled*/) {
   fail_without_ffmpeg();
 }
 

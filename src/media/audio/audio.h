@@ -24,17 +24,18 @@ class AudioDecoder {
  public:
   virtual ~AudioDecoder() = default;
 
-  /// Appends about `count` samples in [-1, 1], or fewer if that takes very many packets. False after
-  /// the last. Like a player, it skips damaged packets, and stops where a file was cut off.
+  /// Appends about `count` samples in [-1, 1], or fewer if that takes very many packets. False
+  /// after the last. Like a player, it skips damaged packets, and stops where a file was cut off.
   virtual bool read(std::vector<float>& samples, size_t count) = 0;
 
   /// About how much memory it holds, beside its input.
   virtual size_t held_bytes() const = 0;
 };
 
-/// About how many seconds a recording has, by its packets' timestamps: headers lie about that or lack
-/// it. Raw AAC has none, and counts as 0. It stops early once `cancelled` is set.
-double measure_audio(std::string_view bytes, double max_seconds, const std::atomic<bool>& cancelled);
+/// About how many seconds a recording has, by its packets' timestamps: headers lie about that or
+/// lack it. Raw AAC has none, and counts as 0. It stops early once `cancelled` is set.
+double measure_audio(std::string_view bytes, double max_seconds,
+                     const std::atomic<bool>& cancelled);
 
 /// `bytes` must outlive the decoder, which throws when it has read more than `max_seconds`.
 std::unique_ptr<AudioDecoder> open_audio(std::string_view bytes, double max_seconds);
