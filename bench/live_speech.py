@@ -48,7 +48,7 @@ def read_samples(path: Path) -> bytes:
     with wave.open(str(path)) as file:
         if file.getparams()[:3] != (1, 2, RATE):
             raise SystemExit(f"{path} must be mono, 16 bits and 16 kHz")
-        return file.readframes(file.getnframes())
+        return bytes(file.readframes(file.getnframes()))
 
 
 def read_librivox(folder: Path) -> tuple[bytes, str]:
@@ -109,7 +109,8 @@ def word_error_rate(reference: list[str], heard: list[str]) -> float:
 
 def lags(spoken: Timed, printed: Timed) -> Timed:
     """A misheard stretch of words counts as printed with the last word that stands for it."""
-    matcher = difflib.SequenceMatcher(None, *([w for w, _ in t] for t in (spoken, printed)), False)
+    said, heard = ([word for word, _ in timed] for timed in (spoken, printed))
+    matcher = difflib.SequenceMatcher(None, said, heard, autojunk=False)
     result = []
     for _, first, end, their_first, their_end in matcher.get_opcodes():
         if their_end == their_first:

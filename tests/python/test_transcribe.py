@@ -15,7 +15,7 @@ from serving import PATIENCE
 
 @pytest.fixture(scope="module")
 def command(tokenmill):
-    return [tokenmill, "transcribe", WHISPER, "--threads", "1"]
+    return [tokenmill, "transcribe", WHISPER, "-q", "int8", "--threads", "1"]
 
 
 def output(*command, piped=b""):

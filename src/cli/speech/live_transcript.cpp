@@ -51,7 +51,7 @@ std::string letters_of(std::string_view text) {
   return lowercase(letters);
 }
 
-bool ends_word(std::string_view word, std::string_view next) {
+bool completes_word(std::string_view word, std::string_view next) {
   if (word.empty() || !is_word_character(last_char(word).code)) return false;
   if (next.empty() || is_written_without_spaces(last_char(word).code)) return true;
   // An apostrophe goes on with its word.
@@ -119,7 +119,7 @@ std::vector<LiveTranscript::Word> LiveTranscript::split_words(
   for (size_t i = 0; i < tokens.size(); ++i) {
     word.tokens.push_back(tokens[i]);
     word.text += model_.spell(tokens[i]);
-    if (ends_word(word.text, i + 1 < tokens.size() ? model_.spell(tokens[i + 1]) : "")) {
+    if (completes_word(word.text, i + 1 < tokens.size() ? model_.spell(tokens[i + 1]) : "")) {
       words.push_back(std::exchange(word, {}));
     }
   }

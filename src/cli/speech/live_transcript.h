@@ -26,7 +26,8 @@ class LiveTranscript {
     std::function<std::string_view(TokenId token)> spell;
   };
 
-  /// New sound between two steps, which is also what is known past a word when it is given out.
+  /// New sound between two steps, and so the least that is heard past a word before it is given
+  /// out.
   static constexpr size_t kStepSamples = kSpeechSampleRate * 2 / 5;
 
   LiveTranscript(Model model, SpeechRequest request)
@@ -71,7 +72,7 @@ class LiveTranscript {
   size_t heard_ = 0;  ///< Of those, by the last step.
   Word given_;        ///< All that was given out of the utterance.
   std::vector<Word> pending_;
-  size_t carried_ = 0;  ///< How many of those two steps have heard.
+  size_t carried_ = 0;  ///< How many of those were heard by two steps already.
 };
 
 }  // namespace tokenmill

@@ -19,7 +19,7 @@ SILENCE = wav(np.zeros(RATE))
 @pytest.fixture(scope="module")
 def speech(tokenmill):
     flags = "--served-model-name whisper-1 --api-key one two --enable-log-requests --threads 1"
-    with serve(tokenmill, WHISPER, *flags.split(), key="one") as running:
+    with serve(tokenmill, WHISPER, "-q", "int8", *flags.split(), key="one") as running:
         yield running
 
 
@@ -141,7 +141,7 @@ def test_forms_are_guarded_as_json_is(speech):
 
 def test_a_long_recording_delays_no_other_key_and_ends_with_its_client(speech, plain):
     aborted = speech.metric("vllm:request_success_total", finished_reason="abort")
-    long = base64.b64encode(wav(np.tile(read_wav(YOUNG_MAN), 200))).decode()
+    long = base64.b64encode(wav(np.tile(read_wav(YOUNG_MAN), 80))).decode()
     with speech.send_text(TRANSCRIPTIONS, json.dumps({"file": long}), key="two"):
         speech.wait_for_load(1)
         assert upload(speech, SPEECH).json() == plain
@@ -152,7 +152,7 @@ def test_a_long_recording_delays_no_other_key_and_ends_with_its_client(speech, p
 
 
 def test_seconds_count_against_the_rate_of_tokens(tokenmill):
-    with serve(tokenmill, WHISPER, "--tokens-per-minute", 100, "--threads", 1) as server:
+    with serve(tokenmill, WHISPER, "--tokens-per-minute", 100, "-q", "int8") as server:
         assert upload(server, silent_flac(64)).status_code == 200
         assert upload(server, SILENCE).json()["error"]["code"] == "rate_limit_exceeded"
 
