@@ -5,14 +5,17 @@
 #include <complex>
 #include <functional>
 #include <numbers>
+#include <numeric>
 
 #include "engine/speech/languages.h"
 #include "engine/speech/segments.h"
 #include "engine/speech/speech_turns.h"
 #include "engine/speech/voice_activity.h"
 #include "engine/speech/window_decoder.h"
+#include "engine/speech/word_times.h"
 #include "media/mel.h"
 #include "support/sounds.h"
+#include "support/word_tokenizer.h"
 
 namespace tokenmill {
 namespace {
@@ -144,6 +147,22 @@ TEST(WindowDecoder, CutsALoopButNotWhatCouldHaveBeenSaid) {
   const auto chant = [](int i) { return i < 90 ? i % 3 : kFewSpeechTokens.end; };
   EXPECT_EQ(decode_scripted(3000, chant).size(), 90);
   EXPECT_EQ(decode_scripted(200, chant).size(), 3);
+}
+
+TEST(SpeechWords, KeepTheirPunctuationAndWholeCharacters) {
+  const auto words = [](const std::vector<std::string>& pieces, std::string_view language) {
+    std::vector<TokenId> tokens(pieces.size());
+    std::iota(tokens.begin(), tokens.end(), 257);
+    std::vector<std::string> texts;
+    for (const WordSpan& word :
+         split_words(tokens, language, {.end = 300}, WordTokenizer(pieces))) {
+      texts.push_back(word.text);
+    }
+    return texts;
+  };
+  EXPECT_THAT(words({" ¿", "Qu", "é", "?", " ill", "-", "disposed", " ?"}, "es"),
+              ElementsAre(" ¿Qué?", " ill-disposed ?"));
+  EXPECT_THAT(words({"你好", "，", "\xE4\xB8", "\x96", "。"}, "zh"), ElementsAre("你好，", "世。"));
 }
 
 TEST(SpeechTurns, GiveEachTenantHalfWhicheverKindOfWorkItHas) {

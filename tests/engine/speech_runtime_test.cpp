@@ -34,6 +34,7 @@ Heard hear(Transcription& transcription) {
     heard.language = update.language;
     for (const SpeechSegment& segment : update.segments) {
       joined += segment.text;
+      for (const SpeechWord& word : segment.words) heard.figures.push_back(word.end);
       heard.tokens.insert(heard.tokens.end(), segment.tokens.begin(), segment.tokens.end());
       heard.figures.insert(heard.figures.end(), segment.logprobs.begin(), segment.logprobs.end());
       heard.figures.insert(heard.figures.end(),
@@ -51,7 +52,8 @@ class SpeechRuntimeTest : public testing::Test {
     write_file(folder_ / "config.json", R"({"model_type": "whisper", "vocab_size": 44,
         "d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_attention_heads": 1,
         "decoder_attention_heads": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 64,
-        "max_target_positions": 48, "suppress_tokens": [26, 27, 28, 29, 30, 31, 32, 33, 34]})");
+        "max_target_positions": 48, "alignment_heads": [[0, 1], [1, 0]],
+        "suppress_tokens": [26, 27, 28, 29, 30, 31, 32, 33, 34]})");
     std::string letters;
     int id = 0;
     for (; id < 26; ++id) letters += fmt::format(R"({}"{:c}": {})", id ? "," : "", 'a' + id, id);
@@ -93,7 +95,7 @@ TEST_F(SpeechRuntimeTest, GivesTheSameBitsAloneOrInAnyBatchAtAnyThreadCount) {
   const std::vector<SpeechRequest> requests = {
       {.timestamps = false},
       {.translate = true, .language = "german", .temperature = 1, .seed = 7, .timestamps = false},
-      {.prompt = "abc", .timestamps = false, .tenant = 1},
+      {.prompt = "abc", .timestamps = false, .word_times = true, .tenant = 1},
       {.tenant = 2, .single_window = true}};
   for (const Quantization quantization : {Quantization::none, Quantization::int4}) {
     const auto alone = load(1, 1, quantization);
