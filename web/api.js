@@ -101,6 +101,7 @@ export async function* stream(path, fields, signal) {
  * @typedef {object} Model
  * @property {string} id
  * @property {number} context In tokens.
+ * @property {string} task Such as "generate" or "embed".
  * @property {boolean} chats Whether it has a chat template.
  * @property {boolean} switchesThinking
  * @property {boolean} seesImages Whether it may: the server has the last word.
@@ -111,16 +112,19 @@ export async function* stream(path, fields, signal) {
  * @returns {Promise<Model[]>}
  */
 export async function listModels(signal) {
-  /** @type {{data: {id: string, max_model_len: number}[]}} */
+  /** @type {{data: {id: string, max_model_len: number, task?: string}[]}} */
   const { data } = await (await request("v1/models", { signal })).json();
-  const models = data.map(async ({ id, max_model_len }) => {
+  const generating = data.filter(({ task = "generate" }) => task === "generate");
+  const offered = generating.length > 0 ? generating : data;
+  const models = offered.map(async ({ id, max_model_len, task = "generate" }) => {
     // A gateway may keep this route to itself; most models chat.
     const template = await request(`tokenizer_info?model=${encodeURIComponent(id)}`, { signal })
       .then(async (reply) => (await reply.json()).chat_template)
       .catch(() => "");
     const switchesThinking = !!template?.includes("enable_thinking");
     const seesImages = template === "" || !!template?.includes("image");
-    return { id, context: max_model_len, chats: template !== null, switchesThinking, seesImages };
+    const chats = template !== null;
+    return { id, task, context: max_model_len, chats, switchesThinking, seesImages };
   });
   return Promise.all(models);
 }

@@ -126,6 +126,9 @@ function showModel() {
   if (state === "loading") {
     title = "The model is loading";
     text = "A message sent now is answered when it is ready.";
+  } else if (model && model.task !== "generate") {
+    title = "There is no model to chat with";
+    text = `${model.id} generates no text. Use the API to ${model.task} with it.`;
   } else if (model && !model.chats) {
     title = "Start a text";
     text = "This model has no chat template, so it continues each text by itself.";

@@ -452,3 +452,72 @@ def test_a_split_gguf_is_one_choice(hub, client, choice):
     client.run(PLAN, f"{MODEL}:{choice}")
     assert hub.downloaded() == set(parts)
     client.run(PLAN, f"{MODEL}:{choice}", HF_HUB_OFFLINE="1")
+
+
+MODULES = [
+    {"path": "", "type": "sentence_transformers.models.Transformer"},
+    {"path": "1_Pooling", "type": "sentence_transformers.models.Pooling"},
+    {"path": "2_Dense", "type": "sentence_transformers.models.Dense"},
+    {"path": "3_Normalize", "type": "sentence_transformers.models.Normalize"},
+]
+ENCODER = CONFIG | {"model_type": "bert", "architectures": ["BertModel"]}
+SENTENCE_FILES = {
+    "modules.json": json.dumps(MODULES).encode(),
+    "sentence_bert_config.json": b"{}",
+    "config_sentence_transformers.json": b"{}",
+    "1_Pooling/config.json": b"{}",
+    "2_Dense/config.json": b"{}",
+    "2_Dense/model.safetensors": b"1",
+    "preprocessor_config.json": b"{}",
+    "processor_config.json": b"{}",
+}
+COPIES = ["onnx/model.onnx", "openvino/openvino_model.bin", "2_Dense/pytorch_model.bin"]
+
+
+def cached_files(hub, client):
+    snapshot = client.repository / "snapshots" / hub.commit
+    return {str(path.relative_to(snapshot)) for path in snapshot.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_an_encoder_cached_without_its_pooling_gets_it_or_is_refused(hub, client, mirror):
+    files = {**FILES, "config.json": json.dumps(ENCODER).encode()}
+    hub.publish({**files, **SENTENCE_FILES, **dict.fromkeys(COPIES, b"1")})
+    for name in [*TEXT_FILES, WEIGHTS]:
+        hf_hub_download(MODEL, name, cache_dir=client.cache, endpoint=hub.url, token=False)
+    hub.mirror = mirror
+    assert "without modules.json" in client.run(LOAD, status=1, HF_HUB_OFFLINE="1")
+    # These weights are not BERT's, which shows only once all is there.
+    assert "HF_HUB_OFFLINE" not in client.run(LOAD, status=1)
+    assert cached_files(hub, client) == {*TEXT_FILES, WEIGHTS, *SENTENCE_FILES}
+    assert "HF_HUB_OFFLINE" not in client.run(LOAD, status=1, HF_HUB_OFFLINE="1")
+
+
+def projector(folder, kind):
+    writer = gguf.GGUFWriter(folder / "made.gguf", "clip")
+    writer.add_clip_has_vision_encoder(True)
+    writer.add_clip_projector_type(kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.close()
+    return (folder / "made.gguf").read_bytes() + bytes(2 << 20)
+
+
+@pytest.mark.parametrize(
+    ("model", "kind", "others", "chosen"),
+    [
+        (
+            "m-Q8_0.gguf",
+            "idefics3",
+            ["mmproj-m-Q8_0.gguf", "mmproj-n-f16.gguf"],
+            "mmproj-m-f16.gguf",
+        ),
+        ("Q8_0/m.gguf", "idefics3", ["mmproj-BF16.gguf", "a/mmproj.gguf"], "mmproj-F16.gguf"),
+        ("m-Q8_0.gguf", "gemma3", [], "mmproj-F16.gguf"),
+    ],
+)
+def test_a_projector_of_use_comes_with_its_model(hub, client, model, kind, others, chosen):
+    files = {model: gguf_header(client.home), chosen: projector(client.home, kind)}
+    hub.publish(files | dict.fromkeys(others, b"1"))
+    client.run(LOAD, f"{MODEL}:{model}", status=1)  # The model has no tensors.
+    assert cached_files(hub, client) == (set(files) if kind == "idefics3" else {model})

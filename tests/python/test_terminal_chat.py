@@ -23,7 +23,7 @@ from terminal import (
     on_terminal,
     pasted,
 )
-from toy_models import babbler, endless
+from toy_models import babbler, endless, picture, viewer
 
 QUESTION = "What is the capital of France?"
 # It refuses each chat with the last message as JSON, which shows exactly what would be sent.
@@ -263,3 +263,31 @@ def test_an_error_that_quotes_a_models_file_sends_no_escape(tokenmill, tiny):
     template = ["--chat-template", "{{ raise_exception('\x1b[2J') }}"]
     result = subprocess.run([tokenmill, "run", *tiny, *template, "-p", "a"], capture_output=True)
     assert "␛[2J" in result.stderr.decode() and b"\x1b" not in result.stderr
+
+
+def test_pictures_go_with_a_prompt_or_the_next_message(tokenmill, chat, tmp_path):
+    model = viewer(tmp_path)
+    file = tmp_path / "it's a.png"
+    file.write_bytes(picture(1))
+
+    def once(*flags):
+        command = [tokenmill, "run", *model, "--threads=1", "-p", "What?", *flags]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=300)
+        return done.stderr.decode()
+
+    with_one = prompt_tokens(once("--image", file))
+    assert f"{model[0] / 'config.json'}: " in once("--image", model[0] / "config.json")
+
+    terminal = chat(*model, "--image", file)
+    assert prompt_tokens(enter(terminal, "What?")) == with_one
+    assert prompt_tokens(enter(terminal, "/retry")) == with_one
+    enter(terminal, "/clear")
+    assert "missing.png" in enter(terminal, "/image missing.png")
+    assert "has 1 picture." in enter(terminal, f"/image {file}")
+    assert "has 2 pictures" in enter(terminal, f"/image {shlex.quote(str(file))} ")
+    enter(terminal, "/image")
+    assert prompt_tokens(enter(terminal, "What?")) < with_one
+    enter(terminal, "/undo")
+    enter(terminal, f"/image {file}")
+    assert prompt_tokens(enter(terminal, "What?")) == with_one
+    assert with_one < prompt_tokens(enter(terminal, "More")) < 2 * with_one

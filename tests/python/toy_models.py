@@ -1,6 +1,11 @@
 """Models with random weights, as the flags that load them."""
 
+import base64
+import io
 import json
+import random
+
+from PIL import Image
 
 from serving import tiny_model
 
@@ -21,3 +26,23 @@ def babbler(folder, smollm, tokens):
     (model / "tokenizer.json").write_text(json.dumps(tokenizer | {"added_tokens": []}))
     (model / "tokenizer_config.json").write_text("{}")
     return [model, "--load-format", "dummy", "--temperature=100", "--seed=1", "--max-tokens=900"]
+
+
+def viewer(folder):
+    """It takes images. Its answers are noise that depends on every pixel and its place."""
+    from tiny_vision import TinyVision
+
+    model = TinyVision("smolvlm").save(folder / "viewer")
+    return [model, "--temperature=0", "--max-tokens=12"]
+
+
+def picture(seed, size=(40, 30), form="PNG"):
+    """A file of noise."""
+    file = io.BytesIO()
+    noise = random.Random(seed).randbytes(3 * size[0] * size[1])
+    Image.frombytes("RGB", size, noise).save(file, form)
+    return file.getvalue()
+
+
+def data_url(data, media_type="image/png"):
+    return f"data:{media_type};base64,{base64.b64encode(data).decode()}"

@@ -108,6 +108,35 @@ TEST(ChatHistory, EveryTemplateTakesEveryHistoryAndLosesNothing) {
   }
 }
 
+TEST(ChatHistory, ImagesKeepTheirOrderWhereverTheirMessagesGo) {
+  const auto templates = public_templates();
+  if (templates.empty()) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";
+  for (const auto& [name, placeholder] : {std::pair{"Qwen3.5-4B", "<|image_pad|>"},
+                                          {"google-gemma-4-31B-it", "<|image|>"},
+                                          {"mistralai-Ministral-3-14B-Reasoning-2512", "[IMG]"}}) {
+    for (const char* shape : {"S U U", "U A S U", "U C12 T2 T1", "U C1 U T1", "U T1 U"}) {
+      SCOPED_TRACE(fmt::format("{}: {}", name, shape));
+      Json request = history_of(shape, true);
+      std::vector<std::string> captions;
+      for (Json& message : request["messages"]) {
+        if (message["role"] != "user" && message["role"] != "tool") continue;
+        const Json text = {{"type", "text"}, {"text", captions.emplace_back(message["content"])}};
+        message["content"] = Json::array({text, Json::object({{"type", "image"}})});
+      }
+      const Prompt prompt = templates.at(name)->render(request);
+      ASSERT_EQ(prompt.images.size(), captions.size());
+      size_t image = 0;
+      size_t caption = 0;
+      for (const int number : prompt.images) {
+        image = prompt.text.find(placeholder, image + 1);
+        caption = prompt.text.find(captions[number], caption);
+        ASSERT_NE(image, std::string::npos) << prompt.text;
+        EXPECT_LT(caption, image) << prompt.text;
+      }
+    }
+  }
+}
+
 TEST(ChatHistory, AnAgentsNextPromptStartsWithItsLastOne) {
   const auto templates = public_templates();
   if (templates.empty()) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";

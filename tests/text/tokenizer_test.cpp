@@ -153,10 +153,15 @@ TEST(Tokenizer, NamesWhatItCannotRead) {
   const auto split = [&](const std::string& regex) {
     load(R"("pre_tokenizer": {"type": "Split", "pattern": {"Regex": ")" + regex + "\"}},");
   };
-  EXPECT_ERROR(load(R"("normalizer": {"type": "Precompiled"},)"), "normalizer 'Precompiled'");
-  EXPECT_ERROR(load(R"("decoder": {"type": "WordPiece"},)"), "decoder 'WordPiece'");
+  EXPECT_ERROR(load(R"("normalizer": {"type": "Nmt"},)"), "normalizer 'Nmt'");
+  EXPECT_ERROR(
+      load(R"("normalizer": {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"},)"),
+      "charsmap is damaged");
+  EXPECT_ERROR(load(R"("decoder": {"type": "CTC"},)"), "decoder 'CTC'");
   EXPECT_ERROR(load(R"("added_tokens": [{"id": -1}],)"), "-1 is not a token id");
-  EXPECT_ERROR(load("", R"(, "type": "Unigram")"), "'Unigram' is not supported");
+  EXPECT_ERROR(load("", R"(, "type": "WordLevel")"), "'WordLevel' is not supported");
+  EXPECT_ERROR(load("", R"(, "type": "Unigram")"), "with its score");
+  EXPECT_ERROR(load("", R"(, "vocab": [["a"]])"), "a token and its score");
   EXPECT_ERROR(load("", R"(, "dropout": 0.1)"), "'dropout' is not supported");
   EXPECT_ERROR(load("", R"(, "merges": [["a"]])"), "must be two tokens");
   EXPECT_ERROR(load("", R"(, "vocab": {"b": 4000000000})"), "over the limit");
@@ -164,6 +169,56 @@ TEST(Tokenizer, NamesWhatItCannotRead) {
   EXPECT_ERROR(split("(a"), "cannot read the pattern '(a'");
   EXPECT_ERROR(read_json_pipeline(R"({"model": {"voc)"), "not valid JSON");
   EXPECT_ERROR(Tokenizer::load(TempDir().path()), "has no tokenizer.json");
+}
+
+std::shared_ptr<const Tokenizer> word_piece_toy() {
+  return make_tokenizer(read_json_pipeline(R"({
+    "added_tokens": [{"id": 1, "content": "[CLS]", "special": true},
+                     {"id": 2, "content": "[SEP]", "special": true}],
+    "pre_tokenizer": {"type": "BertPreTokenizer"},
+    "post_processor": {"type": "BertProcessing", "cls": ["[CLS]", 1], "sep": ["[SEP]", 2]},
+    "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": true},
+    "model": {"unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9,
+      "vocab": {"?": 0, "[CLS]": 1, "[SEP]": 2, "a": 3, "b": 4, "##b": 5, ".": 6}}})"));
+}
+
+TEST(Tokenizer, WordPieceDecodesToWords) {
+  const auto tokenizer = word_piece_toy();
+  const Tokens tokens = tokenizer->encode("abb  b.");
+  EXPECT_THAT(tokens, ElementsAre(1, 3, 5, 5, 4, 6, 2));
+  EXPECT_EQ(tokenizer->decode(tokens, false), "[CLS] abb b. [SEP]");
+  EXPECT_EQ(tokenizer->decode(tokens, true), "abb b.");
+}
+
+TEST(Tokenizer, UnigramMakesNoSpecialTokenOfUsersText) {
+  const auto tokenizer = make_tokenizer(read_json_pipeline(R"({
+    "added_tokens": [{"id": 1, "content": "<>", "special": true}],
+    "model": {"unk_id": 0, "vocab": [["?", 0], ["<>", 0.0], ["<", -1], [">", -1.5]]}})"));
+  EXPECT_THAT(tokenizer->encode("<>xy<"), ElementsAre(1, 0, 2));
+  EXPECT_THAT(tokenizer->encode_prompt({"<>", {{0, 2}}}), ElementsAre(2, 3));
+  EXPECT_ERROR(tokenizer->encode_prompt({"<<<"}, {.word_characters = 2}), "cannot split");
+}
+
+TEST(Tokenizer, KeepsTheFirstTokensOfATextOverItsLimit) {
+  for (const auto& tokenizer : {byte_level_toy(), sentencepiece_toy(), word_piece_toy()}) {
+    const std::string text = "ab a " + std::string(50'000, 'A') + " a b";
+    Tokens first = tokenizer->encode(text, {.add_special = false});
+    first.resize(5);
+    const EncodeOptions options{.add_special = false, .limits = {.tokens = 5}, .keep_first = 5};
+    EXPECT_EQ(tokenizer->encode(text, options), first);
+  }
+}
+
+TEST(Framing, CutsAPairsLongerTextFirst) {
+  const Framing framing = word_piece_toy()->framing();
+  const Tokens two{10, 11};
+  const Tokens four{20, 21, 22, 23};
+  const Encoding cut = framing.apply(two, four, {.max_tokens = 8});
+  EXPECT_THAT(cut.tokens, ElementsAre(1, 10, 11, 2, 20, 21, 22, 2));
+  EXPECT_THAT(cut.type_ids, ElementsAre(0, 0, 0, 0, 1, 1, 1, 1));
+  EXPECT_THAT(framing.apply(four, two, {6}).tokens, ElementsAre(1, 20, 21, 2, 10, 2));
+  EXPECT_THAT(framing.apply(two, two, {6}).tokens, ElementsAre(1, 10, 2, 10, 11, 2));
+  EXPECT_THAT(framing.apply(four, Truncation{4, true}).tokens, ElementsAre(1, 22, 23, 2));
 }
 
 TEST(Detokenizer, HoldsACharacterUntilItIsWhole) {

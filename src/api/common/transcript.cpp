@@ -2,7 +2,26 @@
 
 #include <utility>
 
+#include "base/error.h"
+#include "media/image/image.h"
+
 namespace tokenmill {
+namespace {
+
+constexpr std::string_view kOmittedBesideImages =
+    "[omitted: this model reads only text, JPEG, PNG and WebP]";
+
+/// The limits are the service's to check.
+bool is_readable_image(std::string_view file) {
+  try {
+    read_image_header(file, {SIZE_MAX, INT64_MAX});
+    return true;
+  } catch (const UsageError&) {
+    return false;
+  }
+}
+
+}  // namespace
 
 void append_text_part(std::string& text, std::string_view part) {
   if (!text.empty() && !part.empty()) text += '\n';
@@ -10,15 +29,16 @@ void append_text_part(std::string& text, std::string_view part) {
 }
 
 void Content::add_image(ImageInput image) {
+  if (media_ == Media::images_or_omitted && image.bytes && !is_readable_image(*image.bytes)) {
+    return add_text(kOmittedBesideImages);
+  }
   images_.push_back(std::move(image));
   texts_.emplace_back();
 }
 
 void Content::add_other(const Fields& part, std::string_view type) {
   if (media_ == Media::omitted) return add_text("[omitted: this model reads only text]");
-  if (media_ == Media::images_or_omitted) {
-    return add_text("[omitted: this model reads only text, JPEG, PNG and WebP]");
-  }
+  if (media_ == Media::images_or_omitted) return add_text(kOmittedBesideImages);
   part.refuse("type", fmt::format(R"(is "{:.40}", but only text {} supported here)", type,
                                   takes_images() ? "and images are" : "is"));
 }

@@ -30,7 +30,7 @@ Content content_of(Fields& item, std::string_view name, Content::Media media) {
     } else if (type != "input_image" || !content.takes_images()) {
       content.add_other(part, type);
     } else if (part.find("image_url") == nullptr && part.find("file_id") != nullptr) {
-      part.refuse("file_id", "is not supported, as this server keeps no files; give 'image_url'");
+      content.add_other(part, "input_image by file_id");
     } else {
       content.add_image(image_from_url(part.required_text("image_url"), part.path_of("image_url")));
     }

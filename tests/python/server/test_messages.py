@@ -204,7 +204,7 @@ def test_a_stream_that_is_ended_by_a_shutdown_has_an_error_event(start):
 @pytest.mark.parametrize(
     ("body", "named"),
     [
-        ({"messages": user([{"type": "image"}])}, "messages[0].content[0].type"),
+        ({"messages": user([{"type": "image"}])}, "messages[0].content[0].source"),
         ({"messages": user([{"type": "tool_result"}])}, "messages[0].content[0].tool_use_id"),
         ({"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role"),
         ({"system": 3}, "system"),
