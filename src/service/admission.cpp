@@ -64,6 +64,13 @@ int64_t Admission::enter(int tenant, size_t body_bytes, Instant now) {
   return deposit;
 }
 
+int64_t Admission::lower_deposit(int tenant, int64_t deposit, size_t body_bytes, Instant now) {
+  const std::lock_guard lock(mutex_);
+  const auto kept = std::min<int64_t>(deposit, body_bytes / kBodyBytesPerToken);
+  tenants_.at(tenant).tokens.spend(kept - deposit, now);
+  return kept;
+}
+
 std::unique_ptr<Admission::Ticket> Admission::admit(const Demand& demand, int running,
                                                     Instant now) {
   std::unique_ptr<Ticket> ticket = reserve(demand, running);

@@ -79,6 +79,9 @@ class Admission {
   /// a deposit of tokens for the body, which is the price of a request that never gets to admit().
   int64_t enter(int tenant, size_t body_bytes, Instant now);
 
+  /// Gives back what a deposit has over that for a body of this size, and returns the rest.
+  int64_t lower_deposit(int tenant, int64_t deposit, size_t body_bytes, Instant now);
+
   /// `running` is how many sequences the model's engine has started. Throws a 429, or a 400 for a
   /// request that could never fit.
   std::unique_ptr<Ticket> admit(const Demand& demand, int running, Instant now);

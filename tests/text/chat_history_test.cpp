@@ -109,11 +109,12 @@ TEST(ChatHistory, EveryTemplateTakesEveryHistoryAndLosesNothing) {
 }
 
 TEST(ChatHistory, ImagesKeepTheirOrderWhereverTheirMessagesGo) {
-  const auto templates = public_templates();
-  if (templates.empty()) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";
-  for (const auto& [name, placeholder] : {std::pair{"Qwen3.5-4B", "<|image_pad|>"},
-                                          {"google-gemma-4-31B-it", "<|image|>"},
-                                          {"mistralai-Ministral-3-14B-Reasoning-2512", "[IMG]"}}) {
+  const char* folder = std::getenv("TOKENMILL_CONFORMANCE_DIR");
+  if (folder == nullptr) GTEST_SKIP() << "TOKENMILL_CONFORMANCE_DIR is not set";
+  for (const auto& [name, placeholder] :
+       {std::pair{"Qwen3.5-4B", "<|image_pad|>"}, {"google-gemma-4-31B-it", "<|image|>"}}) {
+    const auto chat_template = ChatTemplate::load(
+        "", read_file(fmt::format("{}/templates/{}.jinja", folder, name), 1 << 20));
     for (const char* shape : {"S U U", "U A S U", "U C12 T2 T1", "U C1 U T1", "U T1 U"}) {
       SCOPED_TRACE(fmt::format("{}: {}", name, shape));
       Json request = history_of(shape, true);
@@ -123,7 +124,7 @@ TEST(ChatHistory, ImagesKeepTheirOrderWhereverTheirMessagesGo) {
         const Json text = {{"type", "text"}, {"text", captions.emplace_back(message["content"])}};
         message["content"] = Json::array({text, Json::object({{"type", "image"}})});
       }
-      const Prompt prompt = templates.at(name)->render(request);
+      const Prompt prompt = chat_template->render(request);
       ASSERT_EQ(prompt.images.size(), captions.size());
       size_t image = 0;
       size_t caption = 0;

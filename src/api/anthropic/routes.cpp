@@ -16,6 +16,7 @@ ApiReply answer_message(Service& service, const ApiRequest& request, Call& call)
   const auto model = Fields(body, "The request").text("model");
   service.address(call, model);
   ParsedRequest parsed = parse_request(body, service.takes_images(model));
+  discount_images(service, request, parsed.request, call);
   call.omissions = std::move(parsed.omissions);
   return start_message(service, std::move(parsed.request), parsed.reply,
                        "msg_" + reply_id(call.id, request.body), call);
@@ -24,11 +25,13 @@ ApiReply answer_message(Service& service, const ApiRequest& request, Call& call)
 ApiReply answer_count_tokens(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
   const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
+  ParsedRequest parsed = parse_request(body, takes_images);
+  discount_images(service, request, parsed.request, call);
   const auto write = [&service](const CompletionRequest& whole, const Call& same) {
     const size_t tokens = service.count_tokens(whole, same);
     return json_object([&](JsonWriter& json) { json.field("input_tokens", tokens); });
   };
-  return answer_with_images(service, parse_request(body, takes_images).request, call, write);
+  return answer_with_images(service, std::move(parsed.request), call, write);
 }
 
 constexpr auto kRoutes = std::to_array<Route>({

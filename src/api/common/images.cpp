@@ -1,5 +1,6 @@
 #include "api/common/images.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "api/common/data_url.h"
@@ -29,6 +30,21 @@ ImageInput image_from_url(std::string_view url, std::string field) {
 ImageInput image_from_base64(std::string_view text, std::string field) {
   if (is_data_url(text)) return image_from_url(text, std::move(field));
   return image_of(decode_base64(text), std::move(field), "valid base64");
+}
+
+void discount_images(Service& service, const ApiRequest& given, const CompletionRequest& request,
+                     Call& call) {
+  // A photo has about this many times the bytes of a text with as many tokens.
+  constexpr size_t kImageBytesPerTextByte = 1024;
+  if (!request.chat || call.deposit == 0) return;
+  size_t base64_bytes = 0;
+  for (const ImageInput& image : request.chat->images) {
+    const bool is_recalled = image.field.starts_with("previous_response_id");
+    if (image.bytes && !is_recalled) base64_bytes += image.bytes->size() / 3 * 4;
+  }
+  const size_t text_bytes = given.body.size() - std::min(given.body.size(), base64_bytes);
+  call.deposit = service.admission.lower_deposit(
+      call.tenant, call.deposit, text_bytes + base64_bytes / kImageBytesPerTextByte, steady_now());
 }
 
 ApiReply answer_with_images(

@@ -18,6 +18,7 @@ ApiReply answer_response(Service& service, const ApiRequest& request, Call& call
   service.address(call, model);
   ParsedRequest parsed =
       parse_request(body, service.responses, call.tenant, service.takes_images(model));
+  discount_images(service, request, parsed.request, call);
   parsed.reply.model = call.completion->model;
   call.omissions = std::move(parsed.omissions);
   // A request that is sent twice must not replace what the first stored.
@@ -30,6 +31,7 @@ ApiReply answer_input_tokens(Service& service, const ApiRequest& request, Call& 
   const Json body = request.json();
   const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
   ParsedRequest parsed = parse_request(body, service.responses, call.tenant, takes_images);
+  discount_images(service, request, parsed.request, call);
   const auto write = [&service](const CompletionRequest& whole, const Call& same) {
     return json_object([&](JsonWriter& json) {
       json.field("object", "response.input_tokens");
