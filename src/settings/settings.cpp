@@ -32,6 +32,15 @@ void assign_flag(Flag& flag, const Assignment& assignment) {
   }
 }
 
+/// A list on the command line takes every word up to the next flag.
+std::string advice_on_lists(const Assignments& assignments) {
+  for (const auto& [name, assignment] : assignments) {
+    if (assignment.values.size() < 2 || !assignment.origin.starts_with("--")) continue;
+    return fmt::format(". Put it before --{}, which takes several values", name);
+  }
+  return "";
+}
+
 }  // namespace
 
 void add_general_flags(Flags& flags) {
@@ -73,8 +82,9 @@ Intent apply_settings(Flags& flags, const std::vector<std::string>& arguments,
   }
   for (const Flag& flag : flags.all()) {
     if (!flag.is_required || flag.given) continue;
-    fail<UsageError>("{} is required: {}", flag.is_positional ? flag.value_name : "--" + flag.name,
-                     flag.help);
+    fail<UsageError>("{} is required: {}{}",
+                     flag.is_positional ? flag.value_name : "--" + flag.name, flag.help,
+                     flag.is_positional ? advice_on_lists(assignments) : "");
   }
   return Intent::run;
 }
