@@ -16,10 +16,17 @@ constexpr int kMaxMediaRedirects = 5;
 constexpr size_t kMaxMediaUrlBytes = 16 << 10;
 constexpr size_t kMaxMediaHeaderBytes = 64 << 10;
 
+std::string plain_host(std::string_view host) {
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return lowercase(host);
+}
+
+}  // namespace
+
 /// The check and the transfer share one parser, so they cannot disagree about the host.
-class ParsedUrl {
+class MediaUrl {
  public:
-  explicit ParsedUrl(const std::string& url) {
+  explicit MediaUrl(const std::string& url) {
     // People leave spaces and letters outside ASCII unescaped.
     constexpr unsigned kFlags = CURLU_ALLOW_SPACE | CURLU_URLENCODE;
     if (url.size() > kMaxMediaUrlBytes || url.find('\0') != std::string::npos ||
@@ -40,13 +47,6 @@ class ParsedUrl {
  private:
   std::unique_ptr<CURLU, void (*)(CURLU*)> parsed_{curl_url(), curl_url_cleanup};
 };
-
-std::string plain_host(std::string_view host) {
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return lowercase(host);
-}
-
-}  // namespace
 
 /// One GET. A redirect is checked, and then is another.
 class UrlFetcher::Transfer {
@@ -126,7 +126,7 @@ class UrlFetcher::Transfer {
   }
 
   CURLM* multi_;
-  ParsedUrl url_;
+  MediaUrl url_;
   std::unique_ptr<CURL, void (*)(CURL*)> easy_{curl_easy_init(), curl_easy_cleanup};
   size_t header_bytes_ = 0;
   size_t body_bytes_ = 0;
@@ -150,7 +150,7 @@ UrlFetcher::~UrlFetcher() {
 }
 
 std::optional<std::string> UrlFetcher::objection_to(const std::string& url) const {
-  const ParsedUrl parsed(url);
+  const MediaUrl parsed(url);
   const std::string scheme = parsed.part(CURLUPART_SCHEME);
   if (scheme != "http" && scheme != "https") return "it is not a valid http or https URL";
   if (!parsed.part(CURLUPART_USER).empty() || !parsed.part(CURLUPART_PASSWORD).empty()) {
