@@ -65,6 +65,13 @@ enum class Lane : uint8_t {
   loader,
 };
 
+/// What a route's requests bring.
+enum class Body : uint8_t {
+  text,
+  chat,  ///< It may be as large and slow as a file where a model takes images.
+  file,  ///< It may be larger and slower, and is never logged.
+};
+
 struct Route {
   /// Whether this answers at `wanted`, which may leave out a leading `/v1`. A path that ends in a
   /// slash is a prefix, but for the root, and a closing `{id}` stands for one segment.
@@ -75,7 +82,7 @@ struct Route {
   Guard guard;
   Lane lane;
   ApiReply (*handler)(Service& service, const ApiRequest& request, Call& call);
-  bool takes_file = false;  ///< Its body may be larger and slower, and is never logged.
+  Body body = Body::text;
 };
 
 /// One API's spelling of the service. Its handlers parse a request, submit it and write its events.

@@ -40,7 +40,8 @@ class HttpTurn {
   HttpTurn(HttpSocket& socket, HttpShared& shared)
       : socket_(socket),
         shared_(shared),
-        parser_(shared.options.body_limit(false), shared.options.body_limit(true)) {}
+        parser_(shared.options.body_limit(false), shared.options.body_limit(true),
+                shared.router->takes_images()) {}
 
   Async<> read_head() {
     const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);

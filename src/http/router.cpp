@@ -1,5 +1,7 @@
 #include "http/router.h"
 
+#include <algorithm>
+
 #include "base/strings.h"
 #include "http/http_call.h"
 #include "http/page_routes.h"
@@ -77,7 +79,7 @@ class Router::Exchange final : public HttpExchange {
         route_(endpoint_.route),
         headers_{{"X-Request-Id", call_->id}} {
     if (endpoint_.dialect == &kAnthropicDialect) headers_.emplace_back("Request-Id", call_->id);
-    if (route_ != nullptr && route_->takes_file) call_->logs_body = false;
+    if (route_ != nullptr && route_->body == Body::file) call_->logs_body = false;
     service_.metrics.open_request();
     attempt([this] { screen(); });
   }
@@ -199,7 +201,7 @@ class Router::Exchange final : public HttpExchange {
   void enter_lane(size_t body_bytes) {
     if (route_->lane == Lane::metered) {
       const size_t text_bytes =
-          route_->takes_file ? body_bytes / kFileBytesPerTextByte : body_bytes;
+          route_->body == Body::file ? body_bytes / kFileBytesPerTextByte : body_bytes;
       call_->deposit = service_.admission.enter(call_->tenant, text_bytes, steady_now());
     }
     if (route_->lane == Lane::loader) {
@@ -268,6 +270,13 @@ class Router::Exchange final : public HttpExchange {
 
 Router::Router(const ServerOptions& options)
     : log_(options.log), service_(service_options(options)), access_(options.access) {}
+
+bool Router::takes_images() {
+  const auto has_vision = [this](const ServedModel& model) {
+    return service_.takes_images(model.names.front());
+  };
+  return service_.loaded() && std::ranges::any_of(service_.options.models, has_vision);
+}
 
 std::unique_ptr<HttpExchange> Router::open(HttpHead head, Wake wake) {
   return std::make_unique<Exchange>(*this, std::move(head), std::move(wake));

@@ -18,6 +18,9 @@ class Router {
   /// The thread on which models load. The destructor waits for it.
   TaskQueue& loader() { return loader_; }
 
+  /// Whether any model does.
+  bool takes_images();
+
   std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake);
   /// The server is about to stop: take no new work.
   void drain() { draining_ = true; }

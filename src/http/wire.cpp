@@ -4,14 +4,17 @@
 
 namespace tokenmill {
 
-RequestParser::RequestParser(size_t max_body_bytes, size_t max_file_bytes)
-    : max_body_bytes_(max_body_bytes), max_file_bytes_(max_file_bytes) {
+RequestParser::RequestParser(size_t max_body_bytes, size_t max_file_bytes, bool takes_images)
+    : max_body_bytes_(max_body_bytes),
+      max_file_bytes_(max_file_bytes),
+      takes_images_(takes_images) {
   header_limit(kMaxHeadBytes);
 }
 
 void RequestParser::choose_body_limit() {
   const Route* route = find_endpoint(head_.method, head_.path()).route;
-  brings_file_ = route != nullptr && route->takes_file;
+  const Body kind = route != nullptr ? route->body : Body::text;
+  brings_file_ = kind == Body::file || (kind == Body::chat && takes_images_);
   if (brings_file_) max_body_bytes_ = max_file_bytes_;
   body_limit(max_body_bytes_);
 }

@@ -16,8 +16,8 @@ inline constexpr size_t kMaxHeaders = 128;
 /// Reads one request.
 class RequestParser final : boost::beast::http::basic_parser<true> {
  public:
-  /// `max_file_bytes` is the limit of a route that takes a file.
-  RequestParser(size_t max_body_bytes, size_t max_file_bytes);
+  /// `max_file_bytes` is the limit of a route that takes a file, and with `takes_images` of a chat.
+  RequestParser(size_t max_body_bytes, size_t max_file_bytes, bool takes_images = false);
   explicit RequestParser(size_t max_body_bytes) : RequestParser(max_body_bytes, max_body_bytes) {}
 
   /// Removes what it can use from the front of `input`, pausing after the head. Throws ApiError.
@@ -89,6 +89,7 @@ class RequestParser final : boost::beast::http::basic_parser<true> {
   std::string body_;
   size_t max_body_bytes_;
   size_t max_file_bytes_;
+  bool takes_images_;
   bool brings_file_ = false;
   bool speaks_1_1_ = false;
   bool expects_continue_ = false;

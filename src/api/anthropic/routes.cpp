@@ -35,8 +35,9 @@ ApiReply answer_count_tokens(Service& service, const ApiRequest& request, Call& 
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/messages", Guard::api, Lane::metered, answer_message},
-    {"POST", "/v1/messages/count_tokens", Guard::api, Lane::metered, answer_count_tokens},
+    {"POST", "/v1/messages", Guard::api, Lane::metered, answer_message, Body::chat},
+    {"POST", "/v1/messages/count_tokens", Guard::api, Lane::metered, answer_count_tokens,
+     Body::chat},
 });
 
 }  // namespace

@@ -68,8 +68,9 @@ ApiReply answer_transcription(Service& service, const ApiRequest& request, Call&
 
 constexpr auto kAudioRoutes = std::to_array<Route>({
     {"POST", "/v1/audio/transcriptions", Guard::api, Lane::metered, answer_transcription<false>,
-     true},
-    {"POST", "/v1/audio/translations", Guard::api, Lane::metered, answer_transcription<true>, true},
+     Body::file},
+    {"POST", "/v1/audio/translations", Guard::api, Lane::metered, answer_transcription<true>,
+     Body::file},
 });
 
 }  // namespace

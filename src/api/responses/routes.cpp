@@ -81,9 +81,10 @@ ApiReply answer_delete(Service& service, const ApiRequest& request, Call& call) 
 }
 
 constexpr auto kRoutes = std::to_array<Route>({
-    {"POST", "/v1/responses", Guard::api, Lane::metered, answer_patiently<answer_response>},
+    {"POST", "/v1/responses", Guard::api, Lane::metered, answer_patiently<answer_response>,
+     Body::chat},
     {"POST", "/v1/responses/input_tokens", Guard::api, Lane::metered,
-     answer_patiently<answer_input_tokens>},
+     answer_patiently<answer_input_tokens>, Body::chat},
     {"GET", "/v1/responses/{id}", Guard::api, Lane::worker, answer_retrieve},
     {"DELETE", "/v1/responses/{id}", Guard::api, Lane::worker, answer_delete},
 });

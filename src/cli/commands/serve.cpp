@@ -101,7 +101,7 @@ class ServeCommand final : public Command {
     flags.add("max-connections", http.max_connections, "Most open connections").range(1);
     flags
         .add_size("max-body-bytes", http.max_body_bytes,
-                  "Largest request body (default: 16MiB, and 40MiB for a recording)")
+                  "Largest request body (default: 16MiB, and 40MiB for a recording or images)")
         .range(1, 1 << 30);
     const auto add_seconds = [&](std::string_view name, double& target, std::string_view help,
                                  double least = kShortestTimeout) {

@@ -107,7 +107,7 @@ def block(data):
 def test_every_dialect_gives_the_same_prompt(seeing, host):
     expected = answer(seeing, user([part(data_url(ONE)), text("or"), part(data_url(TWO))]))
     assert expected != answer(seeing, user([part(data_url(TWO)), text("or"), part(data_url(ONE))]))
-    url = f"{host.url}/to?/two%20%C3%A9"
+    url = f"{host.url}/to?/two%2520%25C3%25A9"
     messages = user([part(data_url(ONE)), text("or"), part(url)])
     assert answer(seeing, messages) == expected
     assert len(seeing.tokenize(messages=messages)) == expected[1]
@@ -115,8 +115,7 @@ def test_every_dialect_gives_the_same_prompt(seeing, host):
     with client_of(openai.OpenAI, seeing, "/v1") as client:
         first, second = ({"type": "input_image", "image_url": u} for u in (data_url(ONE), url))
         request = {"model": "a", "input": user([first, text("or", "input_text"), second])}
-        with client.responses.stream(**request) as stream:
-            response = stream.get_final_response()
+        response = list(client.responses.create(stream=True, **request))[-1].response
         assert (response.output_text, response.usage.input_tokens) == expected
         assert client.responses.input_tokens.count(**request).input_tokens == expected[1]
         later = client.responses.create(model="a", input="And?", previous_response_id=response.id)
