@@ -1,12 +1,14 @@
 // Teacher forcing, for comparisons with other implementations:
 //
-//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy]
+//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy] [rows=FILE]
 //
 // Each line of standard input is a sequence of token ids. Standard output gets fp32 logits for
 // every position. The longest sequence sets the context, and so chooses LongRoPE's factors.
+// An id of -1 takes its embedding from FILE's next row of fp32 values, as an image's tokens do.
 
 #include <algorithm>
 #include <cstdio>
+#include <fstream>
 #include <iostream>
 #include <iterator>
 #include <sstream>
@@ -19,7 +21,7 @@
 namespace tokenmill {
 namespace {
 
-ModelOptions options_from(std::span<char*> words) {
+ModelOptions options_from(std::span<char*> words, std::ifstream& given_rows) {
   ModelOptions options;
   for (const std::string_view word : words) {
     if (word == "reference") {
@@ -30,6 +32,8 @@ ModelOptions options_from(std::span<char*> words) {
       options.backend.kv_type = word == "kv-int8" ? KvType::int8 : KvType::f16;
     } else if (word == "int8" || word == "int4") {
       options.quantization = word == "int8" ? Quantization::int8 : Quantization::int4;
+    } else if (word.starts_with("rows=")) {
+      given_rows.open(std::string(word.substr(5)), std::ios::binary);
     } else {
       fail("unknown option {}", word);
     }
@@ -37,11 +41,24 @@ ModelOptions options_from(std::span<char*> words) {
   return options;
 }
 
-void dump_sequence(Model& model, SoloBatch& solo, std::span<const TokenId> tokens) {
+void dump_sequence(Model& model, SoloBatch& solo, std::span<const TokenId> tokens,
+                   std::istream& given_rows) {
+  const size_t width = model.config().hidden_size;
+  std::vector<float> values(kMaxLogitRows * width);
   const int length = static_cast<int>(tokens.size());
   for (int first = 0; first < length; first += kMaxLogitRows) {
     const int rows = std::min(kMaxLogitRows, length - first);
-    model.forward(solo.next(tokens.subspan(first, rows), first, rows));
+    Batch batch = solo.next(tokens.subspan(first, rows), first, rows);
+    for (int row = 0; row < rows; ++row) {
+      if (batch.tokens[row] >= 0) continue;
+      batch.tokens[row] = 0;
+      batch.given_rows.push_back({row, 1, &values[row * width]});
+      if (!given_rows.read(reinterpret_cast<char*>(&values[row * width]),
+                           static_cast<std::streamsize>(width * sizeof(float)))) {
+        fail("there are too few given rows");
+      }
+    }
+    model.forward(batch);
     const std::span<float> logits = model.logits(0, rows);
     std::fwrite(logits.data(), sizeof(float), logits.size(), stdout);
   }
@@ -55,8 +72,9 @@ int main(int count, char** arguments) try {
   if (count < 2)
     fail("usage: dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy]");
   ThreadPool pool(default_thread_count());
+  std::ifstream given_rows;
   const auto model =
-      load_model(arguments[1], options_from({arguments + 2, arguments + count}), pool);
+      load_model(arguments[1], options_from({arguments + 2, arguments + count}, given_rows), pool);
   std::vector<std::vector<TokenId>> sequences;
   int context = 1;
   for (std::string line; std::getline(std::cin, line);) {
@@ -69,7 +87,8 @@ int main(int count, char** arguments) try {
   }
   SoloBatch solo(model->cache_layout(), context, kMaxLogitRows);
   model->reserve({kMaxLogitRows, 1, context, solo.blocks()});
-  for (const std::vector<TokenId>& tokens : sequences) dump_sequence(*model, solo, tokens);
+  for (const std::vector<TokenId>& tokens : sequences)
+    dump_sequence(*model, solo, tokens, given_rows);
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from image_dumps import dump_images
 from serving import CHAT, bearer, serve
 from tiny_vision import VISION_CASES, TinyVision, token_id
 
@@ -83,23 +84,23 @@ def their_logprobs(model, inputs, answer):
     return logits.double().log_softmax(-1).numpy()
 
 
+def top_error(reply, expected):
+    """The largest error in the logprobs of the server's likeliest tokens."""
+    return max(
+        abs(top["logprob"] - row[id_of(top)])
+        for entry, row in zip(scores(reply), expected, strict=True)
+        for top in entry["top_logprobs"]
+    )
+
+
 def compare(server, processor, model, items, settings=None, **body):
-    """The largest KL divergence, over the server's 20 likeliest tokens and the rest as one, and
-    the largest error in any of those logprobs."""
+    """The server's reply, and transformers' ids for the prompt and logprobs for the answer."""
     inputs = their_inputs(processor, items, **settings or {})
     prompt = inputs["input_ids"][0].tolist()
     assert server.tokenize(messages=showing(*items)) == prompt
     reply = ask(server, *items, **body)
     assert reply["usage"]["prompt_tokens"] == len(prompt)
-    expected = their_logprobs(model, inputs, [id_of(entry) for entry in scores(reply)])
-    divergence = error = 0
-    for entry, row in zip(scores(reply), expected, strict=True):
-        ours = np.array([top["logprob"] for top in entry["top_logprobs"]])
-        theirs = row[[id_of(top) for top in entry["top_logprobs"]]]
-        error = max(error, np.abs(ours - theirs).max())
-        p, q = (np.append(np.exp(x), max(1 - np.exp(x).sum(), 1e-7)) for x in (theirs, ours))
-        divergence = max(divergence, (p * np.log(p / q)).sum())
-    return divergence, error
+    return reply, prompt, their_logprobs(model, inputs, [id_of(entry) for entry in scores(reply)])
 
 
 @pytest.mark.parametrize("case", VISION_CASES)
@@ -116,15 +117,18 @@ def test_tiny_models_match_transformers(tokenmill, tmp_path, case):
             (wide, "What is it? And why?"),
             ("Compare ", tall, wide, " and ", picture(3, (50, 50))),
         ]:
-            _, error = compare(server, processor, tiny.model, items)
-            assert error < 1e-3
+            reply, _, expected = compare(server, processor, tiny.model, items)
+            assert top_error(reply, expected) < 1e-3
         assert server.metric(ENCODED) == 3
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("file", "splits"), [("grace_hopper.jpg", True), ("logo2.png", False)])
-def test_smolvlm_matches_transformers_on_real_pictures(tokenmill, file, splits):
+def test_smolvlm_matches_transformers_on_real_pictures(
+    tokenmill, our_logits, tmp_path, file, splits
+):
     import torch
+    from huggingface_hub import try_to_load_from_cache
     from matplotlib.cbook import get_sample_data
     from transformers import AutoModelForImageTextToText, AutoProcessor
 
@@ -136,8 +140,19 @@ def test_smolvlm_matches_transformers_on_real_pictures(tokenmill, file, splits):
     with serve(tokenmill, name, "--mm-processor-kwargs", json.dumps(settings)) as server:
         server.http.timeout = 1200  # Seventeen tiles take minutes on two cores.
         items = (data, "Describe this picture.")
-        divergence, error = compare(server, processor, model, items, settings, max_tokens=32)
-    print(f"{file}: KL at most {divergence:.1e}, logprobs within {error:.1e}")
+        reply, prompt, theirs = compare(server, processor, model, items, settings, max_tokens=32)
+
+    # The API gives 20 logprobs, so all come from the same code outside the server.
+    path = Path(try_to_load_from_cache(name, "config.json")).parent
+    (image,) = dump_images(tokenmill, [data], "encode", path, 2, "cpu", json.dumps(settings))
+    image["values"].tofile(tmp_path / "rows")
+    tokens = [-1 if token == model.config.image_token_id else token for token in prompt]
+    tokens += [id_of(entry) for entry in scores(reply)[:-1]]
+    logits = our_logits(path, tokens, f"rows={tmp_path / 'rows'}")[-len(theirs) :]
+    ours = torch.from_numpy(logits).double().log_softmax(-1).numpy()
+    assert top_error(reply, ours) < 2e-5
+    divergence = (np.exp(theirs) * (theirs - ours)).sum(axis=1).max()
+    print(f"{file}: KL at most {divergence:.1e}")
     assert divergence < 1e-4
 
 
