@@ -20,6 +20,7 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
   if (kChat && request.trusted) {
     parsed.request.chat->tokens = Fields(*body, "The request").tokens("prompt_token_ids");
   }
+  discount_images(service, request, parsed.request, call);
   call.omissions = std::move(parsed.omissions);
   return {write_completion(service.submit(std::move(parsed.request), call), parsed.reply, call),
           parsed.reply.stream};
@@ -116,6 +117,7 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
     if (fields.find("chat_template") != nullptr) refuse_field("chat_template", "is not supported");
     ParsedCompletion parsed{{.model = fields.text("model")}};
     read_chat(body, fields, parsed);
+    discount_images(service, request, parsed.request, call);
     const auto write_chat = [&service, model, write](const CompletionRequest& whole,
                                                      const Call& same) {
       return write(service.tokenize(*model, whole, same));
@@ -131,11 +133,12 @@ ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call
 }
 
 constexpr auto kOpenAiRoutes = std::to_array<Route>({
-    {"POST", "/v1/chat/completions", Guard::api, Lane::metered, answer_completion<true>},
+    {"POST", "/v1/chat/completions", Guard::api, Lane::metered, answer_completion<true>,
+     Body::chat},
     {"POST", "/v1/completions", Guard::api, Lane::metered, answer_completion<false>},
     {"GET", "/v1/models", Guard::api, Lane::worker, answer_models},
     {"GET", "/v1/models/", Guard::api, Lane::worker, answer_model},
-    {"POST", "/tokenize", Guard::api, Lane::metered, answer_tokenize},
+    {"POST", "/tokenize", Guard::api, Lane::metered, answer_tokenize, Body::chat},
     {"POST", "/detokenize", Guard::api, Lane::metered, answer_detokenize},
     {"GET", "/tokenizer_info", Guard::api, Lane::worker, answer_tokenizer_info},
 });

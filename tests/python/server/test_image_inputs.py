@@ -1,7 +1,6 @@
 """How images get in: each dialect's spelling, and URLs on a host that the test runs."""
 
 import base64
-import json
 import os
 import threading
 from contextlib import suppress
@@ -12,7 +11,7 @@ import anthropic
 import openai
 import pytest
 
-from serving import CHAT, PATIENCE, read_to_end, serve, status_of, user, wait_until
+from serving import CHAT, PATIENCE, serve, user, wait_until
 from toy_models import data_url, picture, viewer
 
 ONE, TWO = picture(1), picture(2, (30, 60), "JPEG")
@@ -231,13 +230,13 @@ def test_a_download_has_a_deadline(tokenmill, model, host):
     assert "longer than --media-fetch-timeout" in error["message"]
 
 
-def test_by_default_no_url_is_fetched_and_a_phone_photo_fits(tokenmill, model, host):
-    photo = picture(3, form="JPEG").ljust(10 << 20, b"\0")
-    with serve(tokenmill, *model, "--enable-log-requests") as server:
-        error = server.refusal(CHAT, messages=user([part(f"{host.url}/one")]))
+def test_by_default_no_url_is_fetched_and_phone_photos_fit(tokenmill, model, host):
+    photo = part(data_url(picture(3, form="JPEG").ljust(7 << 20, b"\0")))
+    with serve(tokenmill, *model, "--enable-log-requests", "--tokens-per-minute=9000") as server:
+        # A refusal keeps the deposit for its body.
+        error = server.refusal(CHAT, messages=user([photo, part(f"{host.url}/one")]))
         assert "--allowed-media-domains" in error["message"]
-        body = json.dumps({"messages": user([part(data_url(photo)), text("What is it?")])})
-        assert status_of(read_to_end(server.send_text(CHAT, body))) == 200
+        answer(server, user([photo, photo, text("What is it?")]))
         server.wait_for_log("What is it")
         assert len(server.log()) < 10_000
     assert not host.seen
