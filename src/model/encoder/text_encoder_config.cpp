@@ -76,7 +76,8 @@ void read_bert(const JsonFields& file, TextEncoderConfig& encoder) {
 
 std::vector<float> modern_bert_frequencies(const JsonFields& settings, const ModelConfig& config,
                                            const char* old_key, const char* layer_type) {
-  RopeSettings rope = {.dimensions = config.head_dim};
+  RopeSettings rope = {.original_max_positions = static_cast<double>(config.max_positions),
+                       .dimensions = config.head_dim};
   rope.theta = settings.number(old_key).value_or(0);
   if (const auto all = settings.object("rope_parameters")) {
     read_rope_parameters(all->object(layer_type).value_or(*all), config.max_positions, rope);
