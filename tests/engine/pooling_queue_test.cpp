@@ -64,6 +64,25 @@ TEST(PoolingQueue, ALongInputIsPaidForAfterItEnds) {
   for (int i = 0; i < 19; ++i) EXPECT_EQ(rows_of(queue.next_step(100, 99), others.get()), 100);
 }
 
+TEST(PoolingQueue, OthersRunBetweenTheLayersOfALongInput) {
+  PoolingQueue queue(kFreeAttention, 3);
+  const auto first = queued_job(queue, {900});
+  const auto begun = queue.next_step(100, 99).at(0);
+  const auto second = queued_job(queue, {600});
+  const auto query = queued_job(queue, {10}, 1);
+  EXPECT_EQ(queue.next_step(100, 99).at(0).job, query);
+  for (const int layer : {1, 2}) {
+    const auto pick = queue.next_step(100, 99).at(0);
+    EXPECT_EQ(pick.job, first);
+    EXPECT_EQ(pick.layer, layer);
+    EXPECT_EQ(pick.residual, begun.residual);
+  }
+  EXPECT_EQ(queue.next_step(100, 99).at(0).job, second);
+  second->cancel();
+  EXPECT_TRUE(queue.next_step(100, 99).empty());
+  EXPECT_EQ(queue.waiting(), 0);
+}
+
 TEST(PoolingQueue, AQueryOvertakesAnIndexWhichStillAdvances) {
   PoolingQueue queue(kFreeAttention);
   const auto index = queued_job(queue, std::vector(100, 10));

@@ -202,13 +202,14 @@ def test_the_bits_are_the_same_alone_and_under_load(
         answer = score if name in ("marco", "causal") else embed
         return answer(target, texts, model=name, **CUT).tolist()
 
-    jobs = [(name, TEXTS[turn:] + TEXTS[:turn]) for name in names for turn in range(3)]
+    given = [*TEXTS, TEXTS[4] * 4]  # The last is computed in parts, with steps as small as these.
+    jobs = [(name, given[turn:] + given[:turn]) for name in names for turn in range(3)]
     flags = ["--quantization", quantization, "--threads", 2, "--max-num-batched-tokens", 100]
     with serve_all(tokenmill, {name: folders[name] for name in names}, *flags) as busy:
         with ThreadPoolExecutor(len(jobs)) as pool:
             results = list(pool.map(lambda job: ask(busy, *job), jobs))
         lone = server if quantization == "none" else busy
-        alone = {(name, text): ask(lone, name, [text])[0] for name in names for text in TEXTS}
+        alone = {(name, text): ask(lone, name, [text])[0] for name in names for text in given}
     assert results == [[alone[name, text] for text in texts] for name, texts in jobs]
     for name in names if quantization == "int8" else []:
         rounded = np.float32([alone[name, text] for text in TEXTS])

@@ -27,7 +27,7 @@ class EncoderWorker final : public PoolingWorker {
         step_rows_(source.options.engine.max_num_batched_tokens),
         step_inputs_(std::min(step_rows_, source.options.engine.max_num_seqs)),
         // A row takes about 12 * hidden^2 products in its matrices, and 2 * hidden for each key.
-        queue_(6 * hidden_) {
+        queue_(6 * hidden_, encoder_.config().layers) {
     encoder_.reserve({std::max(step_rows_, context_), step_inputs_, context_});
   }
 
@@ -53,10 +53,15 @@ class EncoderWorker final : public PoolingWorker {
   void compute() override {
     try {
       pack();
-      if (classifies()) {
-        deliver_logits(encoder_.classify(packed_, types_));
+      const PoolingQueue::Pick& first = step_.front();
+      TextEncoder::Paused from{first.layer};
+      if (first.residual) from.residual = *first.residual;
+      if (first.residual && first.layer + 1 < encoder_.config().layers) {
+        *first.residual = encoder_.advance(packed_, types_, from);
+      } else if (classifies()) {
+        deliver_logits(encoder_.classify(packed_, types_, from));
       } else {
-        deliver_pooled(encoder_.encode(packed_, types_));
+        deliver_pooled(encoder_.encode(packed_, types_, from));
       }
     } catch (const std::exception& error) {
       for (const PoolingQueue::Pick& pick : step_) pick.job->fail(error.what());

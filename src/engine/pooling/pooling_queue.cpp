@@ -60,17 +60,46 @@ std::vector<PoolingQueue::Pick> PoolingQueue::next_step(int rows, int inputs) {
       break;
     }
     const int length = length_of(*chosen);
+    if (length - rows > rows) return {take_layer(*tenant, entry)};
     picks.push_back({entry->job, *chosen});
     rows -= length;
-    --waiting_;
-    clock_ = tenant->work;
-    tenant->work += length * (1 + static_cast<double>(length) / quadratic_length_);
-    tenant->oldest_is_next = !tenant->oldest_is_next;
-    entry->tokens -= length;
-    entry->inputs.erase(chosen);
-    if (entry->inputs.empty()) tenant->entries.erase(entry);
+    charge(*tenant, length, 1);
+    remove(*tenant, entry, chosen);
   }
   return picks;
+}
+
+PoolingQueue::Pick PoolingQueue::take_layer(Tenant& tenant, std::vector<Entry>::iterator entry) {
+  // One at a time for each tenant, which bounds the residuals that are kept.
+  const auto begun =
+      std::ranges::find_if(tenant.entries, [](const Entry& each) { return each.next_layer > 0; });
+  if (begun != tenant.entries.end()) {
+    entry = begun;
+  } else {
+    entry->residual = std::make_shared<std::vector<float>>();
+  }
+  Pick pick{entry->job, entry->inputs.front(), entry->next_layer++, entry->residual};
+  charge(tenant, static_cast<int>(pick.input().tokens.size()), 1.0 / layers_);
+  if (entry->next_layer == layers_) {
+    entry->next_layer = 0;
+    entry->residual = nullptr;
+    remove(tenant, entry, entry->inputs.begin());
+  }
+  return pick;
+}
+
+void PoolingQueue::charge(Tenant& tenant, int length, double share) {
+  clock_ = tenant.work;
+  tenant.work += share * length * (1 + static_cast<double>(length) / quadratic_length_);
+  tenant.oldest_is_next = !tenant.oldest_is_next;
+}
+
+void PoolingQueue::remove(Tenant& tenant, std::vector<Entry>::iterator entry,
+                          std::vector<int>::iterator input) {
+  --waiting_;
+  entry->tokens -= input_length_in(*entry->job)(*input);
+  entry->inputs.erase(input);
+  if (entry->inputs.empty()) tenant.entries.erase(entry);
 }
 
 }  // namespace tokenmill

@@ -69,16 +69,34 @@ void TextEncoder::embed(const PackedBatch& packed, std::span<const TokenId> type
   encoder_.normalise(embedding_norm_, batch.rows());
 }
 
-std::span<const float> TextEncoder::encode(const PackedBatch& packed,
-                                           std::span<const TokenId> types) {
-  embed(packed, types);
+void TextEncoder::resume(const PackedBatch& packed, std::span<const TokenId> types, Paused from) {
+  if (from.layer == 0) {
+    embed(packed, types);
+  } else {
+    encoder_.begin(packed);
+    encoder_.backend().write(encoder_.residual(), from.residual);
+  }
   encoder_.rotate_by_position();
-  const int rows = encoder_.run_layers();
+}
+
+std::vector<float> TextEncoder::advance(const PackedBatch& packed, std::span<const TokenId> types,
+                                        Paused from) {
+  resume(packed, types, from);
+  const int rows = encoder_.run_layers(from.layer, from.layer + 1);
+  const std::span<const float> residual = encoder_.backend().read(encoder_.residual(), rows);
+  return {residual.begin(), residual.end()};
+}
+
+std::span<const float> TextEncoder::encode(const PackedBatch& packed,
+                                           std::span<const TokenId> types, Paused from) {
+  resume(packed, types, from);
+  const int rows = encoder_.run_layers(from.layer, config().layers);
   if (final_norm_) encoder_.normalise(*final_norm_, rows);
   return encoder_.backend().read(encoder_.residual(), rows);
 }
 
-std::span<const float> TextEncoder::classify(PackedBatch& packed, std::span<const TokenId> types) {
+std::span<const float> TextEncoder::classify(PackedBatch& packed, std::span<const TokenId> types,
+                                             Paused from) {
   const std::vector<Batch::Sequence>& sequences = packed.batch().sequences;
   const int count = static_cast<int>(sequences.size());
   const size_t width = config().hidden_size;
@@ -86,7 +104,7 @@ std::span<const float> TextEncoder::classify(PackedBatch& packed, std::span<cons
   if (!settings_.classifies_mean) {
     for (const Batch::Sequence& sequence : sequences) packed.want(sequence.first_row);
   }
-  const std::span<const float> hidden = encode(packed, types);
+  const std::span<const float> hidden = encode(packed, types, from);
   if (settings_.classifies_mean) {
     std::vector<float> means(count * width);
     for (int index = 0; index < count; ++index) {
