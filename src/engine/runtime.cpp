@@ -105,6 +105,7 @@ Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, resolve_for(o
 Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& path)
     : pool_(options.threads ? *options.threads
                             : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
+  require_generator(options.model, path);
   ModelOptions loading = options.loading;
   loading.identify = !options.engine.disk_cache.folder.empty();
   const Instant start = steady_now();
@@ -151,7 +152,7 @@ void Runtime::load_text(const std::filesystem::path& path, const RuntimeOptions&
 void Runtime::load_draft_model(const RuntimeOptions& options) {
   const DraftModelOptions& draft = *options.draft;
   // First the vocabulary alone, so that a useless model's weights are not downloaded.
-  std::filesystem::path path = resolve_model(draft.model, draft.revision, ModelParts::text);
+  std::filesystem::path path = resolve_generator(draft.model, draft.revision, ModelParts::text);
   if (tokenizer_ && !(options.loading.random_weights && is_bare_config(path))) {
     require_same_vocabulary(*tokenizer_, *Tokenizer::load(path), draft.model);
   }

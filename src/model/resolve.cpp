@@ -1,5 +1,6 @@
 #include "model/resolve.h"
 
+#include "base/error.h"
 #include "formats/json_fields.h"
 #include "formats/safetensors.h"
 #include "model/checkpoint/checkpoint.h"
@@ -28,6 +29,19 @@ std::filesystem::path resolve_model(const std::string& model, const std::string&
   return resolve_model(model, revision, parts,
                        {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
                         is_supported_projector});
+}
+
+void require_generator(const std::string& name, const std::filesystem::path& path) {
+  if (const Task task = task_of(path); task != Task::generate) {
+    fail<UsageError>("{} {}, and this needs a model that generates text", name, describe(task));
+  }
+}
+
+std::filesystem::path resolve_generator(const std::string& model, const std::string& revision,
+                                        ModelParts parts) {
+  std::filesystem::path path = resolve_model(model, revision, parts);
+  require_generator(model, path);
+  return path;
 }
 
 }  // namespace tokenmill

@@ -224,7 +224,9 @@ def test_a_gguf_file_that_pools_its_last_token_embeds(tokenmill, folders, server
     from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
     plain, pooled = tmp_path / "plain.gguf", tmp_path / "pooled.gguf"
-    command = [tokenmill, "quantize", folders["embedder"], "-o", plain, "--type", "F32"]
+    causal = shutil.copytree(folders["embedder"], tmp_path / "causal")
+    (causal / "modules.json").unlink()
+    command = [tokenmill, "quantize", causal, "-o", plain, "--type", "F32"]
     subprocess.run(command, check=True, capture_output=True)
     last = MetadataDetails(gguf.GGUFValueType.UINT32, gguf.PoolingType.LAST)
     copy_with_new_metadata(
@@ -392,6 +394,15 @@ def test_a_bidirectional_decoder_is_refused(tokenmill, folders, tmp_path):
     folder = shutil.copytree(folders["embedder"], tmp_path / "model")
     edit_json(folder / "config.json", is_causal=False)
     assert "bidirectional" in refusal_at_start(tokenmill, folder)
+
+
+@pytest.mark.parametrize("command", ["quantize -o out.gguf", "plan", "build", "bench"])
+def test_commands_for_chat_models_refuse_an_embedder(tokenmill, folders, tmp_path, command):
+    name, *flags = command.split()
+    words = [tokenmill, name, folders["embedder"], *flags]
+    done = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path, timeout=PATIENCE)
+    assert done.returncode == 2
+    assert "embeds text" in done.stderr
 
 
 def refusal_at_start(tokenmill, folder):

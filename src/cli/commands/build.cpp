@@ -19,8 +19,8 @@ class BuildCommand final : public Command {
     if (loading.backend.device != Device::cpu) fail<UsageError>("only --device cpu packs weights");
     join_ranks(options_);
     const std::filesystem::path model =
-        resolve_model(options_.model, options_.revision,
-                      loading.random_weights ? ModelParts::config : ModelParts::everything);
+        resolve_generator(options_.model, options_.revision,
+                          loading.random_weights ? ModelParts::config : ModelParts::everything);
     const std::optional<std::filesystem::path> cache = weight_cache_path(model, loading);
     if (!cache) fail("there is no folder for the weight cache: set XDG_CACHE_HOME or HOME");
     loading.create_weight_cache = true;

@@ -91,7 +91,7 @@ class PlanCommand final : public Command {
 
   void run() override {
     target_ = describe_target();
-    const std::filesystem::path path = resolve_model(model_, revision_, ModelParts::config);
+    const std::filesystem::path path = resolve_generator(model_, revision_, ModelParts::config);
     config_ = read_model_config(path);
     const Device device = preset_ != nullptr ? Device::cuda : Device::cpu;
     const Quantization rounding = rounding_for(quantization_, config_);

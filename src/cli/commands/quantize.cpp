@@ -41,7 +41,7 @@ class QuantizeCommand final : public Command {
     options_.type = quantize::file_types()[type_];
     check_combination();
     refuse_before_download();
-    options_.model = resolve_model(model_, revision_, ModelParts::everything);
+    options_.model = resolve_generator(model_, revision_, ModelParts::everything);
     const std::filesystem::path named = std::filesystem::absolute(model_).lexically_normal();
     options_.name = (named.has_filename() ? named : named.parent_path()).filename();
     ThreadPool pool(threads_.value_or(default_thread_count()));
@@ -65,7 +65,7 @@ class QuantizeCommand final : public Command {
   void refuse_before_download() const {
     std::error_code error;
     if (std::filesystem::exists(model_, error)) return;
-    const std::filesystem::path path = resolve_model(model_, revision_, ModelParts::config);
+    const std::filesystem::path path = resolve_generator(model_, revision_, ModelParts::config);
     quantize::describe_model(path, read_model_config(path), model_);
   }
 

@@ -9,6 +9,7 @@
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/weight_files.h"
 #include "model/task.h"
+#include "model/vision/mmproj.h"
 #include "tools/batch/digest.h"
 
 namespace tokenmill::batch {
@@ -42,6 +43,8 @@ std::set<fs::path> media_files(const fs::path& model) {
     for (const char* name : {"preprocessor_config.json", "processor_config.json"}) {
       if (exists(model / name)) files.insert(model / name);
     }
+  } else {
+    for (const fs::path& mmproj : find_mmproj_files(model)) files.insert(mmproj);
   }
   return files;
 }

@@ -24,7 +24,7 @@ constexpr int kDefaultWindow = 2048;
 struct ModelOutline {
   ModelOutline(const std::string& model, const std::string& revision, ModelParts parts)
       : name(model),
-        path(resolve_model(model, revision, parts)),
+        path(resolve_generator(model, revision, parts)),
         config(read_model_config(path)),
         tokenizer(Tokenizer::load(path)) {}
 
