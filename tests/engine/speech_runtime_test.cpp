@@ -101,6 +101,7 @@ TEST_F(SpeechRuntimeTest, GivesTheSameBitsAloneOrInAnyBatchAtAnyThreadCount) {
     const auto alone = load(1, 1, quantization);
     const auto together = load(3, 3, quantization);
     std::vector<std::unique_ptr<Transcription>> running;
+    running.reserve(requests.size());
     for (size_t i = 0; i < requests.size(); ++i) {
       running.push_back(start(*together, requests[i], syllables(4, 0.1F, i + 1)));
     }
