@@ -20,7 +20,7 @@ endforeach()
 
 # Tests spend little time in these, and optimising under a sanitizer doubles the time to compile.
 if(TOKENMILL_SANITIZE AND NOT TOKENMILL_FUZZ)
-  foreach(folder formats hub text comm model service api http settings tools library cli)
+  foreach(folder formats hub comm service api http settings tools library cli)
     target_compile_options(tokenmill_${folder} PRIVATE -O0)
   endforeach()
 endif()

@@ -42,7 +42,7 @@ void read_bert(const JsonFields& file, TextEncoderConfig& encoder) {
   }
   config.norm_epsilon = checked_epsilon(settings.source(), "layer_norm_eps",
                                         settings.number("layer_norm_eps").value_or(0));
-  config.activation = read_activation(settings, "hidden_act");
+  config.activation = read_encoder_activation(settings, "hidden_act");
   config.qkv_bias = config.output_bias = config.mlp_bias = true;
   config.norms_last = config.learned_positions = true;
   config.gated_mlp = false;
@@ -100,7 +100,7 @@ void read_modern_bert(const JsonFields& file, TextEncoderConfig& encoder) {
   read_encoder_shape(settings, config);
   config.norm_epsilon =
       checked_epsilon(settings.source(), "norm_eps", settings.number("norm_eps").value_or(0));
-  config.activation = read_activation(settings, "hidden_activation");
+  config.activation = read_encoder_activation(settings, "hidden_activation");
   config.qkv_bias = config.output_bias = settings.boolean("attention_bias").value_or(false);
   config.mlp_bias = settings.boolean("mlp_bias").value_or(false);
   config.first_norm = false;
@@ -119,7 +119,7 @@ void read_modern_bert(const JsonFields& file, TextEncoderConfig& encoder) {
   encoder.norm_bias = settings.boolean("norm_bias").value_or(false);
   encoder.pooler_bias = settings.boolean("classifier_bias").value_or(false);
   encoder.classifies_mean = settings.string("classifier_pooling") == "mean";
-  encoder.pooler_activation = read_activation(settings, "classifier_activation");
+  encoder.pooler_activation = read_encoder_activation(settings, "classifier_activation");
   encoder.layout = {
       .rules = {{"embeddings.tok_embeddings", {"embed_tokens"}},
                 {"embeddings.norm", {"embed_norm"}},

@@ -40,9 +40,12 @@ Activation read_activation(const JsonFields& settings, std::string_view key) {
   const std::string name = settings.string(key).value_or("silu");
   if (name == "silu" || name == "swish") return Activation::silu;
   if (name == "gelu_pytorch_tanh" || name == "gelu_new") return Activation::gelu_tanh;
-  if (name == "gelu") return Activation::gelu;
   if (name == "relu2") return Activation::relu_squared;
   fail_unsupported(settings.source(), "the activation " + quoted_name(name));
+}
+
+Activation read_encoder_activation(const JsonFields& settings, std::string_view key) {
+  return settings.string(key) == "gelu" ? Activation::gelu : read_activation(settings, key);
 }
 
 void read_dense_shape(const JsonFields& settings, ModelConfig& config) {

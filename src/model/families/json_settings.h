@@ -21,6 +21,10 @@ float read_factor(const JsonFields& settings, std::string_view key, float fallba
 
 Activation read_activation(const JsonFields& settings, std::string_view key);
 
+/// Also the exact GELU. A decoder's "gelu" is refused, since Gemma's files mean the tanh form by
+/// it.
+Activation read_encoder_activation(const JsonFields& settings, std::string_view key);
+
 /// What Llama has, but for RoPE and biases. Every layer gets a default spec.
 void read_dense_shape(const JsonFields& settings, ModelConfig& config);
 

@@ -12,7 +12,6 @@ class MlpLayer final : public Layer {
         activation_(scope.config.activation),
         inner_(scope.buffer("inner", inner.kept_size())) {
     scope.host_op("squared ReLU", activation_ == Activation::relu_squared);
-    scope.host_op("exact GELU", activation_ == Activation::gelu);
   }
 
   Output forward(Backend& backend, const Input& input) const override {

@@ -40,7 +40,7 @@ void VisionFamily::read_block_sizes(const JsonFields& tower) {
   check_heads(tower.source(), blocks);
   const char* activation = tower.has("hidden_act") ? "hidden_act" : "hidden_activation";
   blocks.activation =
-      tower.has(activation) ? read_activation(tower, activation) : Activation::gelu_tanh;
+      tower.has(activation) ? read_encoder_activation(tower, activation) : Activation::gelu_tanh;
   const char* epsilon = tower.has("rms_norm_eps") ? "rms_norm_eps" : "layer_norm_eps";
   blocks.norm_epsilon =
       checked_epsilon(tower.source(), epsilon, tower.number(epsilon).value_or(1e-6));

@@ -24,7 +24,7 @@ ModelConfig read_whisper_layers(const JsonFields& settings, const std::string& p
   config.norm_epsilon = 1e-5F;
   config.layer_norm = config.qkv_bias = config.output_bias = config.mlp_bias = true;
   config.gated_mlp = false;
-  config.activation = read_activation(settings, "activation_function");
+  config.activation = read_encoder_activation(settings, "activation_function");
   config.tied_embeddings = settings.boolean("tie_word_embeddings").value_or(true);
   config.layer_specs.assign(config.layers, {.rope = LayerSpec::Rope::none});
   return config;
