@@ -487,10 +487,10 @@ def test_an_encoder_cached_without_its_pooling_gets_it_or_is_refused(hub, client
         hf_hub_download(MODEL, name, cache_dir=client.cache, endpoint=hub.url, token=False)
     hub.mirror = mirror
     assert "without modules.json" in client.run(LOAD, status=1, HF_HUB_OFFLINE="1")
-    # These weights are not BERT's, which shows only once all is there.
-    assert "HF_HUB_OFFLINE" not in client.run(LOAD, status=1)
+    # The command takes no encoders, and says so once all is there.
+    assert "embeds text" in client.run(LOAD, status=2)
     assert cached_files(hub, client) == {*TEXT_FILES, WEIGHTS, *SENTENCE_FILES}
-    assert "HF_HUB_OFFLINE" not in client.run(LOAD, status=1, HF_HUB_OFFLINE="1")
+    assert "embeds text" in client.run(LOAD, status=2, HF_HUB_OFFLINE="1")
 
 
 def projector(folder, kind):

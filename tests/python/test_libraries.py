@@ -15,7 +15,7 @@ import pytest
 
 from conftest import ROOT
 from pooling_models import EMBEDDINGS, LONG, MINILM, MS_MARCO, QUERY, RERANK, TEXTS, hub_folder
-from recordings import WHISPER, YOUNG_MAN
+from recordings import RATE, WHISPER, YOUNG_MAN, read_wav
 from serving import CHAT, COMPLETIONS, PATIENCE, serve, tiny_model, user
 
 FRANCE = "What is the capital of France?"
@@ -298,10 +298,12 @@ def test_embed_and_score_give_the_servers_bits(tm, tokenmill):
 
 
 def test_transcribe_takes_paths_bytes_and_samples(tm):
-    import soundfile
-
     whisper = tm.LLM(WHISPER, threads=1)
-    recordings = [YOUNG_MAN, YOUNG_MAN.read_bytes(), soundfile.read(YOUNG_MAN, dtype="float32")]
+    recordings = [
+        YOUNG_MAN,
+        YOUNG_MAN.read_bytes(),
+        ((read_wav(YOUNG_MAN) / 32768).astype(np.float32), RATE),
+    ]
     first, *others = whisper.transcribe(recordings, language="en")
     assert "young man" in first.text
     assert (first.language, round(first.duration)) == ("english", 3)

@@ -32,7 +32,8 @@ def test_a_piped_file_gives_what_the_file_gives(command):
 def test_a_live_stream_is_printed_while_it_is_open(command):
     noise = np.random.default_rng(0).normal(0, 30, 40 * RATE).astype("<i2")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([*command, "-"], **pipes) as program:
+    # A test run in the background would hand down a SIGINT that is ignored.
+    with subprocess.Popen(["env", "--default-signal=INT", *command, "-"], **pipes) as program:
         program.stdin.write(stream_header() + noise.tobytes() + read_wav(YOUNG_MAN).tobytes())
         program.stdin.flush()
         text = b""

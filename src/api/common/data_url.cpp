@@ -33,6 +33,13 @@ bool is_base64_byte(char byte) {
          std::string_view("+/-_=%\\").find(byte) != std::string::npos;
 }
 
+/// Whether a file's bytes would follow this part of a body. A user's text stays whole.
+bool announces_file(std::string_view before) {
+  if (before.ends_with("base64,")) return true;
+  before = before.substr(0, before.find_last_not_of(" :\"") + 1);
+  return before.ends_with("\"data");
+}
+
 }  // namespace
 
 bool is_data_url(std::string_view url) {
@@ -55,7 +62,7 @@ std::string abridge_base64(std::string_view text) {
   std::string abridged;
   while (!text.empty()) {
     const size_t run = std::ranges::find_if_not(text, is_base64_byte) - text.begin();
-    if (run > kLongestKept) {
+    if (run > kLongestKept && announces_file(abridged)) {
       abridged += fmt::format("{}...({} bytes)", text.substr(0, kStartKept), run);
       text.remove_prefix(run);
     } else {
