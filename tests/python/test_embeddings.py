@@ -226,6 +226,7 @@ def test_a_gguf_file_that_pools_its_last_token_embeds(tokenmill, folders, server
     plain, pooled = tmp_path / "plain.gguf", tmp_path / "pooled.gguf"
     causal = shutil.copytree(folders["embedder"], tmp_path / "causal")
     (causal / "modules.json").unlink()
+    edit_json(causal / "config.json", tie_word_embeddings=True)
     command = [tokenmill, "quantize", causal, "-o", plain, "--type", "F32"]
     subprocess.run(command, check=True, capture_output=True)
     last = MetadataDetails(gguf.GGUFValueType.UINT32, gguf.PoolingType.LAST)
