@@ -199,6 +199,8 @@ def test_a_stream_that_is_ended_by_a_shutdown_has_an_error_event(start):
     server.process.terminate()
     events = named_events(read_to_end(connection).split("\r\n\r\n", 1)[1])
     assert ErrorResponse.model_validate(events[-1]).error.type == "overloaded_error"
+    # Or the fixture's own SIGTERM could reach it as it exits.
+    assert server.process.wait(PATIENCE) == 0
 
 
 @pytest.mark.parametrize(
