@@ -1,4 +1,4 @@
-"""The `tokenmill` command: becomes the program that the package carries."""
+"""The `tokenmill` command: becomes the program that the package carries, except to train."""
 
 import os
 import signal
@@ -10,6 +10,10 @@ from . import _native
 
 
 def main() -> NoReturn:
+    if sys.argv[1:2] == ["distill"]:
+        from .distill.command import main as distill
+
+        sys.exit(distill(sys.argv[2:]))
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
