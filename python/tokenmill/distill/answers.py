@@ -91,7 +91,7 @@ class Answers:
         else:
             asked = self._own_prompts(generate, len(span), seed)
         held_out = [each.tokens[: each.start] for batch in self._filled()[:1] for each in batch]
-        usable = []
+        usable, too_long = [], 0
         for prompt in asked:
             try:
                 tokens = encode_prompt(self.model.tokenizer, prompt)
@@ -99,9 +99,11 @@ class Answers:
                 say(f"Left out a prompt that the chat template refuses: {error}")
                 continue
             if len(tokens) + self.options.answer_tokens > self.context:
-                say(f"Left out a prompt of {len(tokens)} tokens: see --max-length")
+                too_long += 1
             elif tokens not in held_out:
                 usable.append(tokens)
+        if too_long:
+            say(f"Left out {too_long} of {len(asked)} prompts as too long: see --max-length")
         if not usable:
             return []
         # Held-out answers are greedy, as acceptance is reported for greedy decoding.
@@ -117,16 +119,20 @@ class Answers:
         else:
             generate = generators.with_transformers(self.model)
         say(f"Answering {'the' if self.prompts else 'its own'} prompts")
-        for span in itertools.islice(self._spans(), len(self.batches), None):
+        stored = len(self.batches)
+        for span in itertools.islice(self._spans(), stored, None):
             if len(self._filled()) > 1 and self.run.seconds() > seconds:
                 break
             if len(self.batches) >= MOST_EMPTY and not any(self.batches[-MOST_EMPTY:]):
                 break
-            batch = self._answer(generate, span)
+            self.batches.append(self._answer(generate, span))
+            if not self.batches[-1]:  # A run that never gets an answer leaves its folder free.
+                continue
             self.run.save()
             self.folder.mkdir(exist_ok=True)
-            write_json(self.folder / f"{len(self.batches)}.json", list(map(vars, batch)), None)
-            self.batches.append(batch)
+            for index, batch in enumerate(self.batches[stored:], stored):
+                write_json(self.folder / f"{index}.json", list(map(vars, batch)), None)
+            stored = len(self.batches)
             lengths = [len(s.tokens) - s.start for each in self.batches for s in each]
             minutes = self.run.seconds() / 60
             say(f"{minutes:5.1f} min  {len(lengths)} answers, {sum(lengths)} tokens")

@@ -30,7 +30,11 @@ def least_useful(model: LanguageModel, samples: Sequence[Sample], count: int) ->
     with model.watching(add):
         for sample in samples:
             model.final_states(sample.tokens)
-    return sorted(sorted(range(len(turns)), key=turns.__getitem__)[:count])
+    ranked = sorted(range(len(turns)), key=turns.__getitem__)
+    # A hybrid keeps a layer of each kind: engines cannot run one without attention.
+    kinds = getattr(model.config, "layer_types", None) or [None] * len(turns)
+    best = {kinds[layer]: layer for layer in ranked}.values()
+    return sorted(sorted(ranked, key=lambda layer: layer in best)[:count])
 
 
 def _keep_layers(settings: dict[str, Any], kept: Sequence[int], depth: int) -> None:
