@@ -107,6 +107,9 @@ struct LinearOutput {
   BufferId buffer;
   bool accumulate = false;                   ///< Add to the buffer, as a residual connection does.
   Activation activation = Activation::none;  ///< After the bias; not with `accumulate`.
+  /// For a lone product: the runs of kOutputRun outputs that will be read, by number, ascending.
+  /// The others may be left undefined. Empty for all.
+  std::span<const int32_t> runs = {};
 };
 
 inline constexpr int kMaxLinearOutputs = 4;

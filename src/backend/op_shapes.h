@@ -4,6 +4,9 @@
 
 namespace tokenmill {
 
+/// A product can leave out its outputs in runs of this many.
+inline constexpr int kOutputRun = 16;
+
 enum class Activation : uint8_t {
   none,
   silu,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "base/token.h"
@@ -79,8 +80,13 @@ struct Batch {
   // The decoder applies these two, and back ends pass them over.
   std::vector<GivenRows> given_rows;
   std::vector<RotaryPosition> rotary_positions;
+  /// The last sequences may be branches: one row, with another token for a position of the sequence
+  /// that is named here. Its tables differ only in their last blocks, which the back end fills from
+  /// the trunk's, layer by layer. Only a model that takes_branches() gets any.
+  std::vector<int32_t> trunks;
 
   int rows() const { return static_cast<int>(tokens.size()); }
+  std::span<const Sequence> branches() const { return std::span(sequences).last(trunks.size()); }
 
   /// The last position that a row sees in a layer that looks `ahead` positions past its own.
   int last_seen(int row, int ahead) const {
@@ -103,6 +109,7 @@ struct Batch {
     horizons.clear();
     given_rows.clear();
     rotary_positions.clear();
+    trunks.clear();
   }
 };
 

@@ -32,6 +32,7 @@ std::string program_help() {
     text += fmt::format("  {:<10} {}\n", name, entry.summary);
   }
   return text +
+         "\nThe Python package adds:\n  distill    Train a draft head or a smaller model\n"
          "\n'tokenmill COMMAND --help' lists a command's flags; 'tokenmill --version' prints the "
          "version.\n";
 }
@@ -46,6 +47,10 @@ SharedKeys keys_of_all_commands() {
 }
 
 void run_command(const std::string& name, const std::vector<std::string>& arguments) {
+  if (name == "distill") {
+    fail<UsageError>("distill trains with PyTorch, and so is part of the Python package: install that "
+                     "with its extra, as tokenmill[train], and run its tokenmill command");
+  }
   const auto found = command_table().find(name);
   if (found == command_table().end()) {
     std::vector<std::string> names;

@@ -120,18 +120,35 @@ void Job::read_logits(int position, std::span<const float> logits, Sampler& samp
   if (reading.scores) sampler.score(logits, *reading.scored);
 }
 
+int Job::matching_guesses() const {
+  int count = 0;
+  for (int position = known(); count < drafted; ++count, ++position) {
+    if (tokens[position] != sampled(count) || is_stop(position, tokens[position])) break;
+  }
+  return count;
+}
+
+bool Job::take_branch() {
+  const int depth = branch->position - known();
+  if (matching_guesses() != depth || sampled(depth) != branch->token ||
+      is_stop(branch->position, branch->token)) {
+    return false;
+  }
+  cut_draft(depth);
+  extend_draft(branch->token);
+  return branch->is_taken = true;
+}
+
 void Job::verify(int rows) {
   has_sampled_ = rows >= remaining() && known() < max_length_;
-  accepted_ = 0;
-  for (int position = known(); accepted_ < drafted; ++accepted_, ++position) {
-    if (tokens[position] != sampled(accepted_) || is_stop(position, tokens[position])) break;
-  }
+  accepted_ = matching_guesses();
+  guesses_ = drafted == 0 ? 0 : rows - 1 + (branch ? 1 : 0);
 }
 
 void Job::settle(DraftCounts& totals) {
   if (has_sampled_ && (known() > prompt_size_ || drafted > 0)) {
-    update_.drafts.count_step(drafted, accepted_);
-    totals.count_step(drafted, accepted_);
+    update_.drafts.count_step(guesses_, accepted_);
+    totals.count_step(guesses_, accepted_);
   }
   settle_draft(accepted_);
 }

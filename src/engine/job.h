@@ -76,12 +76,18 @@ class Job : public Sequence {
   void read_logits(int position, std::span<const float> logits, Sampler& sampler,
                    bool with_favourites);
 
+  /// Once the draft's rows have been read: if the branch is right, it takes the place of the rest of
+  /// the draft, and its row is to be read too.
+  bool take_branch();
+
   /// After a step of `rows` rows: accepts the draft as far as it equals what was sampled.
   void verify(int rows);
 
   // What verify() found. Index 0 is the position after the known tokens.
   bool has_sampled() const { return has_sampled_; }
   int accepted() const { return accepted_; }
+  /// Of the draft as it was made, and so without a branch.
+  int accepted_in_trunk() const { return accepted_ - (branch && branch->is_taken ? 1 : 0); }
   TokenId sampled(int index) const { return work_->sampled[index].token; }
   const Favourites& favourites(int index) const { return work_->favourites[index]; }
 
@@ -107,6 +113,7 @@ class Job : public Sequence {
   };
 
   bool is_stop(int position, TokenId token) const;
+  int matching_guesses() const;
   std::optional<TokenId> forced_after(int position, std::span<const uint32_t> allowed) const;
   bool follow_grammar();
 
@@ -123,6 +130,7 @@ class Job : public Sequence {
   std::unique_ptr<Work> work_;
   bool has_sampled_ = false;
   int accepted_ = 0;
+  int guesses_ = 0;  ///< That the step had rows for.
   int undelivered_ = 0;  ///< Of the sampled tokens.
   GenerationUpdate update_;
   std::shared_ptr<Mailbox> mailbox_;

@@ -26,12 +26,17 @@ std::unique_ptr<Speculator> make_speculator(const Model& model, Model* draft_mod
     // The scheduler would cut longer drafts, after they had been paid for.
     speculation.max_draft_tokens = std::min(speculation.max_draft_tokens, kMaxUnfoldedRows);
   }
+  if (!model.takes_branches()) speculation.branches = false;
   const uint64_t seed = fresh_seed();
   std::unique_ptr<ModelDrafter> model_drafter;
   if (draft_model != nullptr) {
-    model_drafter =
-        std::make_unique<ModelDrafter>(*draft_model, pool, draft_limits(*draft_model, limits),
-                                       model.config().vocab_size, options.prefix_caching, seed);
+    model_drafter = make_model_drafter(
+        *draft_model, pool,
+        {.limits = draft_limits(*draft_model, limits),
+         .target_vocab_size = model.config().vocab_size,
+         .prefix_caching = options.prefix_caching,
+         .hash_seed = seed,
+         .step_seconds = speculation.always_draft ? 0 : options.inter_token_budget_ms / 1000.0});
   }
   return std::make_unique<Speculator>(speculation, std::move(model_drafter), seed);
 }
@@ -347,14 +352,22 @@ void Engine::Loop::sample(const Step& step, int first, int count) {
   const size_t vocab_size = model_.config().vocab_size;
   const std::span<const float> logits = model_.logits(first, count);
   std::array<double, kMaxLogitRows> seconds{};
+  const auto read = [&](Sequence* sequence, int index, int worker) {
+    const int position = step.batch.positions[step.batch.logit_rows[first + index]];
+    Job::of(sequence).read_logits(position, logits.subspan(index * vocab_size, vocab_size),
+                                  samplers_[worker], speculator_ != nullptr);
+  };
+  // A step with branches is small enough for one call.
+  count -= static_cast<int>(step.batch.trunks.size());
   pool_.run(count, [&](int index, int worker) {
     const auto start = steady_now();
-    const int position = step.batch.positions[step.batch.logit_rows[first + index]];
-    Job::of(step.logit_sequences[first + index])
-        .read_logits(position, logits.subspan(index * vocab_size, vocab_size), samplers_[worker],
-                     speculator_ != nullptr);
+    read(step.logit_sequences[first + index], index, worker);
     seconds[index] = seconds_between(start, steady_now());
   });
+  for (int index = count; const int trunk : step.batch.trunks) {
+    if (Job::of(step.sequences[trunk]).take_branch()) read(step.sequences[trunk], index, 0);
+    ++index;
+  }
   const int workers = std::min(count, pool_.size());
   for (int index = 0; index < count; ++index) {
     time_share_.charge(step.logit_sequences[first + index]->tenant, seconds[index] / workers);

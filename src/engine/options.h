@@ -19,13 +19,26 @@ struct SpeculationOptions {
   bool suffix_store = true;  ///< Match against earlier requests too, not only the sequence itself.
   bool recycling = true;
   int max_draft_tokens = kMaxDraftTokens;
-  bool always_draft = false;  ///< Ignore the cost, so that a test does not depend on timing.
+  bool always_draft = false;  ///< Ignore the cost, so that nothing depends on timing.
+  bool model_only = false;    ///< The draft model or head chooses every token of a draft.
+  bool branches = true;       ///< A draft may have a second guess for one position.
 };
 
+/// The drafter that has weights.
 struct DraftModelOptions {
+  enum class Method : uint8_t {
+    none,
+    /// Whatever `model` is. Without one: the target's MTP layer, or else a sibling, or else none.
+    automatic,
+    mtp,
+    eagle3,
+    dflash,
+  };
+
+  Method method = Method::automatic;
   std::string model;
   std::string revision = "main";
-  std::optional<Quantization> quantization;  ///< Default: rounded as the target is.
+  Quantization quantization = Quantization::int4;  ///< Of floating-point weights.
 };
 
 /// The pace at which a KV pool of the default size follows the free memory.
@@ -72,7 +85,7 @@ struct RuntimeOptions {
   std::string processor_settings = "{}";  ///< A JSON object that overrides the image processor's.
   ModelOptions loading;
   EngineOptions engine;
-  std::optional<DraftModelOptions> draft;
+  DraftModelOptions draft;
 };
 
 }  // namespace tokenmill

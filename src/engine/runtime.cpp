@@ -1,7 +1,5 @@
 #include "engine/runtime.h"
 
-#include <algorithm>
-#include <cstdlib>
 #include <future>
 #include <utility>
 
@@ -12,17 +10,13 @@
 #include "base/solo_batch.h"
 #include "engine/disk/disk_cache.h"
 #include "engine/sizing.h"
+#include "engine/speculation/load_drafter.h"
 #include "engine/validation.h"
 #include "formats/generation_config.h"
 #include "model/resolve.h"
 
 namespace tokenmill {
 namespace {
-
-bool is_bare_config(const std::filesystem::path& path) {
-  return std::filesystem::is_directory(path) ? !std::filesystem::exists(path / "tokenizer.json")
-                                             : path.extension() == ".json";
-}
 
 SamplingParams defaults_from(const GenerationConfig& config) {
   SamplingParams params;
@@ -39,25 +33,6 @@ SamplingParams defaults_from(const GenerationConfig& config) {
     return {};
   }
   return params;
-}
-
-/// One may have a few added tokens or some padding that the other lacks.
-void require_same_vocabulary(const Tokenizer& target, const Tokenizer& draft,
-                             const std::string& name) {
-  constexpr int kMostExtraTokens = 512;
-  if (std::abs(target.size() - draft.size()) > kMostExtraTokens) {
-    fail<UsageError>("the draft model {} has a vocabulary of {} tokens, and the model one of {}",
-                     name, draft.size(), target.size());
-  }
-  for (TokenId id = 0; id < std::min(target.size(), draft.size()); ++id) {
-    const std::string_view ours = target.token_bytes(id);
-    const std::string_view theirs = draft.token_bytes(id);
-    // Members of one family rename their reserved tokens, and GGUF files name their padding.
-    if (ours == theirs || ours.empty() || theirs.empty()) continue;
-    if (target.is_special(id) && draft.is_special(id)) continue;
-    fail<UsageError>("the draft model {} has another vocabulary than the model: token {} differs",
-                     name, id);
-  }
 }
 
 /// Before a model is downloaded for nothing.
@@ -92,27 +67,31 @@ void warm_up(Model& model) {
   model.logits(0, 1);
 }
 
+std::filesystem::path generator_for(const RuntimeOptions& options) {
+  std::filesystem::path path = resolve_for(options);
+  require_generator(options.model, path);
+  return path;
+}
+
 }  // namespace
 
 std::filesystem::path resolve_for(const RuntimeOptions& options) {
   if (!options.engine.disk_cache.folder.empty()) check_disk_cache(options);
   return resolve_model(options.model, options.revision,
-                       options.loading.random_weights ? ModelParts::text : ModelParts::everything);
+                       options.loading.random_weights ? ModelParts::text : ModelParts::everything, wants_mtp(options));
 }
 
-Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, resolve_for(options)) {}
+Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, generator_for(options)) {}
 
 Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& path)
     : pool_(options.threads ? *options.threads
                             : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
-  require_generator(options.model, path);
   ModelOptions loading = options.loading;
   loading.identify = !options.engine.disk_cache.folder.empty();
   const Instant start = steady_now();
   auto text = std::async(std::launch::async, [&] { load_text(path, options); });
   model_ = load_model(path, loading, pool_);
   text.get();
-  if (options.draft && options.engine.speculation.enabled) load_draft_model(options);
   vision_ = vision_for(path, model_->config(), options, pool_);
 
   GenerationConfig generation = read_generation_config(path);
@@ -128,6 +107,9 @@ Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& pat
     // What the pool leaves holds the experts that were used last.
     engine.memory_share /= 2;
   }
+  const int uncut_rows = vision_.encoder ? vision_.encoder->most_bidirectional_rows() : 0;
+  draft_model_ = load_drafter(
+      options, {*model_, path, tokenizer_.get(), chat_template_ != nullptr, engine, uncut_rows}, pool_);
   engine_ = std::make_unique<Engine>(*model_, pool_, engine, std::move(generation.eos_tokens),
                                      draft_model_.get(), vision_.encoder.get());
   warm_up(*model_);
@@ -147,29 +129,6 @@ void Runtime::load_text(const std::filesystem::path& path, const RuntimeOptions&
   if (options.loading.random_weights && is_bare_config(path)) return;
   tokenizer_ = Tokenizer::load(path);
   chat_template_ = ChatTemplate::load(path, options.chat_template);
-}
-
-void Runtime::load_draft_model(const RuntimeOptions& options) {
-  const DraftModelOptions& draft = *options.draft;
-  // First the vocabulary alone, so that a useless model's weights are not downloaded.
-  std::filesystem::path path = resolve_generator(draft.model, draft.revision, ModelParts::text);
-  if (tokenizer_ && !(options.loading.random_weights && is_bare_config(path))) {
-    require_same_vocabulary(*tokenizer_, *Tokenizer::load(path), draft.model);
-  }
-  ModelOptions loading = options.loading;
-  // The other values say what kind of checkpoint the target is.
-  const bool rounded =
-      loading.quantization == Quantization::int8 || loading.quantization == Quantization::int4;
-  loading.quantization =
-      draft.quantization.value_or(rounded ? loading.quantization : Quantization::none);
-  loading.backend.profile = nullptr;
-  loading.parallel = {};  // A draft model is small, and stays on rank 0.
-  if (!loading.random_weights) {
-    path = resolve_model(draft.model, draft.revision, ModelParts::everything);
-  }
-  draft_model_ = load_model(path, loading, pool_);
-  log_info("drafting with {}: {} of weights", draft.model,
-           describe_bytes(draft_model_->weight_bytes()));
 }
 
 size_t Runtime::kv_block_bytes() const {

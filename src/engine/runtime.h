@@ -46,7 +46,6 @@ class Runtime final : public ModelRuntime {
 
  private:
   void load_text(const std::filesystem::path& path, const RuntimeOptions& options);
-  void load_draft_model(const RuntimeOptions& options);
 
   ThreadPool pool_;
   std::shared_ptr<const Tokenizer> tokenizer_;

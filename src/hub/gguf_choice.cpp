@@ -31,6 +31,10 @@ std::string name_as_words(std::string_view name) {
   return words + '/';
 }
 
+bool has_word(const std::string& words, std::string_view word) {
+  return words.find("/" + std::string(word) + "/") != std::string::npos;
+}
+
 bool is_companion(const std::string& file) {
   const std::string words = name_as_words(file.substr(file.rfind('/') + 1));
   const auto leads = [&](std::string_view word) {
@@ -42,9 +46,7 @@ bool is_companion(const std::string& file) {
 /// Further into a name, such a word may also describe a model: NAME-MTP-Q8_0.gguf.
 bool may_be_companion(const std::string& file) {
   const std::string words = name_as_words(file);
-  return std::ranges::any_of(kCompanionWords, [&](std::string_view word) {
-    return words.find("/" + std::string(word) + "/") != std::string::npos;
-  });
+  return std::ranges::any_of(kCompanionWords, [&](std::string_view word) { return has_word(words, word); });
 }
 
 std::vector<std::string> likeliest_models(const std::vector<std::string>& models) {
@@ -63,6 +65,25 @@ int shared_words(const std::string& words, const std::string& model) {
     if (!word.empty() && !is_type && model.find('/' + word + '/') != std::string::npos) ++count;
   }
   return count;
+}
+
+std::string choose_companion(const std::set<std::string>& files, const std::string& model, bool (*is_wanted)(const std::string& words), std::array<std::string_view, 2> best_types) {
+  const std::filesystem::path folder = std::filesystem::path(model).parent_path();
+  const std::string model_words = name_as_words(model);
+  std::string chosen;
+  std::tuple<bool, int, bool, bool> best;
+  for (const std::filesystem::path file : files) {
+    const std::string words = name_as_words(file.filename().string());
+    const bool is_beside = file.parent_path() == folder;
+    if (file.extension() != ".gguf" || !is_wanted(words)) continue;
+    if (!is_beside && file.parent_path() != folder.parent_path()) continue;
+    const std::tuple merit(is_beside, shared_words(words, model_words), has_word(words, best_types[0]),
+                           has_word(words, best_types[1]));
+    if (!chosen.empty() && merit <= best) continue;
+    chosen = file;
+    best = merit;
+  }
+  return chosen;
 }
 
 }  // namespace
@@ -87,23 +108,13 @@ std::vector<std::string> choose_gguf_models(const std::vector<std::string>& mode
 }
 
 std::string choose_projector(const std::set<std::string>& files, const std::string& model) {
-  const std::filesystem::path folder = std::filesystem::path(model).parent_path();
-  const std::string model_words = name_as_words(model);
-  std::string chosen;
-  std::tuple<bool, int, bool, bool> best;
-  for (const std::filesystem::path file : files) {
-    const std::string words = name_as_words(file.filename().string());
-    const auto has = [&](const char* word) { return words.find(word) != std::string::npos; };
-    const bool is_beside = file.parent_path() == folder;
-    if (file.extension() != ".gguf" || !has("/mmproj/")) continue;
-    if (!is_beside && file.parent_path() != folder.parent_path()) continue;
-    const std::tuple merit(is_beside, shared_words(words, model_words), has("/f16/"),
-                           has("/bf16/"));
-    if (!chosen.empty() && merit <= best) continue;
-    chosen = file;
-    best = merit;
-  }
-  return chosen;
+  const auto is_projector = [](const std::string& words) { return has_word(words, "mmproj"); };
+  return choose_companion(files, model, is_projector, {"f16", "bf16"});
+}
+
+std::string choose_mtp_file(const std::set<std::string>& files, const std::string& model) {
+  const auto is_mtp = [](const std::string& words) { return words.starts_with("/mtp/"); };
+  return choose_companion(files, model, is_mtp, {"q8/0", "q4/0"});
 }
 
 }  // namespace tokenmill

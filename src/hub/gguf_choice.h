@@ -17,4 +17,7 @@ std::vector<std::string> choose_gguf_models(const std::vector<std::string>& mode
 /// and then a 16-bit one. Empty if there is none.
 std::string choose_projector(const std::set<std::string>& files, const std::string& model);
 
+/// The same for a file that holds the model's MTP layer alone, and then an 8-bit one.
+std::string choose_mtp_file(const std::set<std::string>& files, const std::string& model);
+
 }  // namespace tokenmill

@@ -91,6 +91,31 @@ void check_gguf_headers(Repository& repository, const std::vector<std::string>& 
   }
 }
 
+/// Fetches the file if `judge` accepts its header. False if there is no such file.
+bool fetch_if_of_use(Repository& repository, const std::string& name,
+                     const std::function<bool(const GgufFile&)>& judge) {
+  bool is_of_use = false;
+  const auto inspect = [&](const GgufFile& header, const std::string& /*source*/) {
+    is_of_use = judge(header);
+  };
+  if (name.empty() || !inspect_gguf_header(repository, name, inspect)) return false;
+  if (is_of_use) require_file(repository, name);
+  return true;
+}
+
+void fetch_mtp_file(Repository& repository, const std::string& model, const SupportCheck& support) {
+  if (!support.mtp) return;
+  const std::string name = choose_mtp_file(repository.list().files, model);
+  if (name.empty() || repository.cached_files().contains(name)) return;
+  try {
+    if (!support.mtp(GgufFile(repository.snapshot() / model))) {
+      fetch_if_of_use(repository, name, support.mtp);
+    }
+  } catch (const Error& error) {
+    log_warning("going on without the drafter {}: {}", name, error.what());
+  }
+}
+
 void fetch_projector(Repository& repository, const std::string& model,
                      const SupportCheck& support) {
   if (!support.projector) return;
@@ -102,13 +127,7 @@ void fetch_projector(Repository& repository, const std::string& model,
     names = {path.parent_path() / ("mmproj-" + path.filename().string()), "mmproj-F16.gguf"};
   }
   for (const std::string& name : names) {
-    bool is_of_use = false;
-    const auto judge = [&](const GgufFile& header, const std::string& /*source*/) {
-      is_of_use = support.projector(header);
-    };
-    if (name.empty() || !inspect_gguf_header(repository, name, judge)) continue;
-    if (is_of_use) require_file(repository, name);
-    return;
+    if (fetch_if_of_use(repository, name, support.projector)) return;
   }
 }
 
@@ -123,7 +142,10 @@ std::filesystem::path fetch_gguf(Repository& repository, const std::string& choi
     check_gguf_headers(repository, names, check);
   }
   for (const std::string& name : names) require_file(repository, name);
-  if (parts == ModelParts::everything) fetch_projector(repository, names[0], check);
+  if (parts == ModelParts::everything) {
+    fetch_projector(repository, names[0], check);
+    fetch_mtp_file(repository, names[0], check);
+  }
   return repository.snapshot() / names[0];
 }
 
@@ -161,10 +183,12 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
                                   ModelParts parts, const SupportCheck& check) {
   if (!choice.empty()) return fetch_gguf(repository, choice, parts, check);
   FileNames files = repository.cached_files();
+  const bool needs_text = parts == ModelParts::text || parts == ModelParts::everything;
+  const bool needs_weights = parts >= ModelParts::weights;
   const bool seen_before = files.contains("config.json") &&
-                           (parts == ModelParts::config || files.contains("tokenizer.json") ||
+                           (!needs_text || files.contains("tokenizer.json") ||
                             files.contains("tiktoken.model")) &&
-                           (parts != ModelParts::everything || has_safetensors(files));
+                           (!needs_weights || has_safetensors(files));
   const Repository::Listing listing =
       seen_before ? Repository::Listing{.files = files} : repository.list();
   files = listing.files;
@@ -190,8 +214,8 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
     fetch_sentence_modules(repository, true);
     fetch_processor_settings(repository);
   }
-  if (parts != ModelParts::config) fetch_text_files(repository, files);
-  if (parts == ModelParts::everything) fetch_weights(repository);
+  if (needs_text) fetch_text_files(repository, files);
+  if (needs_weights) fetch_weights(repository);
   return repository.snapshot();
 }
 
@@ -216,7 +240,7 @@ std::filesystem::path resolve_hub_name(const HubName& name, const std::string& r
                        cached ? 1 : 3);
     std::filesystem::path path = fetch_model(repository, name.choice, parts, check);
     // A newer commit fetched without its weights must not hide a whole one from offline starts.
-    repository.save_revision(parts == ModelParts::everything);
+    repository.save_revision(parts >= ModelParts::weights);
     return path;
   } catch (const UsageError&) {
     throw;
@@ -245,6 +269,30 @@ std::filesystem::path resolve_model(const std::string& model, const std::string&
     fail("cannot use {}: {}; HF_HOME moves the cache", failure.path1().string(),
          failure.code().message());
   }
+}
+
+std::vector<std::string> cached_model_ids() {
+  constexpr std::string_view kPrefix = "models--";
+  std::vector<std::string> ids;
+  std::error_code error;
+  for (const auto& entry :
+       std::filesystem::directory_iterator(HubSettings::from_environment().cache, error)) {
+    std::string name = entry.path().filename();
+    const size_t divide = name.find("--", kPrefix.size());
+    if (!name.starts_with(kPrefix) || divide == std::string::npos) continue;
+    ids.push_back(name.replace(divide, 2, "/").substr(kPrefix.size()));
+  }
+  return ids;
+}
+
+std::vector<std::filesystem::path> cached_model_paths(const std::string& id) {
+  const HubSettings settings = HubSettings::from_environment();
+  const Repository repository(settings, id, "main");
+  const FileNames files = repository.cached_files();
+  if (has_safetensors(files)) return {repository.snapshot()};
+  std::vector<std::filesystem::path> paths;
+  for (const std::string& name : gguf_models(files)) paths.push_back(repository.snapshot() / name);
+  return paths;
 }
 
 }  // namespace tokenmill

@@ -4,13 +4,19 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace tokenmill {
 
 class GgufFile;
 
 /// How much of a model a command needs, so that no more is downloaded.
-enum class ModelParts : uint8_t { config, text, everything };
+enum class ModelParts : uint8_t {
+  config,
+  text,
+  weights,  ///< With the configuration alone and no check, as for a draft head.
+  everything,
+};
 
 /// The first two throw for a model that cannot run, and are called before its weights download.
 struct SupportCheck {
@@ -20,6 +26,8 @@ struct SupportCheck {
   std::function<void(const GgufFile& part, const std::string& source)> gguf;
   /// Whether a vision projector with this header is of use. Without it, none is fetched.
   std::function<bool(const GgufFile& mmproj)> projector;
+  /// The same for a file that holds the model's MTP layer.
+  std::function<bool(const GgufFile& file)> mtp = nullptr;
 };
 
 /// The local folder or file for MODEL: the path itself if it exists, else the snapshot of that
@@ -27,5 +35,11 @@ struct SupportCheck {
 /// OWNER/NAME:FILE.gguf choose one GGUF file of a repository.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts, const SupportCheck& check);
+
+/// OWNER/NAME for each repository in the cache.
+std::vector<std::string> cached_model_ids();
+
+/// The folder or the GGUF files that the cache has whole of its main branch. Asks no hub.
+std::vector<std::filesystem::path> cached_model_paths(const std::string& id);
 
 }  // namespace tokenmill

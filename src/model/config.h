@@ -30,6 +30,7 @@ struct LayerSpec {
   bool values_from_keys = false;  ///< One projection gives both.
   int kv_source = -1;             ///< An earlier layer whose keys and values this one reads.
   int ahead = 0;                  ///< As in Attention.
+  int input_factor = 1;           ///< Multiplies the width that attention's projections read.
 
   bool operator==(const LayerSpec&) const = default;
 };

@@ -7,6 +7,7 @@
 #include "backend/accelerator.h"
 #include "model/batch_parts.h"
 #include "model/cache_plan.h"
+#include "model/draft/residual_tap.h"
 #include "model/image_rows.h"
 
 namespace tokenmill {
@@ -27,7 +28,14 @@ class Transformer final : public Decoder {
   Accelerator* accelerator() const override { return backend_->accelerator(); }
   size_t weight_bytes() const override { return weights_.bytes; }
   size_t paged_weight_bytes() const override { return weights_.paged_bytes; }
-  size_t kv_block_bytes() const override { return backend_->kv_block_bytes(plan_.shape); }
+
+  size_t kv_block_bytes() const override {
+    return backend_->kv_block_bytes(plan_.shape) + (tap_ != nullptr ? tap_->states.block_bytes() : 0);
+  }
+
+  bool takes_branches() const override {
+    return accelerator() == nullptr && plan_.shape.recurrent_layers == 0;
+  }
 
   size_t free_bytes() const override {
     if (accelerator() != nullptr) return accelerator()->available_bytes();
@@ -42,15 +50,18 @@ class Transformer final : public Decoder {
 
   void release_blocks(std::span<const BlockRange> ranges) override {
     backend_->release_blocks(cache_, ranges);
+    if (tap_ != nullptr) tap_->states.release(ranges);
   }
 
   std::string identity() const override {
     const std::string arithmetic = backend_->arithmetic();
     if (weights_.identity.empty() || arithmetic.empty()) return {};
-    return weights_.identity + ", " + arithmetic + (has_long_rope_ ? ", long RoPE" : "");
+    return weights_.identity + ", " + arithmetic + (has_long_rope_ ? ", long RoPE" : "") +
+           (tap_ != nullptr ? ", states for " + tap_->state_identity : "");
   }
 
   std::vector<std::span<std::byte>> block_memory() const override {
+    if (tap_ != nullptr) return {backend_->block_memory(cache_), tap_->states.memory()};
     return {backend_->block_memory(cache_)};
   }
 
@@ -87,6 +98,7 @@ class Transformer final : public Decoder {
     frequencies_ = backend_->load_vector(has_long_rope_ ? config_.long_rope_frequencies
                                                         : config_.rope_frequencies);
     local_frequencies_ = backend_->load_vector(config_.local_rope_frequencies);
+    if (tap_ != nullptr) tap_->states.reserve(cache_layout(), limits.kv_blocks);
     if (group_) group_->reserve(limits.rows, batch_with_room(limits, cache_layout()));
   }
 
@@ -96,10 +108,12 @@ class Transformer final : public Decoder {
     if (network_.embeddings) embed(batch);
     compute_rotations(batch);
     int layer = weights_.shard.layers.first;
+    const bool taps_last = tap_ != nullptr && tap_->layers.back() >= config_.layers;
     for (size_t index = 0; index < network_.blocks.size(); ++index) {
       const CachePlace place = plan_.places[layer];
+      show_tap(layer, rows);
       // Once the last keys and values are stored, only the rows that give logits still matter.
-      bool cuts = ++layer == config_.layers;
+      bool cuts = ++layer == config_.layers && !taps_last;
       for (const Sublayer& sublayer : network_.blocks[index].sublayers) {
         const Layer::Output output = sublayer.layer->forward(
             *backend_, {residual_, rows, sublayer.norm, place, cuts, group_.get()});
@@ -112,10 +126,19 @@ class Transformer final : public Decoder {
       }
       if (config_.layer_scales) backend_->scale(residual_, rows, weights_.layer_scales[index], 0);
     }
+    if (taps_last) {
+      show_tap(layer, rows);
+      show_tap(ResidualTap::kFinalNorm, rows);
+      backend_->keep_logit_rows(residual_);
+    }
+    if (tap_ != nullptr) tap_->keep(batch);
   }
 
-  std::span<float> logits(int first, int count) override {
-    return backend_->read(*queue_logits(first, count), count);
+  std::span<float> logits(int first, int count) override { return some_logits(first, count, {}); }
+
+  std::span<float> some_logits(int first, int count, std::span<const int32_t> runs) override {
+    project({"head", residual_, first, count, network_.final_norm}, runs);
+    return backend_->read(logits_, count);
   }
 
   std::span<float> hidden_rows(int first, int count) override {
@@ -130,12 +153,23 @@ class Transformer final : public Decoder {
   bool can_queue_logits() const override { return accelerator() != nullptr; }
 
   std::optional<BufferId> queue_logits(int first, int count) override {
-    const std::array outputs = {LinearOutput{network_.head, logits_}};
-    backend_->linear({"head", residual_, first, count, network_.final_norm}, outputs);
-    if (config_.logit_scale != 1 || config_.logit_softcap != 0) {
-      backend_->scale(logits_, count, config_.logit_scale, config_.logit_softcap);
-    }
+    project({"head", residual_, first, count, network_.final_norm}, {});
     return logits_;
+  }
+
+  void set_tap(ResidualTap* tap) override { tap_ = tap; }
+
+  std::span<const float> embeddings_of(const Batch& batch) override {
+    backend_->begin_step(batch);
+    backend_->embed(*network_.embeddings, residual_);
+    return backend_->read(residual_, batch.rows());
+  }
+
+  std::span<float> logits_of(std::span<const float> rows, std::span<const int32_t> runs) override {
+    const int count = static_cast<int>(rows.size()) / config_.hidden_size;
+    backend_->write(hidden_, rows);
+    project({"draft head", hidden_, 0, count}, runs);
+    return backend_->read(logits_, count);
   }
 
   int stream_width() const override {
@@ -157,6 +191,27 @@ class Transformer final : public Decoder {
  private:
   int logit_rows(const ModelLimits& limits) const {
     return std::min(limits.rows, can_queue_logits() ? kMaxDrawRows : kMaxLogitRows);
+  }
+
+  void project(const LinearInput& input, std::span<const int32_t> runs) {
+    backend_->linear(input, std::array{LinearOutput{network_.head, logits_, false, {}, runs}});
+    if (config_.logit_scale != 1 || config_.logit_softcap != 0) {
+      backend_->scale(logits_, input.rows, config_.logit_scale, config_.logit_softcap);
+    }
+  }
+
+  /// Shows the tap the residual as it enters `layer`, if it asks for that.
+  void show_tap(int layer, int rows) {
+    for (int index = 0; tap_ != nullptr && index < std::ssize(tap_->layers); ++index) {
+      if (tap_->layers[index] != layer) continue;
+      if (layer != ResidualTap::kFinalNorm) {
+        tap_->take(index, 0, backend_->read(residual_, rows));
+        continue;
+      }
+      for (int first = 0; first < rows; first += kMaxLogitRows) {
+        tap_->take(index, first, hidden_rows(first, std::min(kMaxLogitRows, rows - first)));
+      }
+    }
   }
 
   /// Whether a block's last product can go straight into the residual.
@@ -231,6 +286,7 @@ class Transformer final : public Decoder {
   const Network& network_ = weights_.network;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<TensorGroup> group_;  ///< Null if the layers are whole.
+  ResidualTap* tap_ = nullptr;
   CachePlan plan_;
   KvCacheId cache_{};
   bool has_long_rope_ = false;

@@ -71,12 +71,20 @@ class Model {
   /// Waits until every rank has finished the steps so far. Allocates nothing.
   virtual void synchronize() {}
 
+  /// Whether a batch may have Batch::trunks.
+  virtual bool takes_branches() const { return false; }
+
   /// Runs the layers and writes the batch's keys and values. Allocates nothing.
   virtual void forward(const Batch& batch) = 0;
 
   /// The logits of entries [first, first + count) of the last batch's `logit_rows`, vocab_size
   /// each. The caller may change them; they last until the next call. Allocates nothing.
   virtual std::span<float> logits(int first, int count) = 0;
+
+  /// The same, where only these runs of kOutputRun tokens will be read, as in LinearOutput.
+  virtual std::span<float> some_logits(int first, int count, std::span<const int32_t> /*runs*/) {
+    return logits(first, count);
+  }
 
   /// The same entries as the head would read them, after the final norm: hidden_size values each.
   /// Empty if the model has no such rows.

@@ -3,6 +3,8 @@
 namespace tokenmill {
 namespace {
 
+using MakeLayer = std::unique_ptr<Layer> (*)(const Scope&);
+
 MakeLayer mixer_of(const ModelConfig& config, const LayerSpec& spec) {
   if (spec.mixer == TokenMixer::attention) {
     return config.latent.rank > 0 ? make_latent_attention : make_attention;
@@ -30,7 +32,7 @@ void declare_stream(const Scope& root, BufferId residual) {
 
 }  // namespace
 
-Block make_block(const Scope& scope, MakeLayer mixer, MakeLayer feed_forward) {
+Block make_block(const Scope& scope) {
   const ModelConfig& config = scope.config;
   const LayerSpec spec = config.layer(scope.layer);
   const auto norm = [&](const char* module) { return scope.norm(module, config.hidden_size); };
@@ -46,13 +48,13 @@ Block make_block(const Scope& scope, MakeLayer mixer, MakeLayer feed_forward) {
     if (input_norm && !config.norms_last) scope.note_input_norm(first, *input_norm);
   };
   if (spec.mixer != TokenMixer::none) {
-    add("input_layernorm", mixer != nullptr ? mixer : mixer_of(config, spec),
+    add("input_layernorm", mixer_of(config, spec),
         "post_attention_layernorm");
   }
   if (spec.feed_forward) {
     // Only with norms after the layers is post_attention_layernorm what its name says.
     add(config.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm",
-        feed_forward != nullptr ? feed_forward : feed_forward_of(config, spec),
+        feed_forward_of(config, spec),
         "post_feedforward_layernorm");
   }
   if (config.layer_input_size > 0) {

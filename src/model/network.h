@@ -19,10 +19,8 @@ struct Block {
   std::optional<VectorId> scale;    ///< One value, which multiplies the residual at the end.
 };
 
-using MakeLayer = std::unique_ptr<Layer> (*)(const Scope&);
-
-/// The block of `scope.layer`. A maker that is null stands for the one that the config implies.
-Block make_block(const Scope& scope, MakeLayer mixer = nullptr, MakeLayer feed_forward = nullptr);
+/// The block of `scope.layer`.
+Block make_block(const Scope& scope);
 
 /// The layers that a configuration implies for a shard. It needs no weights and no back end, so
 /// loading, sharding, planning and writing all read it.

@@ -5,6 +5,7 @@
 #include "formats/safetensors.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/gguf_model.h"
+#include "model/draft/mtp.h"
 #include "model/encoder/text_encoder_config.h"
 #include "model/task.h"
 #include "model/vision/mmproj.h"
@@ -25,10 +26,15 @@ void check_folder(const std::filesystem::path& folder) {
 }  // namespace
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts) {
+                                    ModelParts parts, bool with_mtp) {
   return resolve_model(model, revision, parts,
                        {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
-                        is_supported_projector});
+                        is_supported_projector, with_mtp ? has_mtp_layer : nullptr});
+}
+
+bool is_bare_config(const std::filesystem::path& path) {
+  return std::filesystem::is_directory(path) ? !std::filesystem::exists(path / "tokenizer.json")
+                                             : path.extension() == ".json";
 }
 
 void require_generator(const std::string& name, const std::filesystem::path& path) {

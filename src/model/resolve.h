@@ -4,13 +4,16 @@
 
 namespace tokenmill {
 
-/// The hub's resolve_model(), which refuses the families and tensor types that cannot run.
+/// The hub's resolve_model(), which refuses the families and tensor types that cannot run. `with_mtp` also fetches a GGUF model's MTP layer, where that is a file of its own.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts);
+                                    ModelParts parts, bool with_mtp = false);
 
 /// The same, for a command that can use only a model that generates text.
 std::filesystem::path resolve_generator(const std::string& model, const std::string& revision,
                                         ModelParts parts);
+
+/// Whether it has no tokenizer, as will do for random weights.
+bool is_bare_config(const std::filesystem::path& path);
 
 /// Fails, naming what the model does instead.
 void require_generator(const std::string& name, const std::filesystem::path& path);

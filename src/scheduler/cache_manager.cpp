@@ -42,6 +42,7 @@ CacheManager::CacheManager(const SchedulerOptions& options)
 void CacheManager::prepare(Sequence& sequence, int max_length) const {
   sequence.blocks.reserve(layout_.windows.size() * blocks_for(max_length));
   sequence.path.reserve(blocks_for(max_length));
+  sequence.branch_blocks.reserve(groups());
 }
 
 std::span<BlockId> CacheManager::blocks_at(Sequence& sequence, int index) const {
@@ -232,6 +233,16 @@ void CacheManager::add_rows(Sequence& sequence, int first, int end, Batch& batch
   }
 
   Batch::Sequence entry{batch.rows(), end - first, static_cast<int32_t>(batch.blocks.size())};
+  list_tables(sequence, end, batch);
+  if (layout_.state_blocks > 0) entry.state = plan_state(sequence, end, batch);
+  batch.sequences.push_back(entry);
+  for (int position = first; position < end; ++position) {
+    batch.tokens.push_back(sequence.tokens[position]);
+    batch.positions.push_back(position);
+  }
+}
+
+void CacheManager::list_tables(const Sequence& sequence, int end, Batch& batch) const {
   for (int group = 0; group < groups(); ++group) {
     const size_t stride = groups();
     const size_t length = blocks_for(end);
@@ -241,12 +252,30 @@ void CacheManager::add_rows(Sequence& sequence, int first, int end, Batch& batch
       batch.blocks[start + i] = sequence.blocks[i * stride + group];
     }
   }
-  if (layout_.state_blocks > 0) entry.state = plan_state(sequence, end, batch);
-  batch.sequences.push_back(entry);
-  for (int position = first; position < end; ++position) {
-    batch.tokens.push_back(sequence.tokens[position]);
-    batch.positions.push_back(position);
+}
+
+void CacheManager::add_branch(Sequence& sequence, int trunk, Batch& batch) {
+  const Branch& branch = *sequence.branch;
+  const auto first_block = static_cast<int32_t>(batch.blocks.size());
+  list_tables(sequence, branch.position + 1, batch);
+  for (int group = 1; group <= groups(); ++group) {
+    batch.blocks[first_block + group * blocks_for(branch.position + 1) - 1] =
+        sequence.branch_blocks.emplace_back(pool_.allocate(1));
   }
+  batch.sequences.push_back({batch.rows(), 1, first_block});
+  batch.trunks.push_back(trunk);
+  batch.tokens.push_back(branch.token);
+  batch.positions.push_back(branch.position);
+}
+
+void CacheManager::settle_branch(Sequence& sequence) {
+  if (const std::optional<Branch> branch = std::exchange(sequence.branch, std::nullopt);
+      branch && branch->is_taken) {
+    std::ranges::swap_ranges(sequence.branch_blocks,
+                             blocks_at(sequence, branch->position / kBlockTokens));
+  }
+  for (const BlockId block : sequence.branch_blocks) pool_.release(block, Prospect::good);
+  sequence.branch_blocks.clear();
 }
 
 Batch::State CacheManager::plan_state(Sequence& sequence, int end, Batch& batch) {
@@ -379,6 +408,7 @@ void CacheManager::keep_last_checkpoint(Sequence& sequence) {
 }
 
 void CacheManager::release_all(Sequence& sequence) {
+  settle_branch(sequence);
   keep_last_checkpoint(sequence);
   const RecurrentState& state = sequence.state;
   if (state.checkpoint != kNoBlock) sequence.landmarks.rolling = state.checkpoint_at;

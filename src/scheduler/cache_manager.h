@@ -61,6 +61,13 @@ class CacheManager {
   /// row of its step writes.
   void add_rows(Sequence& sequence, int first, int end, Batch& batch);
 
+  /// Appends the row of the sequence's branch, which takes a block for each group. `trunk` is the
+  /// sequence's own place in the batch.
+  void add_branch(Sequence& sequence, int trunk, Batch& batch);
+
+  /// Keeps those blocks in place of the sequence's own if the branch was taken, and ends it.
+  void settle_branch(Sequence& sequence);
+
   /// Sets `computed` to `end`, trades full blocks for equal ones that were already cached, and
   /// gives up those that the windows have passed.
   void finish_rows(Sequence& sequence, int end);
@@ -98,6 +105,7 @@ class CacheManager {
   int table_blocks_owed(int computed, int table_length, int end) const;
 
   void publish(Sequence& sequence, int index, bool may_trade);
+  void list_tables(const Sequence& sequence, int end, Batch& batch) const;
   Batch::State plan_state(Sequence& sequence, int end, Batch& batch);
   void release_passed(Sequence& sequence, int group, int since);
   void release_checkpoint(Sequence& sequence);

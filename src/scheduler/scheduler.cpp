@@ -306,7 +306,26 @@ const Step& Scheduler::plan(int rows) {
     }
   }
   plan_prefills(rows - step_.batch.rows());
+  plan_branches(rows);
   return step_;
+}
+
+void Scheduler::plan_branches(int rows) {
+  Batch& batch = step_.batch;
+  for (int trunk = 0; trunk < std::ssize(step_.sequences); ++trunk) {
+    Sequence& sequence = *step_.sequences[trunk];
+    if (!sequence.branch) continue;
+    const int depth = sequence.branch->position - sequence.known();
+    if (depth < 0 || depth >= sequence.drafted || batch.rows() >= rows ||
+        batch.trunks.size() == kMaxBranches ||
+        spare_blocks() < std::ssize(options_.layout.windows)) {
+      sequence.branch.reset();
+      continue;
+    }
+    batch.logit_rows.push_back(batch.rows());
+    cache_.add_branch(sequence, trunk, batch);
+    describe_images(sequence.image_runs, batch);
+  }
 }
 
 void Scheduler::fit_drafts(int rows) {
@@ -380,6 +399,7 @@ void Scheduler::commit() {
   for (size_t i = 0; i < step_.sequences.size(); ++i) {
     Sequence& sequence = *step_.sequences[i];
     const int planned = sequence.computed + step_.batch.sequences[i].row_count;
+    cache_.settle_branch(sequence);
     cache_.finish_rows(sequence, std::min(planned, sequence.known()));
     cache_.release_from(sequence, sequence.computed);
     sequence.reached = std::max(sequence.reached, sequence.computed);

@@ -25,6 +25,7 @@ struct Demand {
 /// A batch, and the sequences behind it.
 struct Step {
   Batch batch;
+  // The batch's branches come last in its lists, and are not in these.
   std::vector<Sequence*> sequences;        ///< One for each of `batch.sequences`.
   std::vector<Sequence*> logit_sequences;  ///< One for each of `batch.logit_rows`.
 };
@@ -32,7 +33,7 @@ struct Step {
 /// Decides what each step computes. It knows no clock, threads, tensors or text, and allocates only
 /// when a sequence is added, gets a place or deals with a store. A step is admit(), plan(), and
 /// then commit() or abandon(); between steps sequences may be added, extended and removed. Before
-/// plan(), a running sequence that needs a single row may be given a draft; if the step computes
+/// plan(), a running sequence that needs a single row may be given a draft and a branch; if the step computes
 /// it, its owner settles it before commit().
 class Scheduler {
  public:
@@ -88,6 +89,7 @@ class Scheduler {
   void offer_to_store(const Sequence& sequence);
   void fit_drafts(int rows);
   void plan_prefills(int rows);
+  void plan_branches(int rows);
   bool should_wait(const Sequence& sequence, size_t first_prefill) const;
   void plan_rows(Sequence& sequence, int rows);
   void keep_checkpoints();

@@ -13,6 +13,8 @@
 
 namespace tokenmill {
 
+inline constexpr int kMaxBranches = 8;  ///< In one step.
+
 /// Makes room in `batch`, so that filling it within these limits allocates nothing.
 inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
                           const CacheLayout& layout) {
@@ -22,9 +24,10 @@ inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
   batch.horizons.reserve(rows);
   batch.given_rows.reserve(rows);
   batch.rotary_positions.reserve(rows);
-  batch.sequences.reserve(sequences);
+  batch.trunks.reserve(kMaxBranches);
+  batch.sequences.reserve(sequences + kMaxBranches);
   const size_t tables = layout.windows.size() * blocks_for(context);
-  batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks));
+  batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks) + kMaxBranches * tables);
 }
 
 /// Stands last in a sequence for a token that is still being sampled, so that the next step can be
@@ -51,12 +54,20 @@ struct RecurrentState {
   bool is_wanted = false;  ///< As a checkpoint.
 };
 
+/// A second guess for one position of a draft. Nothing is guessed after it.
+struct Branch {
+  int position;
+  TokenId token;
+  bool is_taken = false;  ///< It was right, and is now the draft's last token.
+};
+
 /// Computed tokens catching up with known tokens. Its owner fills in the first group of fields,
 /// and afterwards only sets `paused` and appends to `tokens`: known ones between steps, and a draft
 /// within one.
 struct Sequence {
   std::vector<TokenId> tokens;
   int drafted = 0;  ///< So many of the last `tokens` are guesses, which never enter the cache.
+  std::optional<Branch> branch;  ///< For one step. The scheduler drops it if it has no room.
   /// The first position whose logits are still wanted; those after it are wanted too. The cache
   /// holds no logits, so it supplies only positions before this one.
   int next_logit = 0;
@@ -68,6 +79,7 @@ struct Sequence {
 
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
   std::vector<BlockId> blocks;
+  std::vector<BlockId> branch_blocks;  ///< Each group's, for the position of a planned branch.
   int table_length = 0;      ///< The entries of `blocks` for each group.
   std::vector<NodeId> path;  ///< Its full blocks' nodes in the prefix index.
   RecurrentState state;

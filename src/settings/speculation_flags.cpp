@@ -10,7 +10,8 @@ namespace tokenmill {
 namespace {
 
 constexpr std::string_view kSpeculationKeys =
-    "method model revision quantization num_speculative_tokens suffix_decoding_max_cached_requests";
+    "method model revision quantization num_speculative_tokens fixed_length "
+    "suffix_decoding_max_cached_requests";
 
 /// They tune what is measured here, or parts that only vLLM has.
 constexpr std::string_view kIgnoredSpeculationKeys =
@@ -59,12 +60,19 @@ class SpeculativeConfig {
     return value.get<uint64_t>();
   }
 
+  bool is_set(const char* key) const {
+    const Json value = fields_.value(key, Json());
+    if (!value.is_null() && !value.is_boolean()) fail<UsageError>("{} must be true or false", key);
+    return value == true;
+  }
+
  private:
   Json fields_;
 };
 
-DraftModelOptions draft_model_of(const SpeculativeConfig& config, const std::string& model) {
-  DraftModelOptions draft{model};
+DraftModelOptions draft_model_of(const SpeculativeConfig& config, DraftModelOptions::Method method,
+                                 const std::optional<std::string>& model) {
+  DraftModelOptions draft{method, model.value_or("")};
   draft.revision = config.text("revision").value_or(draft.revision);
   if (const auto word = config.text("quantization")) {
     constexpr std::array kTypes = {Quantization::none, Quantization::int8, Quantization::int4};
@@ -75,9 +83,10 @@ DraftModelOptions draft_model_of(const SpeculativeConfig& config, const std::str
 }
 
 void apply_speculative_config(const SpeculativeConfig& config, RuntimeOptions& options) {
+  using Method = DraftModelOptions::Method;
   SpeculationOptions& speculation = options.engine.speculation;
   speculation = {.enabled = speculation.enabled};
-  options.draft.reset();
+  options.draft = {};
   std::optional<std::string> model = config.text("model");
   std::optional<std::string> named = config.text("method");
   // vLLM takes these two in place of a model as well.
@@ -85,20 +94,32 @@ void apply_speculative_config(const SpeculativeConfig& config, RuntimeOptions& o
     if (!named) named = model == "suffix" ? "suffix" : "ngram";
     model.reset();
   }
-  const std::string method = named.value_or(model ? "draft_model" : "auto");
+  const std::string method = named.value_or("auto");
 
-  if (method == "draft_model") {
-    if (!model) fail<UsageError>("the method draft_model needs a model");
-    options.draft = draft_model_of(config, *model);
-  } else if (is_listed("auto ngram suffix", method)) {
+  if (is_listed("draft_model eagle3 dflash", method)) {
+    if (!model) fail<UsageError>("the method {} needs a model", method);
+    const Method head = method == "eagle3" ? Method::eagle3 : Method::dflash;
+    options.draft = draft_model_of(config, method == "draft_model" ? Method::automatic : head, model);
+  } else if (method == "auto" || method.ends_with("mtp")) {
+    options.draft = draft_model_of(config, method == "auto" ? Method::automatic : Method::mtp, model);
+  } else if (is_listed("recycling ngram suffix", method)) {
     if (model) fail<UsageError>("the method {} takes no model", method);
-    speculation.recycling = method == "auto";
+    options.draft.method = Method::none;
+    speculation.recycling = method == "recycling";
     speculation.suffix_store = method != "ngram";
-  } else if (method.ends_with("mtp") || is_listed("eagle eagle3 medusa mlp_speculator", method)) {
+  } else if (is_listed("eagle medusa mlp_speculator", method)) {
     log_warning("--speculative-config: {} is not supported; the default drafters run", method);
     return;
   } else {
-    fail<UsageError>("the method must be auto, ngram, suffix or draft_model");
+    fail<UsageError>(
+        "the method must be auto, recycling, suffix, ngram, draft_model, mtp, eagle3 or dflash");
+  }
+  if (config.is_set("fixed_length")) {
+    if (options.draft.method == Method::none) {
+      fail<UsageError>("fixed_length needs a draft model or head, which the method {} lacks", method);
+    }
+    speculation.always_draft = speculation.model_only = true;
+    speculation.branches = false;
   }
   if (config.count("suffix_decoding_max_cached_requests", 0) == 0U)
     speculation.suffix_store = false;
@@ -114,7 +135,7 @@ void add_speculation_flags(Flags& flags, RuntimeOptions& options) {
             "Verify guessed tokens along with each step; it never changes an answer");
   flags
       .add_custom("speculative-config",
-                  R"(The drafters, as in vLLM: {"model": DRAFT_MODEL} or {"method": "ngram"})",
+                  R"(The drafters, as in vLLM: {"model": MODEL_OR_HEAD} or {"method": "ngram"})",
                   [&options](const std::string& text) {
                     apply_speculative_config(SpeculativeConfig(text), options);
                   })

@@ -33,14 +33,14 @@ class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DTyp
   TestMatrix matrix_{type_, kOutputs, width_, 1};
 
   std::vector<float> multiply(const Subject* subject, std::span<const float> inputs,
-                              int threads = 2) const {
+                              int threads = 2, std::span<const int32_t> runs = {}) const {
     const TestBackend backend(subject, threads);
     const int rows = static_cast<int>(inputs.size()) / width_;
     backend.ops->load_matrices(std::array{matrix_.source()}, {});
     backend.ops->reserve_scratch(rows);
     const BufferId output = backend.ops->allocate_buffer(rows, kOutputs);
     backend.ops->linear({"", backend.buffer_of(inputs, width_), 0, rows},
-                        std::array{LinearOutput{{MatrixId{0}}, output}});
+                        std::array{LinearOutput{{MatrixId{0}}, output, false, {}, runs}});
     return backend.read(output, rows);
   }
 };
@@ -48,6 +48,16 @@ class LinearTest : public testing::TestWithParam<std::tuple<const Subject*, DTyp
 TEST_P(LinearTest, MatchesTheReference) {
   const std::vector<float> inputs = normal_values(21 * width_, 2);
   EXPECT_LT(relative_error(multiply(subject_, inputs), multiply(nullptr, inputs)), tolerance_);
+}
+
+TEST_P(LinearTest, SomeRunsOfOutputsHaveTheBitsOfAll) {
+  const std::vector<float> inputs = normal_values(3 * width_, 2);
+  const std::vector<float> all = multiply(subject_, inputs);
+  const std::vector<float> some = multiply(subject_, inputs, 2, std::array{0, 2, 3});
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (i % kOutputs / kOutputRun == 1) continue;
+    ASSERT_EQ(some[i], all[i]) << i;
+  }
 }
 
 TEST_P(LinearTest, ReadsEveryWeightExactly) {

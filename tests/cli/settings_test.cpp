@@ -284,14 +284,21 @@ TEST_F(SettingsTest, SpeculativeConfigIsReadAsVllmWritesIt) {
   EXPECT_EQ(suffix.max_draft_tokens, kMaxDraftTokens);
   EXPECT_FALSE(
       with(R"({"suffix_decoding_max_cached_requests": 0})").engine.speculation.suffix_store);
-  const auto draft = with(R"({"model": "a/b", "quantization": "int4", "method": null})").draft;
-  EXPECT_EQ(draft->model, "a/b");
-  EXPECT_EQ(draft->quantization, Quantization::int4);
+  const auto draft = with(R"({"model": "a/b", "quantization": "none", "method": null})").draft;
+  EXPECT_EQ(draft.model, "a/b");
+  EXPECT_EQ(draft.quantization, Quantization::none);
   EXPECT_EQ(parse_file("speculative-config: {method: ngram, num_speculative_tokens: 2}")
                 .runtime.engine.speculation.max_draft_tokens,
             2);
 
-  EXPECT_FALSE(with(R"({"method": "eagle3", "model": "a/b"})").draft);
+  using Method = DraftModelOptions::Method;
+  EXPECT_EQ(with(R"({"method": "eagle3", "model": "a/b"})").draft.method, Method::eagle3);
+  EXPECT_EQ(with(R"({"method": "qwen3_next_mtp"})").draft.method, Method::mtp);
+  EXPECT_EQ(with(R"({"method": "recycling"})").draft.method, Method::none);
+  EXPECT_EQ(with(R"({"method": "medusa", "model": "a/b"})").draft.model, "");
+  EXPECT_TRUE(with(R"({"fixed_length": true})").engine.speculation.model_only);
+  EXPECT_ERROR(with(R"({"method": "ngram", "fixed_length": true})"), "needs a draft model or head");
+  EXPECT_ERROR(with(R"({"method": "dflash"})"), "needs a model");
   EXPECT_THAT(notices({"--speculative-config", R"({"prompt_lookup_max": 4})"}),
               HasSubstr("prompt_lookup_max is ignored"));
   EXPECT_ERROR(with("[]"), "expected a JSON object");

@@ -57,6 +57,12 @@ class RowNames {
   void read(const Batch& batch) {
     std::vector<uint64_t> rows;
     for (const Batch::Sequence& sequence : batch.sequences) {
+      if (const auto branch = &sequence - batch.branches().data(); branch >= 0) {
+        const int last = batch.positions[sequence.first_row] / kBlockTokens;
+        const BlockId trunk = batch.table(batch.sequences[batch.trunks[branch]], 0)[last];
+        std::copy_n(&slots_[trunk * kBlockTokens], kBlockTokens,
+                    &slots_[batch.table(sequence, 0)[last] * kBlockTokens]);
+      }
       const auto slot = [&](int position) -> uint64_t& {
         const BlockId block = batch.table(sequence, 0)[position / kBlockTokens];
         return slots_[block * kBlockTokens + position % kBlockTokens];
@@ -115,7 +121,7 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
     int full_steps = 0;
     model.on_step = [&](const Batch& batch) {
       names.read(batch);
-      if (!conditions.interruptions || batch.sequences.size() < 2 || ++full_steps % 7 != 0) return;
+      if (!conditions.interruptions || batch.sequences.size() - batch.trunks.size() < 2 || ++full_steps % 7 != 0) return;
       Request request = test_request(9, 5, 1, kTinyVocabSize);
       request.tenant = 1;
       interruptions.push_back(engine.submit(std::move(request)));

@@ -23,7 +23,7 @@ class DrafterTrial {
       : random_(seed),
         model_(kVocab, kContext, layout),
         limits_(random_limits(layout)),
-        drafter_(model_, pool_, limits_, kVocab, between(0, 3) > 0, seed) {
+        drafter_(make_model_drafter(model_, pool_, {limits_, kVocab, between(0, 3) > 0, seed})) {
     model_.reserve(limits_);
     model_.on_step = [this](const Batch&) {
       if (between(0, 199) == 0) throw PlannedFailure();
@@ -39,7 +39,7 @@ class DrafterTrial {
     for (const auto& job : jobs_) {
       verify(*job);
       // As after a preemption.
-      if (job->finished() || between(0, 59) == 0) drafter_.release(*job);
+      if (job->finished() || between(0, 59) == 0) drafter_->release(*job);
       if (job->finished()) texts_.push_back(job->tokens);
     }
     std::erase_if(jobs_, [](const auto& job) { return job->finished(); });
@@ -47,15 +47,15 @@ class DrafterTrial {
 
   /// Whether a sequence that needs the whole pool still gets an answer.
   bool has_whole_pool() {
-    for (const auto& job : jobs_) drafter_.release(*job);
+    for (const auto& job : jobs_) drafter_->release(*job);
     model_.on_step = {};
     Job job(test_request(9, kContext - 1, 1), kContext, {}, {});
     job.start();
-    drafter_.prepare(job);
+    drafter_->prepare(job);
     CandidateSet named;
     const DraftQuery query{&job, &named, 0, 1};
-    drafter_.propose({&query, 1});
-    return named.asked_model;
+    drafter_->propose({&query, 1});
+    return named.model_choice.has_value();
   }
 
  private:
@@ -85,7 +85,7 @@ class DrafterTrial {
     jobs_.push_back(
         std::make_unique<Job>(std::move(request), kContext, std::span<const TokenId>(), nullptr));
     jobs_.back()->start();
-    drafter_.prepare(*jobs_.back());
+    drafter_->prepare(*jobs_.back());
   }
 
   /// Lengthens some drafts by a token, mostly after asking the model.
@@ -98,12 +98,12 @@ class DrafterTrial {
         queries.push_back({job.get(), &candidate_sets[queries.size()], depth, 1});
     }
     try {
-      if (between(0, 3) > 0) drafter_.propose(queries);
+      if (between(0, 3) > 0) drafter_->propose(queries);
     } catch (const PlannedFailure&) {
       return;
     }
     for (const DraftQuery& query : queries) {
-      if (query.named->asked_model) check_answer(query);
+      if (query.named->model_choice) check_answer(query);
       query.job->extend_draft(between(0, 1));
     }
   }
@@ -123,7 +123,7 @@ class DrafterTrial {
       job.reading_at(job.known() + i - 1).scored->token = i < accepted ? guess : 1 - guess;
     }
     job.verify(job.remaining());
-    drafter_.observe(job);
+    drafter_->observe(job);
     DraftCounts counts;
     job.settle(counts);
     job.advance({});
@@ -133,7 +133,7 @@ class DrafterTrial {
   ThreadPool pool_{1};
   FakeModel model_;
   ModelLimits limits_;
-  ModelDrafter drafter_;
+  std::unique_ptr<ModelDrafter> drafter_;
   std::vector<std::unique_ptr<Job>> jobs_;
   std::vector<std::vector<TokenId>> texts_;
 };

@@ -22,12 +22,12 @@ Machine machine_with(double free_rows) {
 
 /// Decodes on a simulated machine whose times are noisy and drift, and returns the speed-up. Each
 /// token follows from the one before it with probability `regularity`, and is random otherwise.
-double simulated_speedup(const Machine& machine, int streams, double regularity) {
+double simulated_speedup(const Machine& machine, int streams, double regularity, bool branches = true) {
   constexpr int kVocabulary = 32;
   constexpr int kOutput = 800;
   Scheduler scheduler(
       {.kv_blocks = 900, .max_sequences = streams, .max_rows = 512, .context = 820});
-  Speculator speculator({}, nullptr, 1);
+  Speculator speculator({.branches = branches}, nullptr, 1);
   Sampler sampler(kVocabulary);
   std::deque<Job> jobs;
   for (int stream = 0; stream < streams; ++stream) {
@@ -49,7 +49,9 @@ double simulated_speedup(const Machine& machine, int streams, double regularity)
     const Step& step = scheduler.plan(512);
     const Batch& batch = step.batch;
     for (int row = 0; row < batch.rows(); ++row) {
-      Job& job = Job::of(step.logit_sequences[row]);
+      const int branch = row - static_cast<int>(step.logit_sequences.size());
+      Job& job = Job::of(branch < 0 ? step.logit_sequences[row] : step.sequences[batch.trunks[branch]]);
+      if (branch >= 0 && !job.take_branch()) continue;
       const uint64_t bits =
           hash_step(hash_step(job.arrival, batch.positions[row]), batch.tokens[row]);
       const bool regular = static_cast<double>(bits >> 44) * 0x1p-20 < regularity;
@@ -107,6 +109,10 @@ TEST(Speculator, BacksOffWhereDraftsDoNotPay) {
   // A kernel whose next tile starts just after the batch.
   const Machine tiled = [](int rows) { return std::ceil(rows / 4.0); };
   EXPECT_GT(simulated_speedup(tiled, 4, 0.6), 0.97);
+}
+
+TEST(Speculator, ASecondGuessPaysWhereRowsAreFree) {
+  EXPECT_GT(simulated_speedup(machine_with(40), 1, 0.3), simulated_speedup(machine_with(40), 1, 0.3, false));
 }
 
 TEST(SuffixStore, FindsWhatAScanOfItsLatestTokensFinds) {

@@ -13,7 +13,7 @@
 #include "engine/engine.h"
 #include "support/fake_model.h"
 #include "support/generations.h"
-#include "support/observed_model.h"
+#include "support/tiny_heads.h"
 #include "support/word_tokenizer.h"
 #include "text/grammar/grammar.h"
 
@@ -138,6 +138,26 @@ TEST_P(Allocations, NoneWhileTheSameRequestsRun) {
     for (const auto& generation : generations) {
       EXPECT_EQ(collect(*generation).finish, FinishReason::length);
     }
+  }
+}
+
+TEST(HeadAllocations, DoNotGrowWithTheOutput) {
+  for (const char* type : {"eagle3", "dflash"}) {
+    ThreadPool pool(2);
+    const TinyDrafted tiny("llama", type, pool);
+    Engine engine(*tiny.model, pool,
+                  {.max_model_len = 320, .speculation = {.max_draft_tokens = 4, .always_draft = true}},
+                  {}, tiny.head.get());
+    const auto made_for = [&](int output) {
+      const int before = allocations;
+      const auto generation = engine.submit(test_request(output, 20, output, kTinyVocabSize));
+      for (EngineStats now = engine.stats(); now.running + now.waiting > 0; now = engine.stats()) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+      return allocations - before;
+    };
+    const int for_few = made_for(10);
+    EXPECT_LE(made_for(250), for_few) << type;
   }
 }
 

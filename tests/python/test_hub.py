@@ -521,3 +521,43 @@ def test_a_projector_of_use_comes_with_its_model(hub, client, model, kind, other
     hub.publish(files | dict.fromkeys(others, b"1"))
     client.run(LOAD, f"{MODEL}:{model}", status=1)  # The model has no tensors.
     assert cached_files(hub, client) == (set(files) if kind == "idefics3" else {model})
+
+
+RUN = ["run", "--threads", "1", "-p", "a", "--max-tokens", "1"]
+
+
+def test_a_draft_head_needs_no_tokenizer_and_is_checked_before_its_weights(hub, client):
+    model = client.home / "model"
+    for name in ("config.json", "tokenizer.json", "chat_template.jinja", WEIGHTS):
+        model.mkdir(exist_ok=True)
+        (model / name).write_bytes(FILES[name])
+    command = [*RUN, "--speculative-config", json.dumps({"model": MODEL})]
+
+    def publish(**layers):
+        head = {"speculators_model_type": "eagle3", "eagle_aux_hidden_state_layer_ids": [0]}
+        config = json.dumps(head | {"transformer_layer_config": CONFIG | layers})
+        hub.publish({"config.json": config.encode(), WEIGHTS: WEIGHT_BYTES})
+
+    publish(hidden_size=64)
+    assert "trained for a hidden size of 64" in client.run(command, str(model), status=2)
+    assert hub.downloaded() == {"config.json"}
+    publish()
+    assert "has no tensor 'fc.weight'" in client.run(command, str(model), status=1)
+    assert hub.downloaded() == {"config.json", WEIGHTS}
+
+
+def test_an_mtp_file_comes_with_its_model_only_where_it_will_draft(hub, client):
+    writer = gguf.GGUFWriter(client.home / "mtp.gguf", "llama")
+    describe_gguf_model(writer)
+    writer.add_tensor("blk.1.nextn.eh_proj.weight", np.zeros((32, 64), np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    layer = (client.home / "mtp.gguf").read_bytes()
+    hub.publish({"m.gguf": gguf_header(client.home), "mtp-m-F16.gguf": b"1", "mtp-m-Q8_0.gguf": layer})
+    # The model has no weights, so it stops after the download.
+    client.run([*RUN, "--no-speculation"], status=1)
+    assert hub.downloaded() == {"m.gguf"}
+    client.run(RUN, status=1)
+    assert hub.downloaded() == {"m.gguf", "mtp-m-Q8_0.gguf"}

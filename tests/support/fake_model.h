@@ -34,6 +34,7 @@ class FakeModel : public Model {
   const ModelConfig& config() const override { return config_; }
   size_t weight_bytes() const override { return 0; }
   CacheLayout cache_layout() const override { return layout_; }
+  bool takes_branches() const override { return layout_.state_blocks == 0; }
   size_t kv_block_bytes() const override { return kBlockBytes; }
   size_t workspace_bytes(const ModelLimits& limits) const override {
     return limits.rows * sizeof(uint64_t);

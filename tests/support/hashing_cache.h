@@ -85,6 +85,14 @@ class HashingCache {
         slot(table, layer, batch.positions[row]) = hashes[row];
       }
     }
+    for (size_t i = 0; i < batch.trunks.size(); ++i) {
+      const Batch::Sequence& branch = batch.branches()[i];
+      const int end = batch.positions[branch.first_row];
+      for (int position = end - end % kBlockTokens; position < end; ++position) {
+        slot(batch.table(branch, group), layer, position) =
+            slot(batch.table(batch.sequences[batch.trunks[i]], group), layer, position);
+      }
+    }
     const int window = layout_.windows[group];
     for (const Batch::Sequence& sequence : batch.sequences) {
       const BlockId* table = batch.table(sequence, group);

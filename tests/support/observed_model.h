@@ -94,6 +94,7 @@ class ObservedModel final : public Model {
   void reserve(const ModelLimits& limits) override { model_->reserve(limits); }
   std::string identity() const override { return model_->identity(); }
   std::vector<std::span<std::byte>> block_memory() const override { return model_->block_memory(); }
+  bool takes_branches() const override { return model_->takes_branches(); }
   void synchronize() override { model_->synchronize(); }
 
   void forward(const Batch& batch) override {

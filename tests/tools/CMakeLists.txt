@@ -16,3 +16,6 @@ target_link_libraries(dump_audio PRIVATE tokenmill_media)
 
 add_executable(dump_image dump_image.cpp)
 target_link_libraries(dump_image PRIVATE tokenmill_model)
+
+add_executable(dump_drafts dump_drafts.cpp)
+target_link_libraries(dump_drafts PRIVATE tokenmill_engine)

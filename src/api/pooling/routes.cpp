@@ -1,11 +1,10 @@
 // OpenAI's route for embeddings, and Cohere's and Jina's for reranking as vLLM serves them.
-#include <openssl/evp.h>
-
 #include <algorithm>
 #include <array>
 #include <charconv>
 #include <numeric>
 
+#include "api/common/base64_text.h"
 #include "api/dialect.h"
 #include "api/openai/reply_writer.h"
 #include "api/pooling/protocol.h"
@@ -65,15 +64,6 @@ void write_float(JsonWriter& json, float value) {
   json.raw({digits.data(), end});
 }
 
-void write_base64(JsonWriter& json, std::span<const float> values) {
-  std::string quoted((values.size_bytes() + 2) / 3 * 4 + 2, '"');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(&quoted[1]),
-                  reinterpret_cast<const unsigned char*>(values.data()),
-                  static_cast<int>(values.size_bytes()));
-  quoted.back() = '"';  // Where OpenSSL ended its string.
-  json.raw(quoted);
-}
-
 void write_model_and_usage(JsonWriter& json, const CompletionRecord& record) {
   json.field("model", record.model).key("usage").begin_object();
   json.field("prompt_tokens", record.usage.prompt).field("total_tokens", record.usage.prompt);
@@ -86,7 +76,7 @@ void write_embeddings(JsonWriter& json, const Pooled& pooled, bool base64) {
     json.begin_object().field("object", "embedding").field("index", index).key("embedding");
     const std::span<const float> values = pooled.at(index);
     if (base64) {
-      write_base64(json, values);
+      json.raw('"' + encode_base64(as_bytes(values)) + '"');
     } else {
       json.begin_array();
       for (const float value : values) write_float(json, value);

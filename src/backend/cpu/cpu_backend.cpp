@@ -127,6 +127,9 @@ class CpuBackend : public HostBackend {
       products[i] = product(outputs[i]);
       count(scope, *products[i].matrix, input.rows);
     }
+    if (outputs.size() == 1 && !outputs[0].runs.empty()) {
+      return products_.run_panels(product_input(input), products[0], outputs[0].runs);
+    }
     products_.run(product_input(input), std::span(products).first(outputs.size()));
   }
 

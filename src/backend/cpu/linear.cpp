@@ -1,6 +1,7 @@
 #include "backend/cpu/linear.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace tokenmill::cpu {
 
@@ -76,19 +77,36 @@ void LinearRunner::for_each_run(std::span<const Operand> operands, const Visit& 
   });
 }
 
+void LinearRunner::multiply(const Operand& operand, int chunk, const PanelRun& run) const {
+  const Product& product = operand.product;
+  const auto finish = [&](float* sums, const PanelOutput& output) {
+    if (product.activation != Activation::none) {
+      kernels_.activate(product.activation, output.rows, sums);
+    }
+    kernels_.store(sums, product.accumulate, output);
+  };
+  chunk_product(operand, chunk).for_each_panel(kernels_, run, finish);
+}
+
 void LinearRunner::run(const ProductInput& input, std::span<const Product> products) {
   if (input.rows == 0) return;
   prepare(input, products);
-  const std::span operands = std::span(operands_).first(products.size());
-  for_each_run(operands, [this](const Operand& operand, int chunk, const PanelRun& run) {
-    const Product& product = operand.product;
-    const auto finish = [&](float* sums, const PanelOutput& output) {
-      if (product.activation != Activation::none) {
-        kernels_.activate(product.activation, output.rows, sums);
-      }
-      kernels_.store(sums, product.accumulate, output);
-    };
-    chunk_product(operand, chunk).for_each_panel(kernels_, run, finish);
+  for_each_run(std::span(operands_).first(products.size()),
+               std::bind_front(&LinearRunner::multiply, this));
+}
+
+void LinearRunner::run_panels(const ProductInput& input, const Product& product,
+                              std::span<const int32_t> panels) {
+  static_assert(kOutputRun == kPanelOutputs);
+  if (input.rows == 0) return;
+  prepare(input, std::span(&product, 1));
+  plan_.cut(static_cast<int>(panels.size()), operands_[0].weights.panel_bytes * panel_cost(rows_));
+  pool_.run(plan_.tasks(), [&](int task, int /*worker*/) {
+    for (int next = plan_.begin(task); next < plan_.end(task);) {
+      PanelRun run = {panels[next], 0};
+      for (; next < plan_.end(task) && panels[next] == run.first + run.panels; ++next) ++run.panels;
+      for (int chunk = 0; chunk * chunk_rows_ < rows_; ++chunk) multiply(operands_[0], chunk, run);
+    }
   });
 }
 

@@ -27,6 +27,10 @@ class LinearRunner {
 
   void run(const ProductInput& input, std::span<const Product> products);
 
+  /// Writes only the outputs of these panels.
+  void run_panels(const ProductInput& input, const Product& product,
+                  std::span<const int32_t> panels);
+
   /// Writes the gate's activation times `up` to the gate's output.
   void run_gated(const ProductInput& input, const Product& gate, const Product& up);
 
@@ -43,6 +47,8 @@ class LinearRunner {
   std::byte* prepared_chunk(const Operand& operand, int chunk) const;
   int rows_in(int chunk) const;
   ChunkProduct chunk_product(const Operand& operand, int chunk) const;
+
+  void multiply(const Operand& operand, int chunk, const PanelRun& run) const;
 
   /// Calls `visit(operand, chunk, run)` until every panel of `operands` has met every chunk.
   template <typename Visit>

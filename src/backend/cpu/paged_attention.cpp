@@ -112,29 +112,45 @@ std::byte* PagedAttention::first_page(int layer, int head) const {
 
 void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer,
                                       const AttentionRows& rows) {
-  // A task reads its rows along their heads, as they lie. Heads are split only to occupy threads.
-  const int runs = ceil_div(batch.rows(), kBlockTokens);
-  const int splits = std::min(shape_.kv_heads, ceil_div(2 * pool_.size(), std::max(runs, 1)));
   const size_t dim = shape_.head_dim;
   const int pairs = layer.rotated_pairs.value_or(shape_.head_dim / 2);
+  const auto page_of = [&](const Batch::Sequence& sequence, int row, int head) {
+    const BlockId block = batch.table(sequence, layer.group)[batch.positions[row] / kBlockTokens];
+    return first_page(layer.layer, head) + block * blocks_.block_bytes;
+  };
+  const auto store = [&](const Batch::Sequence& sequence, int row, int head) {
+    const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
+    kernels_.rotate_and_store(
+        {page_, page_of(sequence, row, head), batch.positions[row] % kBlockTokens, group_,
+         rows.queries + at * group_, layer.stores ? rows.keys + at : nullptr,
+         layer.stores ? rows.values + at : nullptr,
+         rows.rotations + static_cast<size_t>(row) * rows.rotations_stride, pairs,
+         layer.first_rotated, layer.adjacent_pairs, rows.query_norm, rows.key_norm});
+  };
+
+  // A task reads its rows along their heads, as they lie. Heads are split only to occupy threads.
+  const std::span branches = batch.branches();
+  const int trunk_rows = batch.rows() - static_cast<int>(branches.size());
+  const int runs = ceil_div(trunk_rows, kBlockTokens);
+  const int splits = std::min(shape_.kv_heads, ceil_div(2 * pool_.size(), std::max(runs, 1)));
+  const auto first_head = [&](int split) { return shape_.kv_heads * split / splits; };
   pool_.run(runs * splits, [&](int task, int /*worker*/) {
     const int first = task / splits * kBlockTokens;
-    const int first_head = shape_.kv_heads * (task % splits) / splits;
-    const int end_head = shape_.kv_heads * (task % splits + 1) / splits;
     auto sequence = batch.sequences.begin();
-    for (int row = first; row < std::min(first + kBlockTokens, batch.rows()); ++row) {
+    for (int row = first; row < std::min(first + kBlockTokens, trunk_rows); ++row) {
       while (row >= sequence->first_row + sequence->row_count) ++sequence;
-      const int position = batch.positions[row];
-      const BlockId block = batch.table(*sequence, layer.group)[position / kBlockTokens];
-      for (int head = first_head; head < end_head; ++head) {
-        const size_t at = (static_cast<size_t>(row) * shape_.kv_heads + head) * dim;
-        kernels_.rotate_and_store(
-            {page_, first_page(layer.layer, head) + block * blocks_.block_bytes,
-             position % kBlockTokens, group_, rows.queries + at * group_,
-             layer.stores ? rows.keys + at : nullptr, layer.stores ? rows.values + at : nullptr,
-             rows.rotations + static_cast<size_t>(row) * rows.rotations_stride, pairs,
-             layer.first_rotated, layer.adjacent_pairs, rows.query_norm, rows.key_norm});
+      for (int head = first_head(task % splits); head < first_head(task % splits + 1); ++head) {
+        store(*sequence, row, head);
       }
+    }
+  });
+  pool_.run(static_cast<int>(branches.size()) * splits, [&](int task, int /*worker*/) {
+    const Batch::Sequence& branch = branches[task / splits];
+    const Batch::Sequence& trunk = batch.sequences[batch.trunks[task / splits]];
+    const int row = branch.first_row;
+    for (int head = first_head(task % splits); head < first_head(task % splits + 1); ++head) {
+      if (layer.stores) std::copy_n(page_of(trunk, row, head), page_.bytes, page_of(branch, row, head));
+      store(branch, row, head);
     }
   });
 }

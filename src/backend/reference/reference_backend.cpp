@@ -250,6 +250,16 @@ class ReferenceBackend : public HostBackend {
         std::copy_n(buffer(values).row(row) + head * dim, dim, slot + dim);
       }
     });
+    for (size_t i = 0; attention.stores && i < batch().trunks.size(); ++i) {
+      const Batch::Sequence& branch = batch().branches()[i];
+      const BlockId* from = batch().table(batch().sequences[batch().trunks[i]], attention.group);
+      const BlockId* to = batch().table(branch, attention.group);
+      const int end = batch().positions[branch.first_row];
+      for (int position = end - end % kBlockTokens; position < end; ++position) {
+        std::copy_n(pages.slot(from, attention, position, 0), 2 * shape.kv_heads * dim,
+                    pages.slot(to, attention, position, 0));
+      }
+    }
   }
 
   void attend(const Attention& attention, bool /*logit_rows_only*/, BufferId output) override {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 
 #include "engine/job.h"
@@ -38,10 +39,10 @@ class CandidateSet {
 
   void clear() {
     size_ = 0;
-    asked_model = false;
+    model_choice.reset();
   }
 
-  bool asked_model = false;
+  std::optional<TokenId> model_choice;  ///< Empty unless the draft model or head has answered.
 
  private:
   std::array<Candidate, 160> candidates_;

@@ -68,7 +68,7 @@ int regime_of(bool sampled, bool with_draft_model) {
 }
 
 int regime_of(const DraftQuery& query) {
-  return regime_of(!is_greedy(query.job->params()), query.named->asked_model);
+  return regime_of(!is_greedy(query.job->params()), query.named->model_choice.has_value());
 }
 
 /// Adds the features that do not depend on who named a candidate.

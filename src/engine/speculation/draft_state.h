@@ -1,8 +1,11 @@
 #pragma once
 
+#include <array>
 #include <bitset>
 #include <cstdint>
+#include <vector>
 
+#include "engine/draft_counts.h"
 #include "engine/sampler.h"
 #include "engine/speculation/features.h"
 #include "scheduler/sequence.h"
@@ -28,9 +31,15 @@ struct DraftState {
   Favourites overdue{};
   Favourites foreseen{};
 
-  // The draft model.
+  // The draft model or head.
   Sequence shadow;  ///< The tokens it was last given, in blocks of its own.
   int written = 0;  ///< The shadow's positions that have keys and values, verified or not.
+  std::vector<uint8_t> vocabulary_runs;  ///< As DraftVocabulary has chosen them.
+  std::vector<float> head_output;        ///< For the last of those positions.
+  std::array<Favourites, kMaxDraftTokens> block;  ///< From a head that guesses a draft in one pass.
+  int guessed_block = 0;                          ///< Its length in this step.
+
+  float branch_chance = 0;  ///< Of the best second guess so far in this step.
 };
 
 }  // namespace tokenmill

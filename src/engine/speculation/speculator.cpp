@@ -41,7 +41,7 @@ Speculator::Speculator(const SpeculationOptions& options,
   prices_.reserve(kMostRows);
   queries_.reserve(kMostQueries);
   leaders_.reserve(kMostRows);
-  offers_.reserve(kMostQueries);
+  offers_.reserve(kMostQueries + kMostRows);
 }
 
 void Speculator::prepare(Job& job) const {
@@ -67,6 +67,7 @@ void Speculator::draft(std::span<Sequence* const> running, const Demand& demand,
 
   const Instant start = steady_now();
   set_prices(room);
+  if (model_drafter_) model_drafter_->begin_step(running.size() == 1);
   for (Sequence* sequence : running) {
     if (sequence->remaining() == 1 && !sequence->paused) open_query(Job::of(sequence), 1);
   }
@@ -74,6 +75,7 @@ void Speculator::draft(std::span<Sequence* const> running, const Demand& demand,
   for (size_t first = 0; first < queries_.size();) {
     run_round(std::span(queries_).subspan(std::exchange(first, queries_.size())));
   }
+  if (options_.branches) offer_branches();
   keep_best_offers();
   drafting_seconds_ = seconds_between(start, steady_now());
 }
@@ -127,6 +129,10 @@ Guess Speculator::leader_of(const DraftQuery& query) const {
   constexpr float kConvincing = 0.5F;
 
   Guide* guide = query.job->guide();
+  if (options_.model_only) {
+    const std::optional<TokenId> choice = query.named->model_choice;
+    return choice ? Guess{*choice, 1} : Guess{};
+  }
   if (guide == nullptr) return scorer_.score(query);
   query.named->keep_if([&](TokenId token) { return guide->allows(query.depth, token); });
   const Guess leader = scorer_.score(query);
@@ -155,23 +161,34 @@ void Speculator::run_round(std::span<const DraftQuery> queries) {
   }
 }
 
-bool Speculator::model_would_pay(std::span<const DraftQuery> queries) const {
-  if (options_.always_draft) return true;
+double Speculator::gain_from_model(const DraftQuery& query, double without, double row_price) const {
+  // Of the other drafters, at a position that they have not seen yet.
+  constexpr double kUsualProbability = 0.35;
+  double gain = 0;
+  double chance_without = query.chance;
+  double chance_with = query.chance;
+  for (int depth = query.depth; depth <= std::max(query.depth, model_drafter_->reach() - 1); ++depth) {
+    chance_without *= without;
+    chance_with *= without + (1 - without) * model_lift_;
+    gain += std::max(0.0, chance_with - row_price) - std::max(0.0, chance_without - row_price);
+    without = kUsualProbability;
+  }
   // A better guess also improves the chances of those after it.
   constexpr double kWorthWithSuccessors = 1.5;
+  return model_drafter_->reach() == 1 ? gain * kWorthWithSuccessors : gain;
+}
+
+bool Speculator::model_would_pay(std::span<const DraftQuery> queries) const {
+  if (options_.always_draft) return true;
   const size_t room = prices_.size() - 1;
   const size_t taken = std::min(offers_.size(), room - 1);
   const size_t added = std::min(queries.size(), room - taken);
   const double row_price = (prices_[taken + added] - prices_[taken]) / static_cast<double>(added);
   double gain = 0;
   for (size_t i = 0; i < queries.size(); ++i) {
-    const double without = leaders_[i].probability;
-    const double with = without + (1 - without) * model_lift_;
-    gain += std::max(0.0, queries[i].chance * with - row_price) -
-            std::max(0.0, queries[i].chance * without - row_price);
+    gain += gain_from_model(queries[i], leaders_[i].probability, row_price);
   }
-  return gain * kWorthWithSuccessors * cost_.seconds(base_rows_) >
-         tokens_per_plain_step_time() * model_drafter_->expected_seconds(queries);
+  return gain * cost_.seconds(base_rows_) > tokens_per_plain_step_time() * model_drafter_->expected_seconds(queries);
 }
 
 void Speculator::ask_model(std::span<const DraftQuery> queries) {
@@ -181,7 +198,7 @@ void Speculator::ask_model(std::span<const DraftQuery> queries) {
     log_warning("the draft model failed, and the step goes on without it: {}", error.what());
   }
   for (size_t i = 0; i < queries.size(); ++i) {
-    if (!queries[i].named->asked_model) continue;
+    if (!queries[i].named->model_choice) continue;
     const double without = leaders_[i].probability;
     leaders_[i] = leader_of(queries[i]);
     const double lift = (leaders_[i].probability - without) / std::max(1 - without, 0.25);
@@ -189,9 +206,32 @@ void Speculator::ask_model(std::span<const DraftQuery> queries) {
   }
 }
 
+// Each sequence offers its likeliest second guess, which is where its draft is least sure. A grammar
+// has masks for the first guesses alone.
+void Speculator::offer_branches() {
+  for (const DraftQuery& query : queries_) {
+    Job& job = *query.job;
+    float& best = job.draft_state().branch_chance;
+    if (query.depth == 0) best = 0;
+    if (query.depth == job.drafted || job.guide() != nullptr) continue;
+    const int position = job.known() + query.depth;
+    for (const CandidateSet::Candidate& candidate : query.named->candidates()) {
+      const float chance = query.chance * candidate.probability;
+      if (chance <= best || candidate.token == job.tokens[position]) continue;
+      best = chance;
+      job.branch = Branch{position, candidate.token};
+    }
+  }
+  for (const DraftQuery& query : queries_) {
+    Job& job = *query.job;
+    if (query.depth > 0 || !job.branch) continue;
+    offers_.push_back({&job, job.branch->position - job.known(), job.draft_state().branch_chance, true});
+  }
+}
+
 void Speculator::keep_best_offers() {
   std::sort(offers_.begin(), offers_.end(), [](const Offer& a, const Offer& b) {
-    return std::tie(b.chance, a.depth) < std::tie(a.chance, b.depth);
+    return std::tie(b.chance, a.depth, a.is_branch) < std::tie(a.chance, b.depth, b.is_branch);
   });
   size_t kept = 0;
   double tokens = 0;
@@ -202,12 +242,14 @@ void Speculator::keep_best_offers() {
     best_profit = tokens - prices_[count];
     kept = count;
   }
-  for (const Offer& offer : std::span(offers_).subspan(kept)) offer.job->cut_draft(offer.depth);
+  for (const Offer& offer : std::span(offers_).subspan(kept)) {
+    offer.is_branch ? offer.job->branch.reset() : offer.job->cut_draft(offer.depth);
+  }
 }
 
 void Speculator::observe(const Step& step, double seconds) {
   for (const DraftQuery& query : queries_) {
-    if (query.depth > query.job->accepted()) continue;
+    if (query.depth > query.job->accepted_in_trunk()) continue;
     scorer_.learn(query, query.job->sampled(query.depth));
   }
   for (Sequence* sequence : step.sequences) {

@@ -50,6 +50,7 @@ class Speculator {
     Job* job;
     int depth;
     float chance;  ///< That it and the draft before it are accepted.
+    bool is_branch = false;
   };
 
   static constexpr double kUsualModelLift = 0.5;
@@ -61,8 +62,10 @@ class Speculator {
   void open_query(Job& job, float chance);
   Guess leader_of(const DraftQuery& query) const;
   void run_round(std::span<const DraftQuery> queries);
+  double gain_from_model(const DraftQuery& query, double without, double row_price) const;
   bool model_would_pay(std::span<const DraftQuery> queries) const;
   void ask_model(std::span<const DraftQuery> queries);
+  void offer_branches();
   void keep_best_offers();
   void record_cost(const Step& step, double seconds);
 

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "formats/damage.h"
 #include "formats/safetensors.h"
-#include "formats/scaled_layouts.h"
 #include "formats/tensor_views.h"
 #include "model/checkpoint/gguf_model.h"
 #include "model/checkpoint/hf_config.h"
@@ -177,15 +176,7 @@ class SafetensorsCheckpoint final : public FileCheckpoint {
 
   std::optional<Tensor> stored(const std::string& name, int64_t rows,
                                int64_t columns) const override {
-    // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
-    if (config_.quantization && rows > 1) {
-      const auto arrays = [this](const std::string& part) { return shards_->array(part); };
-      if (auto scaled = find_scaled_matrix(*config_.quantization, arrays, name, rows, columns)) {
-        return scaled;
-      }
-    }
-    const std::optional<StoredArray> found = shards_->array(name);
-    return found ? std::optional(found->floats()) : std::nullopt;
+    return shards_->tensor(name, config_.quantization, rows, columns);
   }
 
   std::optional<SafetensorsFolder> shards_;  ///< Opened after the configuration has passed.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/damage.h"
 #include "formats/half.h"
+#include "formats/scaled_layouts.h"
 #include "formats/scaled_matrix.h"
 
 namespace tokenmill {
@@ -41,6 +42,18 @@ std::optional<StoredArray> SafetensorsFolder::array(const std::string& name) con
   std::optional<StoredArray> found = shard.array(name);
   if (!found) fail("{} lacks tensor '{}', which the index puts there", shard.path().string(), name);
   return found;
+}
+
+std::optional<Tensor> SafetensorsFolder::tensor(const std::string& name,
+                                                const std::optional<StoredQuantization>& quantization,
+                                                int64_t rows, int64_t columns) const {
+  // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
+  if (quantization && rows > 1) {
+    const auto arrays = [this](const std::string& part) { return array(part); };
+    if (auto scaled = find_scaled_matrix(*quantization, arrays, name, rows, columns)) return scaled;
+  }
+  const std::optional<StoredArray> found = array(name);
+  return found ? std::optional(found->floats()) : std::nullopt;
 }
 
 WeightFiles::WeightFiles(std::filesystem::path path) : path_(std::move(path)) {

@@ -19,6 +19,10 @@ class SafetensorsFolder {
   explicit SafetensorsFolder(const std::filesystem::path& folder);
 
   std::optional<StoredArray> array(const std::string& name) const;
+  /// A floating-point tensor, or a matrix that `quantization` packed in this shape.
+  std::optional<Tensor> tensor(const std::string& name,
+                               const std::optional<StoredQuantization>& quantization, int64_t rows,
+                               int64_t columns) const;
   const std::vector<std::filesystem::path>& files() const { return files_; }
 
  private:
@@ -44,7 +48,8 @@ class WeightFiles {
   Tensor declared(const TensorLayout& layout, const ModelConfig& config, const std::string& name,
                   int64_t rows, int64_t columns) const;
 
-  /// Null for a folder.
+  /// One of these is null.
+  const SafetensorsFolder* folder() const { return folder_ ? &*folder_ : nullptr; }
   const GgufFile* gguf() const { return gguf_ ? &*gguf_ : nullptr; }
   std::vector<std::filesystem::path> files() const;
 

@@ -19,18 +19,17 @@ ModelConfig looking_ahead(ModelConfig config) {
 
 }  // namespace
 
-Encoder::Encoder(ModelConfig config, MakeLayer mixer, MakeLayer feed_forward)
+Encoder::Encoder(ModelConfig config)
     : config_(looking_ahead(std::move(config))), shard_(whole_shard(config_)) {
   const Scope root = scope();
   root.host_op("attention in both directions");
   residual_ = root.buffer("residual", config_.hidden_size);
   rotations_ = rotations_of(root, LayerSpec::Rope::main);
   local_rotations_ = rotations_of(root, LayerSpec::Rope::local);
-  if (config_.post_norms) update_ = root.buffer("update", config_.hidden_size);
   for (int layer = 0; layer < config_.layers; ++layer) {
     Scope inner = root.in("layers." + std::to_string(layer));
     inner.layer = layer;
-    blocks_.push_back(make_block(inner, mixer, feed_forward));
+    blocks_.push_back(make_block(inner));
   }
   if (config_.norms_last) note_last_norms();
 }
@@ -100,13 +99,7 @@ int Encoder::run_layers(int first, int end) {
         backend_->keep_logit_rows(output.buffer);
         rows = static_cast<int>(batch_->logit_rows.size());
       }
-      if (output.projection) {
-        output.project(*backend_, rows, post_norm ? update_ : residual_, !post_norm);
-      }
-      if (post_norm || !output.projection) {
-        backend_->add({"residual", output.projection ? update_ : output.buffer, 0, rows, post_norm},
-                      1, residual_);
-      }
+      output.add_to(*backend_, rows, residual_);
       if (config_.norms_last) normalise(*norm, rows);
     }
   }

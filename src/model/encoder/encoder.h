@@ -22,9 +22,8 @@ class Encoder {
     int context;  ///< The rows of one sequence.
   };
 
-  /// Declares the blocks "layers.0." and on, under the decoder's names. The makers are as in
-  /// make_block().
-  explicit Encoder(ModelConfig config, MakeLayer mixer = nullptr, MakeLayer feed_forward = nullptr);
+  /// Declares the blocks "layers.0." and on, under the decoder's names.
+  explicit Encoder(ModelConfig config);
   Encoder(const Encoder&) = delete;
   Encoder& operator=(const Encoder&) = delete;
 
@@ -68,7 +67,6 @@ class Encoder {
   BufferId residual_{};
   BufferId rotations_{};
   BufferId local_rotations_{};
-  BufferId update_{};
   std::unique_ptr<Backend> backend_;
   size_t weight_bytes_ = 0;
   KvCacheId cache_{};

@@ -76,6 +76,12 @@ class Layer {
       backend.linear({label, buffer, 0, rows},
                      std::array{LinearOutput{*projection, target, accumulate}});
     }
+
+    /// For whole layers with no norm or factor after them.
+    void add_to(Backend& backend, int rows, BufferId residual) const {
+      if (projection) return project(backend, rows, residual, true);
+      backend.add({"residual", buffer, 0, rows}, 1, residual);
+    }
   };
 
   virtual ~Layer() = default;

@@ -4,6 +4,8 @@ import json
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from serving import serve, tiny_model
 
 COUNTING = "1, 2, 3, 4, 5, 6, 7, 8, 9. Again: 1, 2, 3, 4, 5, 6, 7, 8, 9. Again: 1,"
@@ -64,3 +66,15 @@ def test_a_draft_model_needs_the_same_vocabulary(tokenmill, smollm, tiny, start,
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.returncode == 2
     assert f"has another vocabulary than the model: token {ids['b']} differs" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_sibling_in_the_cache_drafts_without_a_flag(tokenmill, smollm):
+    def answer(*flags):
+        command = [tokenmill, "run", "HuggingFaceTB/SmolLM2-1.7B-Instruct", "-q", "int8", *flags]
+        command += ["-p", "Why is the sky blue?", "--max-tokens", "24", "--seed", "1"]
+        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
+
+    drafted = answer("--log-level", "info")
+    assert f"drafting with {smollm}".encode() in drafted.stderr
+    assert drafted.stdout == answer("--no-speculation").stdout
