@@ -32,6 +32,7 @@ std::string_view safetensors_header(const MappedFile& file) {
 
 /// 0 for a type that nothing here reads.
 int64_t element_bytes(std::string_view type) {
+  if (type == "I64") return 8;
   if (type == "F32" || type == "I32") return 4;
   if (type == "F16" || type == "BF16") return 2;
   return type == "I8" || type == "U8" || type == "F8_E4M3" ? 1 : 0;

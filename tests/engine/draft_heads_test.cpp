@@ -36,6 +36,7 @@ class DraftHeads : public testing::TestWithParam<std::tuple<const char*, const c
               std::optional<int> spare_blocks = {}) {
     const auto [family, type] = GetParam();
     const TinyDrafted tiny(family, type, pool);
+    if (!options.speculation.enabled) tiny.model->set_tap(nullptr);
     options.max_model_len = 160;
     options.max_num_batched_tokens = 48;
     options.inter_token_budget_ms = 0;

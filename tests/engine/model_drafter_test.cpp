@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <memory>
 #include <random>
+#include <thread>
 #include <vector>
 
 #include "base/cache_needs.h"
@@ -150,6 +151,31 @@ TEST_P(DrafterLayouts, EveryGuessIsWhatTheModelGivesAloneAndNoBlockLeaks) {
     answers += trial.answers;
   }
   EXPECT_GT(answers, 3000);
+}
+
+TEST(ModelDrafter, StopsReadingALongPromptWhenAStepHasTakenItsTime) {
+  constexpr ModelLimits kLimits = {512, 1, 700, 50};
+  ThreadPool pool(1);
+  FakeModel model;
+  model.reserve(kLimits);
+  int rows = 0;
+  model.on_step = [&](const Batch& batch) {
+    rows += batch.rows();
+    std::this_thread::sleep_for(std::chrono::milliseconds(11));
+  };
+  const auto drafter =
+      make_model_drafter(model, pool, {.limits = kLimits, .target_vocab_size = 100, .step_seconds = 0.02});
+  Job job(test_request(1, 600, 9), kLimits.context, {}, {});
+  job.start();
+  drafter->prepare(job);
+  CandidateSet named;
+  int steps = 0;
+  for (const DraftQuery query{&job, &named, 0, 1}; !named.model_choice; ++steps) {
+    drafter->begin_step(false);
+    drafter->propose({&query, 1});
+  }
+  EXPECT_GE(steps, 600 / CostCurve::kMaxRows);
+  EXPECT_EQ(rows, 600);
 }
 
 INSTANTIATE_TEST_SUITE_P(Layouts, DrafterLayouts,

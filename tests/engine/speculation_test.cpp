@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include <optional>
-#include <thread>
 #include <tuple>
 
 #include "base/error.h"
@@ -106,25 +105,6 @@ TEST_F(Speculation, ASecondGuessSavesSteps) {
     return expect_plain_results({.max_draft_tokens = 1, .always_draft = true, .branches = branches}).steps;
   };
   EXPECT_LT(steps(true), steps(false));
-}
-
-TEST_F(Speculation, ADraftModelReadsALongPromptOverSeveralSteps) {
-  FakeModel model;
-  FakeModel draft;
-  int rows = 0;
-  int most_in_a_step = 0;
-  int furthest = 0;
-  model.on_step = [&](const Batch&) { most_in_a_step = std::max(most_in_a_step, std::exchange(rows, 0)); };
-  draft.on_step = [&](const Batch& batch) {
-    rows += batch.rows();
-    furthest = std::max(furthest, batch.positions.back());
-    // Longer than a step may take, so no second pass starts.
-    if (batch.rows() > kMaxDraftTokens + 1) std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  };
-  Engine engine(model, pool, {.max_model_len = 1000, .inter_token_budget_ms = 1}, {}, &draft);
-  collect(*engine.submit(test_request(1, 600, 300)));
-  EXPECT_GT(furthest, 0);
-  EXPECT_LT(most_in_a_step, 300);
 }
 
 TEST_F(Speculation, ADraftModelThatEqualsTheTargetSharesItsDraws) {

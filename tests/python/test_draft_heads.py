@@ -120,15 +120,11 @@ def test_so_does_one_that_llama_cpp_converted(case, worst_error, tmp_path):
     folder = tiny_mtp(case).save(tmp_path)
     vocabulary = {"model": {"vocab": list(range(VOCABULARY))}, "added_tokens": []}
     (folder / "tokenizer.json").write_text(json.dumps(vocabulary))
-    files = {"whole.gguf": "", "bare.gguf": "--no-mtp", "mtp-bare.gguf": "--mtp"}
-    lines = [f"{folder} --outtype f32 --outfile {tmp_path / file} {files[file]}\n" for file in files]
-    subprocess.run(
-        [sys.executable, "-c", CONVERT],
-        cwd=os.environ["LLAMA_CPP_SOURCE"],
-        input="".join(lines),
-        text=True,
-        check=True,
-    )
+    # The converter keeps these flags in its classes, so each needs a process.
+    for file, flag in {"whole.gguf": "", "bare.gguf": "--no-mtp", "mtp-bare.gguf": "--mtp"}.items():
+        line = f"{folder} --outtype f32 --outfile {tmp_path / file} {flag}"
+        source = os.environ["LLAMA_CPP_SOURCE"]
+        subprocess.run([sys.executable, "-c", CONVERT], cwd=source, input=line, text=True, check=True)
     for file in ("whole.gguf", "bare.gguf"):
         assert worst_error(tiny_mtp(case), tmp_path / file, "mtp", "reference") < TOLERANCE
 
@@ -186,7 +182,7 @@ def test_a_server_drafts_with_a_head(case, tokenmill, target, tmp_path):
         ({"target_hidden_size": 96}, [], "trained for a hidden size of 96, and the model's is 64"),
         ({"vocab_size": 300}, [], "trained for a vocabulary size of 300, and the model's is 203"),
         ({"eagle_aux_hidden_state_layer_ids": [2, 8]}, [], "reads layer 8, and the model has 7"),
-        ({"eagle_aux_hidden_state_layer_ids": [2, 3]}, [], "'fc.weight' is 64 by 192"),
+        ({"eagle_aux_hidden_state_layer_ids": [2, 3]}, [], "'fc.weight' is 64 x 192"),
         ({"draft_vocab_size": 80}, [], "'d2t' does not have draft_vocab_size entries"),
         ({"speculators_model_type": "dflash"}, [], "is no eagle3 head in the speculators format"),
         ({}, ["-pp", "2"], "a model that is not cut between ranks"),

@@ -124,7 +124,7 @@ SpeculatorConfig::SpeculatorConfig(const std::filesystem::path& folder, const Mo
 
 SpeculatorWeights::SpeculatorWeights(const std::filesystem::path& folder,
                                      const SpeculatorConfig& config, const Checkpoint& target)
-    : files_(folder) {
+    : files_(folder), layers_(config.layers) {
   const int vocabulary = config.layers.vocab_size;
   const int width = config.layers.hidden_size;
   const bool can_share = width == target.config().hidden_size;
@@ -142,7 +142,7 @@ SpeculatorWeights::SpeculatorWeights(const std::filesystem::path& folder,
 }
 
 Tensor SpeculatorWeights::tensor(const std::string& name, int64_t rows, int64_t columns) const {
-  return files_.stored(name, rows, columns);
+  return files_.declared({}, layers_, name, rows, columns);
 }
 
 std::unique_ptr<DraftHead> load_speculator(const std::filesystem::path& folder, Decoder& target,

@@ -42,6 +42,7 @@ class SpeculatorWeights {
 
  private:
   WeightFiles files_;
+  ModelConfig layers_;
 };
 
 std::unique_ptr<DraftHead> load_eagle3_head(const SpeculatorConfig& config,
