@@ -84,7 +84,7 @@ TEST_P(DraftHeads, GuessTheSameAfterAHitInMemoryOrOnDisk) {
                               .speculation = head_alone};
   const Outcome first = run(options, {drawn_request(1, 100), drawn_request(1, 100)}, false);
   EXPECT_GT(first.stats.prefix_cache_hits, 0);
-  EXPECT_GT(first.accepted[0][1], 0);
+  EXPECT_GT(first.accepted[0][0], 2);
   EXPECT_EQ(first.accepted[1], first.accepted[0]);
 
   const Outcome restarted = run(options, {drawn_request(1, 100)}, false);
