@@ -48,8 +48,9 @@ SharedKeys keys_of_all_commands() {
 
 void run_command(const std::string& name, const std::vector<std::string>& arguments) {
   if (name == "distill") {
-    fail<UsageError>("distill trains with PyTorch, and so is part of the Python package: install that "
-                     "with its extra, as tokenmill[train], and run its tokenmill command");
+    fail<UsageError>(
+        "distill trains with PyTorch, and so is part of the Python package: install that "
+        "with its extra, as tokenmill[train], and run its tokenmill command");
   }
   const auto found = command_table().find(name);
   if (found == command_table().end()) {

@@ -76,8 +76,8 @@ class Job : public Sequence {
   void read_logits(int position, std::span<const float> logits, Sampler& sampler,
                    bool with_favourites);
 
-  /// Once the draft's rows have been read: if the branch is right, it takes the place of the rest of
-  /// the draft, and its row is to be read too.
+  /// Once the draft's rows have been read: if the branch is right, it takes the place of the rest
+  /// of the draft, and its row is to be read too.
   bool take_branch();
 
   /// After a step of `rows` rows: accepts the draft as far as it equals what was sampled.
@@ -130,7 +130,7 @@ class Job : public Sequence {
   std::unique_ptr<Work> work_;
   bool has_sampled_ = false;
   int accepted_ = 0;
-  int guesses_ = 0;  ///< That the step had rows for.
+  int guesses_ = 0;      ///< That the step had rows for.
   int undelivered_ = 0;  ///< Of the sampled tokens.
   GenerationUpdate update_;
   std::shared_ptr<Mailbox> mailbox_;

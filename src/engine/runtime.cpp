@@ -78,7 +78,8 @@ std::filesystem::path generator_for(const RuntimeOptions& options) {
 std::filesystem::path resolve_for(const RuntimeOptions& options) {
   if (!options.engine.disk_cache.folder.empty()) check_disk_cache(options);
   return resolve_model(options.model, options.revision,
-                       options.loading.random_weights ? ModelParts::text : ModelParts::everything, wants_mtp(options));
+                       options.loading.random_weights ? ModelParts::text : ModelParts::everything,
+                       wants_mtp(options));
 }
 
 Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, generator_for(options)) {}
@@ -109,7 +110,8 @@ Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& pat
   }
   const int uncut_rows = vision_.encoder ? vision_.encoder->most_bidirectional_rows() : 0;
   draft_model_ = load_drafter(
-      options, {*model_, path, tokenizer_.get(), chat_template_ != nullptr, engine, uncut_rows}, pool_);
+      options, {*model_, path, tokenizer_.get(), chat_template_ != nullptr, engine, uncut_rows},
+      pool_);
   engine_ = std::make_unique<Engine>(*model_, pool_, engine, std::move(generation.eos_tokens),
                                      draft_model_.get(), vision_.encoder.get());
   warm_up(*model_);

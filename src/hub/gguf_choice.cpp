@@ -46,7 +46,8 @@ bool is_companion(const std::string& file) {
 /// Further into a name, such a word may also describe a model: NAME-MTP-Q8_0.gguf.
 bool may_be_companion(const std::string& file) {
   const std::string words = name_as_words(file);
-  return std::ranges::any_of(kCompanionWords, [&](std::string_view word) { return has_word(words, word); });
+  return std::ranges::any_of(kCompanionWords,
+                             [&](std::string_view word) { return has_word(words, word); });
 }
 
 std::vector<std::string> likeliest_models(const std::vector<std::string>& models) {
@@ -67,7 +68,9 @@ int shared_words(const std::string& words, const std::string& model) {
   return count;
 }
 
-std::string choose_companion(const std::set<std::string>& files, const std::string& model, bool (*is_wanted)(const std::string& words), std::array<std::string_view, 2> best_types) {
+std::string choose_companion(const std::set<std::string>& files, const std::string& model,
+                             bool (*is_wanted)(const std::string& words),
+                             std::array<std::string_view, 2> best_types) {
   const std::filesystem::path folder = std::filesystem::path(model).parent_path();
   const std::string model_words = name_as_words(model);
   std::string chosen;
@@ -77,8 +80,8 @@ std::string choose_companion(const std::set<std::string>& files, const std::stri
     const bool is_beside = file.parent_path() == folder;
     if (file.extension() != ".gguf" || !is_wanted(words)) continue;
     if (!is_beside && file.parent_path() != folder.parent_path()) continue;
-    const std::tuple merit(is_beside, shared_words(words, model_words), has_word(words, best_types[0]),
-                           has_word(words, best_types[1]));
+    const std::tuple merit(is_beside, shared_words(words, model_words),
+                           has_word(words, best_types[0]), has_word(words, best_types[1]));
     if (!chosen.empty() && merit <= best) continue;
     chosen = file;
     best = merit;

@@ -185,10 +185,10 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
   FileNames files = repository.cached_files();
   const bool needs_text = parts == ModelParts::text || parts == ModelParts::everything;
   const bool needs_weights = parts >= ModelParts::weights;
-  const bool seen_before = files.contains("config.json") &&
-                           (!needs_text || files.contains("tokenizer.json") ||
-                            files.contains("tiktoken.model")) &&
-                           (!needs_weights || has_safetensors(files));
+  const bool seen_before =
+      files.contains("config.json") &&
+      (!needs_text || files.contains("tokenizer.json") || files.contains("tiktoken.model")) &&
+      (!needs_weights || has_safetensors(files));
   const Repository::Listing listing =
       seen_before ? Repository::Listing{.files = files} : repository.list();
   files = listing.files;

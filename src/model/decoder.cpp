@@ -30,7 +30,8 @@ class Transformer final : public Decoder {
   size_t paged_weight_bytes() const override { return weights_.paged_bytes; }
 
   size_t kv_block_bytes() const override {
-    return backend_->kv_block_bytes(plan_.shape) + (tap_ != nullptr ? tap_->states.block_bytes() : 0);
+    return backend_->kv_block_bytes(plan_.shape) +
+           (tap_ != nullptr ? tap_->states.block_bytes() : 0);
   }
 
   bool takes_branches() const override {

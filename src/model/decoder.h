@@ -34,7 +34,8 @@ class Decoder : public Model {
   virtual std::span<const float> embeddings_of(const Batch& batch) = 0;
 
   /// Between steps: some_logits() for rows that are ready for the head.
-  virtual std::span<float> logits_of(std::span<const float> rows, std::span<const int32_t> runs) = 0;
+  virtual std::span<float> logits_of(std::span<const float> rows,
+                                     std::span<const int32_t> runs) = 0;
 };
 
 /// The pre-norm transformer decoder that every supported family is an instance of. `group` is for

@@ -48,14 +48,12 @@ Block make_block(const Scope& scope) {
     if (input_norm && !config.norms_last) scope.note_input_norm(first, *input_norm);
   };
   if (spec.mixer != TokenMixer::none) {
-    add("input_layernorm", mixer_of(config, spec),
-        "post_attention_layernorm");
+    add("input_layernorm", mixer_of(config, spec), "post_attention_layernorm");
   }
   if (spec.feed_forward) {
     // Only with norms after the layers is post_attention_layernorm what its name says.
     add(config.post_norms ? "pre_feedforward_layernorm" : "post_attention_layernorm",
-        feed_forward_of(config, spec),
-        "post_feedforward_layernorm");
+        feed_forward_of(config, spec), "post_feedforward_layernorm");
   }
   if (config.layer_input_size > 0) {
     block.sublayers.push_back({{}, make_layer_input(scope), norm("post_per_layer_input_norm")});

@@ -4,7 +4,8 @@
 
 namespace tokenmill {
 
-/// The hub's resolve_model(), which refuses the families and tensor types that cannot run. `with_mtp` also fetches a GGUF model's MTP layer, where that is a file of its own.
+/// The hub's resolve_model(), which refuses the families and tensor types that cannot run.
+/// `with_mtp` also fetches a GGUF model's MTP layer, where that is a file of its own.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts, bool with_mtp = false);
 

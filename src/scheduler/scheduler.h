@@ -33,8 +33,8 @@ struct Step {
 /// Decides what each step computes. It knows no clock, threads, tensors or text, and allocates only
 /// when a sequence is added, gets a place or deals with a store. A step is admit(), plan(), and
 /// then commit() or abandon(); between steps sequences may be added, extended and removed. Before
-/// plan(), a running sequence that needs a single row may be given a draft and a branch; if the step computes
-/// it, its owner settles it before commit().
+/// plan(), a running sequence that needs a single row may be given a draft and a branch; if the
+/// step computes it, its owner settles it before commit().
 class Scheduler {
  public:
   explicit Scheduler(const SchedulerOptions& options);

@@ -27,7 +27,8 @@ inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
   batch.trunks.reserve(kMaxBranches);
   batch.sequences.reserve(sequences + kMaxBranches);
   const size_t tables = layout.windows.size() * blocks_for(context);
-  batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks) + kMaxBranches * tables);
+  batch.blocks.reserve(sequences * (tables + size_t{2} * layout.state_blocks) +
+                       kMaxBranches * tables);
 }
 
 /// Stands last in a sequence for a token that is still being sampled, so that the next step can be
@@ -80,8 +81,8 @@ struct Sequence {
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.
   std::vector<BlockId> blocks;
   std::vector<BlockId> branch_blocks;  ///< Each group's, for the position of a planned branch.
-  int table_length = 0;      ///< The entries of `blocks` for each group.
-  std::vector<NodeId> path;  ///< Its full blocks' nodes in the prefix index.
+  int table_length = 0;                ///< The entries of `blocks` for each group.
+  std::vector<NodeId> path;            ///< Its full blocks' nodes in the prefix index.
   RecurrentState state;
   Landmarks landmarks;
   std::optional<Restore> restore;  ///< While it has one, it keeps its place but gets no rows.

@@ -99,9 +99,11 @@ void apply_speculative_config(const SpeculativeConfig& config, RuntimeOptions& o
   if (is_listed("draft_model eagle3 dflash", method)) {
     if (!model) fail<UsageError>("the method {} needs a model", method);
     const Method head = method == "eagle3" ? Method::eagle3 : Method::dflash;
-    options.draft = draft_model_of(config, method == "draft_model" ? Method::automatic : head, model);
+    options.draft =
+        draft_model_of(config, method == "draft_model" ? Method::automatic : head, model);
   } else if (method == "auto" || method.ends_with("mtp")) {
-    options.draft = draft_model_of(config, method == "auto" ? Method::automatic : Method::mtp, model);
+    options.draft =
+        draft_model_of(config, method == "auto" ? Method::automatic : Method::mtp, model);
   } else if (is_listed("recycling ngram suffix", method)) {
     if (model) fail<UsageError>("the method {} takes no model", method);
     options.draft.method = Method::none;
@@ -116,7 +118,8 @@ void apply_speculative_config(const SpeculativeConfig& config, RuntimeOptions& o
   }
   if (config.is_set("fixed_length")) {
     if (options.draft.method == Method::none) {
-      fail<UsageError>("fixed_length needs a draft model or head, which the method {} lacks", method);
+      fail<UsageError>("fixed_length needs a draft model or head, which the method {} lacks",
+                       method);
     }
     speculation.always_draft = speculation.model_only = true;
     speculation.branches = false;

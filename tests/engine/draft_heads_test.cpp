@@ -41,15 +41,17 @@ class DraftHeads : public testing::TestWithParam<std::tuple<const char*, const c
     options.max_num_batched_tokens = 48;
     options.inter_token_budget_ms = 0;
     if (spare_blocks) {
-      options.kv_cache_bytes = (blocks_needed(tiny.model->cache_layout(), 160, 48) + *spare_blocks) *
-                               (tiny.model->kv_block_bytes() + tiny.head->kv_block_bytes());
+      options.kv_cache_bytes =
+          (blocks_needed(tiny.model->cache_layout(), 160, 48) + *spare_blocks) *
+          (tiny.model->kv_block_bytes() + tiny.head->kv_block_bytes());
     }
     Engine engine(*tiny.model, pool, options, {}, tiny.head.get());
     std::vector<std::unique_ptr<Generation>> generations;
     if (together) generations = engine.submit_all(requests);
     Outcome outcome;
     for (size_t i = 0; i < requests.size(); ++i) {
-      const GenerationUpdate all = collect(together ? *generations[i] : *engine.submit(requests[i]));
+      const GenerationUpdate all =
+          collect(together ? *generations[i] : *engine.submit(requests[i]));
       outcome.accepted.push_back(all.drafts.accepted_at);
       outcome.logprobs.emplace_back();
       for (const ScoredToken& token : all.tokens) outcome.logprobs.back().push_back(token.logprob);
@@ -80,8 +82,9 @@ TEST_P(DraftHeads, ChangeNoOutputUnderPreemptionAndPrefixHits) {
 
 TEST_P(DraftHeads, GuessTheSameAfterAHitInMemoryOrOnDisk) {
   const TempDir disk;
-  const EngineOptions options{.disk_cache = {.folder = disk.path(), .patience = std::chrono::minutes(1)},
-                              .speculation = head_alone};
+  const EngineOptions options{
+      .disk_cache = {.folder = disk.path(), .patience = std::chrono::minutes(1)},
+      .speculation = head_alone};
   const Outcome first = run(options, {drawn_request(1, 100), drawn_request(1, 100)}, false);
   EXPECT_GT(first.stats.prefix_cache_hits, 0);
   EXPECT_GT(first.accepted[0][0], 2);
@@ -94,7 +97,8 @@ TEST_P(DraftHeads, GuessTheSameAfterAHitInMemoryOrOnDisk) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, DraftHeads,
-                         testing::Values(std::tuple("llama", "eagle3"), std::tuple("llama", "dflash"),
+                         testing::Values(std::tuple("llama", "eagle3"),
+                                         std::tuple("llama", "dflash"),
                                          std::tuple("qwen3_5_text", "eagle3"),
                                          std::tuple("gemma3_text", "dflash")));
 

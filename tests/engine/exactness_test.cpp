@@ -121,7 +121,9 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
     int full_steps = 0;
     model.on_step = [&](const Batch& batch) {
       names.read(batch);
-      if (!conditions.interruptions || batch.sequences.size() - batch.trunks.size() < 2 || ++full_steps % 7 != 0) return;
+      if (!conditions.interruptions || batch.sequences.size() - batch.trunks.size() < 2 ||
+          ++full_steps % 7 != 0)
+        return;
       Request request = test_request(9, 5, 1, kTinyVocabSize);
       request.tenant = 1;
       interruptions.push_back(engine.submit(std::move(request)));

@@ -163,8 +163,8 @@ TEST(ModelDrafter, StopsReadingALongPromptWhenAStepHasTakenItsTime) {
     rows += batch.rows();
     std::this_thread::sleep_for(std::chrono::milliseconds(11));
   };
-  const auto drafter =
-      make_model_drafter(model, pool, {.limits = kLimits, .target_vocab_size = 100, .step_seconds = 0.02});
+  const auto drafter = make_model_drafter(
+      model, pool, {.limits = kLimits, .target_vocab_size = 100, .step_seconds = 0.02});
   Job job(test_request(1, 600, 9), kLimits.context, {}, {});
   job.start();
   drafter->prepare(job);

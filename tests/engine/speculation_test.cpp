@@ -102,16 +102,20 @@ TEST_F(Speculation, ChangesNoOutput) {
 
 TEST_F(Speculation, ASecondGuessSavesSteps) {
   const auto steps = [&](bool branches) {
-    return expect_plain_results({.max_draft_tokens = 1, .always_draft = true, .branches = branches}).steps;
+    return expect_plain_results({.max_draft_tokens = 1, .always_draft = true, .branches = branches})
+        .steps;
   };
   EXPECT_LT(steps(true), steps(false));
 }
 
 TEST_F(Speculation, ADraftModelThatEqualsTheTargetSharesItsDraws) {
   FakeModel twin(kFewTokens);
-  const DraftCounts counts = expect_plain_results(
-      {.suffix_store = false, .recycling = false, .max_draft_tokens = 3, .always_draft = true, .branches = false},
-      &twin);
+  const DraftCounts counts = expect_plain_results({.suffix_store = false,
+                                                   .recycling = false,
+                                                   .max_draft_tokens = 3,
+                                                   .always_draft = true,
+                                                   .branches = false},
+                                                  &twin);
   EXPECT_GT(counts.acceptance(), 0.9);
   EXPECT_GT(counts.accepted_at[2], 0);
   EXPECT_EQ(counts.accepted_at[3], 0);
@@ -137,8 +141,10 @@ TEST_F(Speculation, ADraftModelThatFailsHarmsNoRequest) {
     ++steps;
     if (steps == 1 || steps == 40) fail("the device is on fire");
   };
-  EXPECT_GT(expect_plain_results({.max_draft_tokens = 3, .always_draft = true, .branches = false}, &twin).acceptance(),
-            0.8);
+  EXPECT_GT(
+      expect_plain_results({.max_draft_tokens = 3, .always_draft = true, .branches = false}, &twin)
+          .acceptance(),
+      0.8);
 }
 
 TEST_F(Speculation, ADraftModelReadsAPromptAgainUnderAnotherSalt) {

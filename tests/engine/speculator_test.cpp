@@ -22,7 +22,8 @@ Machine machine_with(double free_rows) {
 
 /// Decodes on a simulated machine whose times are noisy and drift, and returns the speed-up. Each
 /// token follows from the one before it with probability `regularity`, and is random otherwise.
-double simulated_speedup(const Machine& machine, int streams, double regularity, bool branches = true) {
+double simulated_speedup(const Machine& machine, int streams, double regularity,
+                         bool branches = true) {
   constexpr int kVocabulary = 32;
   constexpr int kOutput = 800;
   Scheduler scheduler(
@@ -50,7 +51,8 @@ double simulated_speedup(const Machine& machine, int streams, double regularity,
     const Batch& batch = step.batch;
     for (int row = 0; row < batch.rows(); ++row) {
       const int branch = row - static_cast<int>(step.logit_sequences.size());
-      Job& job = Job::of(branch < 0 ? step.logit_sequences[row] : step.sequences[batch.trunks[branch]]);
+      Job& job =
+          Job::of(branch < 0 ? step.logit_sequences[row] : step.sequences[batch.trunks[branch]]);
       if (branch >= 0 && !job.take_branch()) continue;
       const uint64_t bits =
           hash_step(hash_step(job.arrival, batch.positions[row]), batch.tokens[row]);
@@ -112,7 +114,8 @@ TEST(Speculator, BacksOffWhereDraftsDoNotPay) {
 }
 
 TEST(Speculator, ASecondGuessPaysWhereRowsAreFree) {
-  EXPECT_GT(simulated_speedup(machine_with(40), 1, 0.3), simulated_speedup(machine_with(40), 1, 0.3, false));
+  EXPECT_GT(simulated_speedup(machine_with(40), 1, 0.3),
+            simulated_speedup(machine_with(40), 1, 0.3, false));
 }
 
 TEST(SuffixStore, FindsWhatAScanOfItsLatestTokensFinds) {

@@ -145,9 +145,10 @@ TEST(HeadAllocations, DoNotGrowWithTheOutput) {
   for (const char* type : {"eagle3", "dflash"}) {
     ThreadPool pool(2);
     const TinyDrafted tiny("llama", type, pool);
-    Engine engine(*tiny.model, pool,
-                  {.max_model_len = 320, .speculation = {.max_draft_tokens = 4, .always_draft = true}},
-                  {}, tiny.head.get());
+    Engine engine(
+        *tiny.model, pool,
+        {.max_model_len = 320, .speculation = {.max_draft_tokens = 4, .always_draft = true}}, {},
+        tiny.head.get());
     const auto made_for = [&](int output) {
       const int before = allocations;
       const auto generation = engine.submit(test_request(output, 20, output, kTinyVocabSize));

@@ -37,8 +37,10 @@ TEST(Siblings, AreFoundBesideTheModelAndInTheCacheIfTheyAreSmallEnough) {
   write_file(home / "own/smollm2-135m-notes.txt", "");
 
   const auto model = home / "own/large/";
-  EXPECT_THAT(find_siblings(model, llama_of(24, 49152), true), testing::ElementsAre(beside, packed, base));
-  EXPECT_THAT(find_siblings(model, llama_of(24, 49152), false), testing::ElementsAre(base, beside, packed));
+  EXPECT_THAT(find_siblings(model, llama_of(24, 49152), true),
+              testing::ElementsAre(beside, packed, base));
+  EXPECT_THAT(find_siblings(model, llama_of(24, 49152), false),
+              testing::ElementsAre(base, beside, packed));
   EXPECT_THAT(find_siblings(model, llama_of(4, 49152), true), testing::IsEmpty());
   EXPECT_THAT(find_siblings(model, llama_of(24, 32000), true), testing::IsEmpty());
   unsetenv("HF_HUB_CACHE");

@@ -39,7 +39,11 @@ SPECULATORS = {
         {"fc_norm": True, "norm_output": True, "eagle_aux_hidden_state_layer_ids": [0, 5]},
     ),
     "dflash": ("dflash", TWO_QWEN_LAYERS, BLOCK),
-    "dflash-trimmed": ("dflash", None, BLOCK | {"draft_vocab_size": 90, "sample_from_anchor": True}),
+    "dflash-trimmed": (
+        "dflash",
+        None,
+        BLOCK | {"draft_vocab_size": 90, "sample_from_anchor": True},
+    ),
     "dflash-causal": ("dflash", TWO_QWEN_LAYERS | SLIDING, BLOCK),
 }
 
@@ -77,7 +81,9 @@ def worst_error(tokenmill):
         command = [tokenmill.with_name("dump_drafts"), *arguments]
         output = subprocess.run(command, input=lines.encode(), stdout=subprocess.PIPE, check=True)
         errors = []
-        for known, depth, *ours in np.frombuffer(output.stdout, np.float32).reshape(-1, VOCABULARY + 2):
+        for known, depth, *ours in np.frombuffer(output.stdout, np.float32).reshape(
+            -1, VOCABULARY + 2
+        ):
             theirs, ours = expected(reference, int(known), int(depth)), np.array(ours)
             kept = np.isfinite(theirs)
             assert np.array_equal(np.isfinite(ours), kept)
@@ -111,7 +117,9 @@ def test_transformers_reads_the_same_layer_from_a_deepseek_folder(tmp_path):
         states = model.model(ids[:, :-1]).last_hidden_state
         positions = torch.arange(1, PROMPT)[None]
         theirs = MtpModel.from_pretrained(model)(ids[:, 1:], states, None, positions, None)[1]
-    assert relative_error(theirs[0, 0].numpy(), tiny_mtp("deepseek-v3").logits(TEXT, PROMPT, 0)) < 1e-5
+    assert (
+        relative_error(theirs[0, 0].numpy(), tiny_mtp("deepseek-v3").logits(TEXT, PROMPT, 0)) < 1e-5
+    )
 
 
 @pytest.mark.skipif("LLAMA_CPP_SOURCE" not in os.environ, reason="LLAMA_CPP_SOURCE is not set")
@@ -124,7 +132,9 @@ def test_so_does_one_that_llama_cpp_converted(case, worst_error, tmp_path):
     for file, flag in {"whole.gguf": "", "bare.gguf": "--no-mtp", "mtp-bare.gguf": "--mtp"}.items():
         line = f"{folder} --outtype f32 --outfile {tmp_path / file} {flag}"
         source = os.environ["LLAMA_CPP_SOURCE"]
-        subprocess.run([sys.executable, "-c", CONVERT], cwd=source, input=line, text=True, check=True)
+        subprocess.run(
+            [sys.executable, "-c", CONVERT], cwd=source, input=line, text=True, check=True
+        )
     for file in ("whole.gguf", "bare.gguf"):
         assert worst_error(tiny_mtp(case), tmp_path / file, "mtp", "reference") < TOLERANCE
 
@@ -188,7 +198,9 @@ def test_a_server_drafts_with_a_head(case, tokenmill, target, tmp_path):
         ({}, ["-pp", "2"], "a model that is not cut between ranks"),
     ],
 )
-def test_a_head_that_does_not_fit_is_refused_at_start(change, flags, message, tokenmill, target, tmp_path):
+def test_a_head_that_does_not_fit_is_refused_at_start(
+    change, flags, message, tokenmill, target, tmp_path
+):
     file = tiny_speculator("eagle3").save(tmp_path) / "config.json"
     config = json.loads(file.read_text())
     (config["transformer_layer_config"] if "vocab_size" in change else config).update(change)

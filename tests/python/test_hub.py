@@ -555,7 +555,9 @@ def test_an_mtp_file_comes_with_its_model_only_where_it_will_draft(hub, client):
     writer.write_tensors_to_file()
     writer.close()
     layer = (client.home / "mtp.gguf").read_bytes()
-    hub.publish({"m.gguf": gguf_header(client.home), "mtp-m-F16.gguf": b"1", "mtp-m-Q8_0.gguf": layer})
+    hub.publish(
+        {"m.gguf": gguf_header(client.home), "mtp-m-F16.gguf": b"1", "mtp-m-Q8_0.gguf": layer}
+    )
     # The model has no weights, so it stops after the download.
     client.run([*RUN, "--no-speculation"], status=1)
     assert hub.downloaded() == {"m.gguf"}

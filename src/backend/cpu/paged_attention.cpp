@@ -149,7 +149,8 @@ void PagedAttention::rotate_and_store(const Batch& batch, const Attention& layer
     const Batch::Sequence& trunk = batch.sequences[batch.trunks[task / splits]];
     const int row = branch.first_row;
     for (int head = first_head(task % splits); head < first_head(task % splits + 1); ++head) {
-      if (layer.stores) std::copy_n(page_of(trunk, row, head), page_.bytes, page_of(branch, row, head));
+      if (layer.stores)
+        std::copy_n(page_of(trunk, row, head), page_.bytes, page_of(branch, row, head));
       store(branch, row, head);
     }
   });

@@ -93,7 +93,8 @@ class BlockDrafter final : public ModelDrafter {
       Job& job = *queries[row / reach()]->job;
       sample(job, logits, row, worker, job.draft_state().block[row % reach()]);
     });
-    for (const DraftQuery* query : queries.first(count)) query->job->draft_state().guessed_block = reach();
+    for (const DraftQuery* query : queries.first(count))
+      query->job->draft_state().guessed_block = reach();
     cost_.record(batch_.rows(), seconds_between(start, steady_now()));
     batch_.clear();
   }

@@ -73,7 +73,8 @@ class ChainDrafter final : public ModelDrafter {
     const Instant start = steady_now();
     model_.forward(batch_);
     if (const int count = static_cast<int>(answered_.size()); count > 0) {
-      for (int row = 0; head_ != nullptr && row < count; ++row) keep_output(*answered_[row]->job, row);
+      for (int row = 0; head_ != nullptr && row < count; ++row)
+        keep_output(*answered_[row]->job, row);
       const std::span<const float> logits = logits_for(answered_, count);
       pool_.run(count, [&](int row, int worker) {
         Favourites favourites;
@@ -83,8 +84,8 @@ class ChainDrafter final : public ModelDrafter {
     }
     // Much of a head's time is in its logits, which a prompt's rows go without.
     if (head_ == nullptr || !answered_.empty()) {
-cost_.record(batch_.rows(), seconds_between(start, steady_now()));
-}
+      cost_.record(batch_.rows(), seconds_between(start, steady_now()));
+    }
     batch_.clear();
     answered_.clear();
   }

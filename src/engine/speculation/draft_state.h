@@ -34,8 +34,8 @@ struct DraftState {
   // The draft model or head.
   Sequence shadow;  ///< The tokens it was last given, in blocks of its own.
   int written = 0;  ///< The shadow's positions that have keys and values, verified or not.
-  std::vector<uint8_t> vocabulary_runs;  ///< As DraftVocabulary has chosen them.
-  std::vector<float> head_output;        ///< For the last of those positions.
+  std::vector<uint8_t> vocabulary_runs;           ///< As DraftVocabulary has chosen them.
+  std::vector<float> head_output;                 ///< For the last of those positions.
   std::array<Favourites, kMaxDraftTokens> block;  ///< From a head that guesses a draft in one pass.
   int guessed_block = 0;                          ///< Its length in this step.
 

@@ -54,15 +54,17 @@ class DrafterLoader {
     const bool is_mtp = draft_.method == DraftMethod::mtp;
     // The configuration comes first, so that a useless drafter's weights are not downloaded.
     const std::filesystem::path path = resolve(is_mtp ? ModelParts::weights : ModelParts::config);
-    if (is_mtp) return announced(tapping(load_mtp_head(path, decoder(), loading_, pool_)), draft_.model);
+    if (is_mtp)
+      return announced(tapping(load_mtp_head(path, decoder(), loading_, pool_)), draft_.model);
     const std::string type = speculator_type(path);
     const char* wanted = draft_.method == DraftMethod::eagle3   ? "eagle3"
                          : draft_.method == DraftMethod::dflash ? "dflash"
                                                                 : nullptr;
     if (wanted != nullptr && type != wanted) {
-      fail<UsageError>("{} is no {} head in the speculators format: its config.json must have "
-                       "\"speculators_model_type\": \"{}\"",
-                       draft_.model, wanted, wanted);
+      fail<UsageError>(
+          "{} is no {} head in the speculators format: its config.json must have "
+          "\"speculators_model_type\": \"{}\"",
+          draft_.model, wanted, wanted);
     }
     return announced(type.empty() ? load_named_model(path) : load_named_head(path), draft_.model);
   }
@@ -94,7 +96,8 @@ class DrafterLoader {
 
   Decoder& decoder() const {
     if (!can_run_heads(options_.loading)) {
-      fail<UsageError>("a draft head needs --device cpu, and a model that is not cut between ranks");
+      fail<UsageError>(
+          "a draft head needs --device cpu, and a model that is not cut between ranks");
     }
     return dynamic_cast<Decoder&>(target_.model);
   }
@@ -175,13 +178,15 @@ class DrafterLoader {
 
 bool wants_mtp(const RuntimeOptions& options) {
   const DraftModelOptions& draft = options.draft;
-  return options.engine.speculation.enabled && can_run_heads(options.loading) && draft.model.empty() &&
+  return options.engine.speculation.enabled && can_run_heads(options.loading) &&
+         draft.model.empty() &&
          (draft.method == DraftMethod::automatic || draft.method == DraftMethod::mtp);
 }
 
 std::unique_ptr<Model> load_drafter(const RuntimeOptions& options, const DraftTarget& target,
                                     ThreadPool& pool) {
-  if (!options.engine.speculation.enabled || options.draft.method == DraftMethod::none) return nullptr;
+  if (!options.engine.speculation.enabled || options.draft.method == DraftMethod::none)
+    return nullptr;
   DrafterLoader loader(options, target, pool);
   return options.draft.model.empty() ? loader.load_found() : loader.load_named();
 }

@@ -22,8 +22,8 @@ struct DraftTarget {
 bool wants_mtp(const RuntimeOptions& options);
 
 /// The draft model or head that the options name, or else one that the machine has; null if there
-/// is none. One that was named and cannot draft is an error. One that was only found is passed over,
-/// also if it would shorten the context.
+/// is none. One that was named and cannot draft is an error. One that was only found is passed
+/// over, also if it would shorten the context.
 std::unique_ptr<Model> load_drafter(const RuntimeOptions& options, const DraftTarget& target,
                                     ThreadPool& pool);
 

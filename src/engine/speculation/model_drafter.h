@@ -16,7 +16,8 @@ namespace tokenmill {
 class DraftHead;
 
 struct ModelDrafterOptions {
-  ModelLimits limits;  ///< What the model has reserved. Its context may be shorter than the target's.
+  ModelLimits
+      limits;  ///< What the model has reserved. Its context may be shorter than the target's.
   int target_vocab_size;
   bool prefix_caching = true;
   uint64_t hash_seed = 0;
@@ -25,8 +26,8 @@ struct ModelDrafterOptions {
 };
 
 /// Asks a smaller model or a draft head, which samples as the target will, with the same random
-/// draws. It has KV blocks and a prefix cache of its own, and reads a sequence only when it is asked
-/// about it, so it costs nothing while it is not used.
+/// draws. It has KV blocks and a prefix cache of its own, and reads a sequence only when it is
+/// asked about it, so it costs nothing while it is not used.
 class ModelDrafter {
  public:
   virtual ~ModelDrafter() = default;

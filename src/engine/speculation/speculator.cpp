@@ -161,13 +161,15 @@ void Speculator::run_round(std::span<const DraftQuery> queries) {
   }
 }
 
-double Speculator::gain_from_model(const DraftQuery& query, double without, double row_price) const {
+double Speculator::gain_from_model(const DraftQuery& query, double without,
+                                   double row_price) const {
   // Of the other drafters, at a position that they have not seen yet.
   constexpr double kUsualProbability = 0.35;
   double gain = 0;
   double chance_without = query.chance;
   double chance_with = query.chance;
-  for (int depth = query.depth; depth <= std::max(query.depth, model_drafter_->reach() - 1); ++depth) {
+  for (int depth = query.depth; depth <= std::max(query.depth, model_drafter_->reach() - 1);
+       ++depth) {
     chance_without *= without;
     chance_with *= without + (1 - without) * model_lift_;
     gain += std::max(0.0, chance_with - row_price) - std::max(0.0, chance_without - row_price);
@@ -188,7 +190,8 @@ bool Speculator::model_would_pay(std::span<const DraftQuery> queries) const {
   for (size_t i = 0; i < queries.size(); ++i) {
     gain += gain_from_model(queries[i], leaders_[i].probability, row_price);
   }
-  return gain * cost_.seconds(base_rows_) > tokens_per_plain_step_time() * model_drafter_->expected_seconds(queries);
+  return gain * cost_.seconds(base_rows_) >
+         tokens_per_plain_step_time() * model_drafter_->expected_seconds(queries);
 }
 
 void Speculator::ask_model(std::span<const DraftQuery> queries) {
@@ -206,8 +209,8 @@ void Speculator::ask_model(std::span<const DraftQuery> queries) {
   }
 }
 
-// Each sequence offers its likeliest second guess, which is where its draft is least sure. A grammar
-// has masks for the first guesses alone.
+// Each sequence offers its likeliest second guess, which is where its draft is least sure. A
+// grammar has masks for the first guesses alone.
 void Speculator::offer_branches() {
   for (const DraftQuery& query : queries_) {
     Job& job = *query.job;
@@ -225,7 +228,8 @@ void Speculator::offer_branches() {
   for (const DraftQuery& query : queries_) {
     Job& job = *query.job;
     if (query.depth > 0 || !job.branch) continue;
-    offers_.push_back({&job, job.branch->position - job.known(), job.draft_state().branch_chance, true});
+    offers_.push_back(
+        {&job, job.branch->position - job.known(), job.draft_state().branch_chance, true});
   }
 }
 

@@ -22,8 +22,9 @@ const Family& read_family(const JsonFields& file) {
   const JsonFields text = file.object("text_config").value_or(file);
   auto type = file.has("model_type") ? file.string("model_type") : text.string("model_type");
   if (file.has("speculators_model_type")) {
-    fail(R"({}: this is a draft head; name it beside its model, in --speculative-config '{{"model": HEAD}}')",
-         file.source());
+    fail(
+        R"({}: this is a draft head; name it beside its model, in --speculative-config '{{"model": HEAD}}')",
+        file.source());
   }
   if (!type) fail("{}: model_type is missing, so this is not a model's config.json", file.source());
   // This one puts a vision model before text models of several families.

@@ -44,9 +44,9 @@ std::optional<StoredArray> SafetensorsFolder::array(const std::string& name) con
   return found;
 }
 
-std::optional<Tensor> SafetensorsFolder::tensor(const std::string& name,
-                                                const std::optional<StoredQuantization>& quantization,
-                                                int64_t rows, int64_t columns) const {
+std::optional<Tensor> SafetensorsFolder::tensor(
+    const std::string& name, const std::optional<StoredQuantization>& quantization, int64_t rows,
+    int64_t columns) const {
   // A module that the quantizer skipped has a plain weight, whatever rule made it do so.
   if (quantization && rows > 1) {
     const auto arrays = [this](const std::string& part) { return array(part); };

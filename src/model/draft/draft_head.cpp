@@ -30,7 +30,8 @@ DraftHead::DraftHead(ModelConfig config, Decoder& target, std::vector<int> tappe
   final_norm_ = root.norm("norm", width);
   if (tables.embeddings) {
     embeddings_ =
-        root.linear("embed_tokens", config_.vocab_size, width, false, Scope::Kind::embeddings).weight;
+        root.linear("embed_tokens", config_.vocab_size, width, false, Scope::Kind::embeddings)
+            .weight;
   }
   if (!tables.head) return;
   head_ = root.linear("lm_head", own_outputs(), width);
@@ -110,9 +111,12 @@ void DraftHead::embed(const Batch& batch, BufferId output) {
 }
 
 void DraftHead::normalise(Columns input, const Norm& norm, Columns output, int width, int rows) {
-  backend_->map_rows(
-      {.input = input, .output = output, .width = width, .epsilon = norm.epsilon, .weight = norm.weight},
-      rows);
+  backend_->map_rows({.input = input,
+                      .output = output,
+                      .width = width,
+                      .epsilon = norm.epsilon,
+                      .weight = norm.weight},
+                     rows);
 }
 
 void DraftHead::run_layers(const Batch& batch, BufferId first_input) {
@@ -142,7 +146,8 @@ std::span<float> DraftHead::hidden_rows(int first, int count) {
 
 std::span<float> DraftHead::some_logits(int first, int count, std::span<const int32_t> runs) {
   if (!head_) {
-    return target_.logits_of(backend_->read(normed_, first + count).last(count * row_width()), runs);
+    return target_.logits_of(backend_->read(normed_, first + count).last(count * row_width()),
+                             runs);
   }
   if (has_trimmed_vocabulary()) runs = {};
   backend_->linear({"head", normed_, first, count},

@@ -24,7 +24,8 @@ class Eagle3Head final : public DraftHead {
     const int inputs = inventory_.width(tapped_);
     if (is_set("norm_before_fc")) input_norm_ = root.norm("input_norm", inputs);
     for (size_t i = 0; is_set("fc_norm") && i < layers.size(); ++i) {
-      layer_norms_.push_back(root.norm("fc_norm." + std::to_string(i), target.config().hidden_size));
+      layer_norms_.push_back(
+          root.norm("fc_norm." + std::to_string(i), target.config().hidden_size));
     }
     projection_ = root.linear("fc", width, inputs, false, Scope::Kind::sensitive);
     embedding_norm_ = root.norm("layers.0.input_layernorm", width);

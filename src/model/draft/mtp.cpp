@@ -60,7 +60,8 @@ bool has_mtp_layer(const GgufFile& file) {
   });
 }
 
-std::filesystem::path find_mtp_weights(const std::filesystem::path& model, const ModelConfig& config) {
+std::filesystem::path find_mtp_weights(const std::filesystem::path& model,
+                                       const ModelConfig& config) {
   if (MtpWeights(model).exists()) return model;
   if (!is_gguf(model)) return {};
   std::set<std::string> files;
@@ -70,7 +71,8 @@ std::filesystem::path find_mtp_weights(const std::filesystem::path& model, const
     files.insert(entry.path().filename());
   }
   // A folder may hold several models, each with its own.
-  for (std::string name; !(name = choose_mtp_file(files, model.filename())).empty(); files.erase(name)) {
+  for (std::string name; !(name = choose_mtp_file(files, model.filename())).empty();
+       files.erase(name)) {
     if (has_mtp_layer(GgufFile(folder / name)) && MtpWeights(folder / name).fits(config)) {
       return folder / name;
     }

@@ -14,7 +14,8 @@ bool has_mtp_layer(const GgufFile& file);
 
 /// The model itself if its weights include an MTP layer, or else an mtp-*.gguf for it that lies
 /// beside it. Empty if there is neither.
-std::filesystem::path find_mtp_weights(const std::filesystem::path& model, const ModelConfig& config);
+std::filesystem::path find_mtp_weights(const std::filesystem::path& model,
+                                       const ModelConfig& config);
 
 /// `path` is a model folder or a GGUF file. Fails if its layer does not fit the target.
 std::unique_ptr<DraftHead> load_mtp_head(const std::filesystem::path& path, Decoder& target,

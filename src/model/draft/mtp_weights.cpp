@@ -75,12 +75,13 @@ MtpWeights::MtpWeights(const std::filesystem::path& path)
 }
 
 /// Tries one way of naming the tensors. `rules` come before the layout's own.
-bool MtpWeights::adopt(TensorLayout layout, std::vector<TensorRule> rules, bool follows_last_layer) {
+bool MtpWeights::adopt(TensorLayout layout, std::vector<TensorRule> rules,
+                       bool follows_last_layer) {
   layout.rules.insert(layout.rules.begin(), rules.begin(), rules.end());
   layout_ = std::move(layout);
   first_layer_ = follows_last_layer ? model_.layers : 0;
-  return find_tensor(layout_, config_, std::bind_front(&MtpWeights::stored, this), "enorm.weight", 1,
-                     config_.hidden_size)
+  return find_tensor(layout_, config_, std::bind_front(&MtpWeights::stored, this), "enorm.weight",
+                     1, config_.hidden_size)
       .has_value();
 }
 

@@ -27,7 +27,7 @@ class ResidualTap {
 
   const std::vector<int> layers;  ///< Ascending. The count of layers stands for the last's output.
   StatePool states;               ///< The decoder reserves and releases it with its own blocks.
-  std::string state_identity;  ///< Of how the states are made.
+  std::string state_identity;     ///< Of how the states are made.
 };
 
 }  // namespace tokenmill

@@ -63,7 +63,8 @@ std::vector<FoundSibling> copies_of(std::string_view name, const std::filesystem
   for (const std::string& id : cached_model_ids()) {
     const std::string lower = lowercase(id.substr(id.find('/') + 1));
     if (!lower.starts_with(name)) continue;
-    for (std::filesystem::path& path : cached_model_paths(id)) found.push_back({lower, std::move(path)});
+    for (std::filesystem::path& path : cached_model_paths(id))
+      found.push_back({lower, std::move(path)});
   }
   return found;
 }

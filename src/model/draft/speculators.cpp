@@ -129,12 +129,12 @@ SpeculatorWeights::SpeculatorWeights(const std::filesystem::path& folder,
   const int width = config.layers.hidden_size;
   const bool can_share = width == target.config().hidden_size;
   // Most files carry a frozen copy of the embeddings, which would be their largest part.
-  tables.embeddings =
-      !can_share || config.fields.boolean("embed_requires_grad").value_or(false) ||
-      (files_.find(kHeadEmbeddings) &&
-       !is_copy_of(tensor(kHeadEmbeddings, vocabulary, width),
-                   target.tensor("model.embed_tokens.weight", vocabulary, width)));
-  if (config.draft_vocab_size < vocabulary) tables.target_tokens = read_target_tokens(files_, config);
+  tables.embeddings = !can_share || config.fields.boolean("embed_requires_grad").value_or(false) ||
+                      (files_.find(kHeadEmbeddings) &&
+                       !is_copy_of(tensor(kHeadEmbeddings, vocabulary, width),
+                                   target.tensor("model.embed_tokens.weight", vocabulary, width)));
+  if (config.draft_vocab_size < vocabulary)
+    tables.target_tokens = read_target_tokens(files_, config);
   tables.head = !can_share || !tables.target_tokens.empty() || files_.find("lm_head.weight");
   const auto inputs = static_cast<int64_t>(config.tapped.size()) * target.config().hidden_size;
   const std::span<const std::byte> sample = tensor("fc.weight", width, inputs).row(0);

@@ -9,7 +9,9 @@
 namespace tokenmill {
 
 void StatePool::reserve(const CacheLayout& layout, int blocks) {
-  const auto reach = [](int window) { return window == 0 ? std::numeric_limits<int>::max() : window; };
+  const auto reach = [](int window) {
+    return window == 0 ? std::numeric_limits<int>::max() : window;
+  };
   groups_ = static_cast<int>(layout.windows.size());
   group_ = static_cast<int>(std::ranges::max_element(layout.windows, {}, reach) -
                             layout.windows.begin());

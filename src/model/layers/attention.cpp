@@ -89,9 +89,8 @@ class AttentionLayer final : public Layer {
   BufferId project(const Scope& scope, const char* module, const Axis& outputs, Scope::Kind kind) {
     const ModelConfig& config = scope.config;
     const int inputs = config.hidden_size * config.layer(scope.layer).input_factor;
-    projections_.push_back(
-        {scope.linear(module, outputs, inputs, config.qkv_bias, kind),
-         scope.buffer(module, outputs.kept_size())});
+    projections_.push_back({scope.linear(module, outputs, inputs, config.qkv_bias, kind),
+                            scope.buffer(module, outputs.kept_size())});
     return projections_.back().buffer;
   }
 
