@@ -104,7 +104,10 @@ size_t default_blocks(const Footprint& model, const ModelLimits& limits,
                       const EngineOptions& options, size_t room) {
   const CacheLayout layout = model.model.cache_layout();
   const size_t blocks_in_room = room / model.kv_block_bytes();
-  const auto share = static_cast<size_t>(blocks_in_room * options.memory_share / 2);
+  // A drafter's blocks come on top of the share, so that the model has as many as it would alone.
+  const size_t own_blocks = room / model.model.kv_block_bytes();
+  const size_t share =
+      std::min(blocks_in_room, static_cast<size_t>(own_blocks * options.memory_share / 2));
   const size_t blocks =
       std::max(model.least_blocks(),
                std::min(share, limits.sequences * blocks_filled(layout, limits.context)));

@@ -16,7 +16,8 @@ struct Sizing {
 /// Chooses the context and the KV pool for a loaded model, given the bytes that are still free.
 /// By default the pool takes at most half of them, and no more than its sequences can fill; a
 /// default context shrinks to fit the pool. Settings that cannot be met fail with a remedy.
-/// A draft model gets as many blocks as the model, out of the same bytes. A step has room for
+/// A draft model gets as many blocks as the model: out of the bytes that were asked for, or else
+/// beside that half. A step has room for
 /// `uncut_rows` of one prompt beside all other sequences, whatever its usual size.
 Sizing size_engine(const Model& model, const EngineOptions& options, size_t available_bytes,
                    const Model* draft_model = nullptr, int uncut_rows = 0);

@@ -74,6 +74,13 @@ TEST(Sizing, RecurrentStatesComeOutOfThePool) {
                "shortest sequence takes 411648");
 }
 
+TEST(Sizing, ADrafterTakesNoBlocksFromADefaultPool) {
+  const FakeModel model(100, 1 << 20);
+  const Sizing alone = size_engine(model, {}, 1 << 20);
+  ASSERT_FALSE(alone.notice.empty());
+  EXPECT_GE(size_engine(model, {}, 1 << 20, &model).limits.context, alone.limits.context * 0.99);
+}
+
 TEST(Pacer, CountsOnlyWhatARowAttendsToAndTheExpertsItUses) {
   const auto rows_at_depth = [](const LayerSpec& layer) {
     const ModelConfig config{.hidden_size = 2048,

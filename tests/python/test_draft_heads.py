@@ -70,7 +70,7 @@ def target(tmp_path_factory, smollm):
 
 @pytest.fixture(scope="module")
 def worst_error(tokenmill):
-    """Over three runs of a text: from cold, with both prefixes cached, and with the model's alone."""
+    """Over three runs of a text: cold, with both prefixes cached, and with only the model's."""
 
     @functools.cache
     def expected(reference, known, depth):
@@ -167,7 +167,7 @@ def test_an_mtp_layer_is_used_without_a_flag_unless_it_costs_context(tokenmill, 
         assert answer(server) == expected
         assert server.metric("vllm:spec_decode_num_accepted_tokens_total") > 0
     with serve(tokenmill, folder, "--kv-cache-memory-bytes", "200k") as server:
-        assert "not drafting with its MTP layer: its KV cache would shorten" in server.log()
+        assert "not drafting with its MTP layer: its memory would shorten" in server.log()
         assert answer(server) == expected
 
 

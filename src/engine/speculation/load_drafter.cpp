@@ -78,7 +78,7 @@ class DrafterLoader {
       log_warning("--speculative-config: there is no MTP layer to use; the default drafters run");
     }
     if (found || loading_.backend.device == Device::cuda) return found;
-    for (const auto& path : find_siblings(target_.path, target_.model.config(), target_.chats)) {
+    for (const auto& path : siblings()) {
       found = attempt(path.string(), [&] {
         require_generator(path.string(), path);
         check_vocabulary(path, path.string());
@@ -145,20 +145,36 @@ class DrafterLoader {
     return path.empty() ? nullptr : tapping(load_mtp_head(path, decoder(), loading_, pool_));
   }
 
-  int context_with(const Model* drafter) const {
+  std::vector<std::filesystem::path> siblings() const {
+    try {
+      return find_siblings(target_.path, target_.model.config(), target_.chats);
+    } catch (const std::runtime_error& error) {
+      log_warning("not looking for a small model to draft with: {}", error.what());
+      return {};
+    }
+  }
+
+  Sizing sizing_with(const Model* drafter) const {
     return size_engine(target_.model, target_.engine, target_.model.free_bytes(), drafter,
-                       target_.uncut_rows)
-        .limits.context;
+                       target_.uncut_rows);
+  }
+
+  /// The model's own, but for one that follows the free memory, and so differs at every start.
+  int least_context() const {
+    const Sizing alone = sizing_with(nullptr);
+    const bool varies = !alone.notice.empty() && !target_.engine.kv_cache_bytes;
+    return varies ? alone.limits.context / 4 * 3 : alone.limits.context;
   }
 
   /// What nobody asked for must not stop the model, nor refuse a request that it would take alone.
   std::unique_ptr<Model> attempt(const std::string& name,
                                  const std::function<std::unique_ptr<Model>()>& load) const {
-    const int context = context_with(nullptr);
+    const int context = least_context();
     try {
       std::unique_ptr<Model> drafter = load();
       if (!drafter) return nullptr;
-      if (context_with(drafter.get()) < context) fail("its KV cache would shorten the context");
+      if (sizing_with(drafter.get()).limits.context < context)
+        fail("its memory would shorten the context");
       return announced(std::move(drafter), name);
     } catch (const std::runtime_error& error) {
       if (auto* tapped = dynamic_cast<Decoder*>(&target_.model)) tapped->set_tap(nullptr);
@@ -188,7 +204,13 @@ std::unique_ptr<Model> load_drafter(const RuntimeOptions& options, const DraftTa
   if (!options.engine.speculation.enabled || options.draft.method == DraftMethod::none)
     return nullptr;
   DrafterLoader loader(options, target, pool);
-  return options.draft.model.empty() ? loader.load_found() : loader.load_named();
+  if (!options.draft.model.empty()) return loader.load_named();
+  std::unique_ptr<Model> found = loader.load_found();
+  if (!found && options.engine.speculation.model_only) {
+    fail<UsageError>(
+        "--speculative-config: fixed_length needs a draft model or head, and none was found");
+  }
+  return found;
 }
 
 }  // namespace tokenmill

@@ -1,5 +1,6 @@
 #include "model/draft/mtp.h"
 
+#include <algorithm>
 #include <array>
 #include <set>
 
@@ -62,6 +63,10 @@ bool has_mtp_layer(const GgufFile& file) {
 
 std::filesystem::path find_mtp_weights(const std::filesystem::path& model,
                                        const ModelConfig& config) {
+  // Looking means reading the files' headers again.
+  constexpr std::array kFamilies = {"qwen3_5", "qwen3_5_moe", "deepseek_v3", "glm4_moe_lite",
+                                    "nemotron_h"};
+  if (std::ranges::count(kFamilies, config.architecture) == 0) return {};
   if (MtpWeights(model).exists()) return model;
   if (!is_gguf(model)) return {};
   std::set<std::string> files;
