@@ -339,5 +339,7 @@ def test_families(tokenmill, distill, questions, tmp_path, case):
     student, text = tmp_path / "student", tmp_path / "text.txt"
     text.write_text(LICENCE.read_text()[-1500:])
     assert distill(model, student, *ON_TEXT, *few, "--text", text, "--drop-layers", 1) == 0
+    for folder in (tmp_path / "head", student):
+        assert (folder / "model.safetensors").stat().st_mode == text.stat().st_mode
     expected = report(student)["perplexity"]["distilled"]
     assert engine_perplexity(tokenmill, student, student) == pytest.approx(expected, 2e-3)

@@ -46,15 +46,14 @@ def train_head(run: Run, target: LanguageModel, data: Data) -> dict[str, Any]:
     sizes = _typical_sizes(torch.cat([features(sample) for sample in data.training[:4]]))
 
     torch.manual_seed(options.seed)
-    head = Head(shape, target.embeddings.data, rows * sizes[-1] * target.logit_scale, tokens).to(
-        device
-    )
+    output = rows * sizes[-1] * target.logit_scale  # The target's, for states of size 1.
+    head = Head(shape, target.embeddings.data, output, tokens).to(device)
     head.norm.weight.data.fill_(0.25)  # At 1, random guesses would be as sure as the target.
 
     def learn(sample: Sample) -> tuple[float, int]:
         states = features(sample)
         wanted = target.logits(states[sample.start : -1, -1], rows).log_softmax(-1)
-        # The layers' states differ in size a hundredfold, and would learn at as different rates.
+        # The layers' states differ much in size, and would be learnt at as different rates.
         levelled = states[:, :-1] / sizes[:-1, None]
         with mixed_precision(device):
             steps = head(

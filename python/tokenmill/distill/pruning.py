@@ -11,10 +11,21 @@ from .console import DistillError
 from .data import Sample
 from .models import PROBE, LanguageModel, agree, maker_of
 
+ENTANGLED = ("hidden_size_per_layer_input", "num_kv_shared_layers")
 # The ways in which configurations tell layers apart, besides a list with an entry for each.
 INDICES = ("mlp_only_layers", "full_attn_idxs", "attn_layer_indices", "moe_layers")
 LEADING_COUNTS = ("first_k_dense_replace", "num_dense_layers", "max_window_layers")
 NOT_BY_LAYER = ("architectures", "token_id", "token_ids", "tokens", "_section", "_limit")
+
+
+def check_prunable(model: LanguageModel, count: int) -> None:
+    if count >= len(model.layers):
+        raise DistillError(f"--drop-layers must be below the model's {len(model.layers)} layers")
+    if any(getattr(model.config, key, None) for key in ENTANGLED):
+        raise DistillError(
+            "--drop-layers cannot work on layers that have embeddings of their own, or share keys "
+            "and values"
+        )
 
 
 @torch.no_grad()
@@ -47,8 +58,6 @@ def _keep_layers(settings: dict[str, Any], kept: Sequence[int], depth: int) -> N
             settings[key] = [kept.index(layer) for layer in value if layer in kept]
         elif key in LEADING_COUNTS:
             settings[key] = sum(layer < value for layer in kept)
-        elif key == "num_kv_shared_layers":
-            settings[key] = sum(layer >= depth - value for layer in kept)
         elif key == "per_layer_config":
             settings[key] = {kept.index(int(i)): v for i, v in value.items() if int(i) in kept}
         elif key == "hybrid_override_pattern":
@@ -65,10 +74,6 @@ def _weights_of(model: LanguageModel, kept: Sequence[int]) -> dict[str, Tensor]:
             layer, _, part = name.removeprefix(stack).partition(".")
             if int(layer) in kept:
                 weights[f"{stack}{kept.index(int(layer))}.{part}"] = values
-        elif name.endswith("embed_tokens_per_layer.weight"):  # Gemma's have a slice for each.
-            weights[name] = values.unflatten(1, (len(model.layers), -1))[:, kept].flatten(1)
-        elif name.endswith("per_layer_model_projection.weight"):
-            weights[name] = values.unflatten(0, (len(model.layers), -1))[kept, :].flatten(0, 1)
         else:
             weights[name] = values
     return weights

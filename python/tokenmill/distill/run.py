@@ -24,7 +24,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A file to write, which takes the place of `path` once it is whole and on the disk."""
     partial = path.with_name(f"{path.name}.partial")
     try:
+        partial.touch()
+        mode = partial.stat().st_mode
         yield partial
+        partial.chmod(mode)  # safetensors makes files that a server's user could not read.
         with partial.open("rb") as file:
             os.fsync(file.fileno())
         partial.replace(path)

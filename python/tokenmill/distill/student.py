@@ -15,7 +15,7 @@ from .data import Data, Sample
 from .features import Features
 from .models import LanguageModel, load
 from .options import Options
-from .pruning import least_useful, without_layers
+from .pruning import check_prunable, least_useful, without_layers
 from .run import Run
 from .training import Trainer, divergence, mixed_precision
 
@@ -36,8 +36,8 @@ def load_student(options: Options, teacher: LanguageModel) -> LanguageModel | No
         student = load(options.student, teacher.device, trust_remote_code=options.trust_remote_code)
         if student.tokenizer.get_vocab() != teacher.tokenizer.get_vocab():
             raise DistillError(f"{options.student} has another vocabulary than {options.model}")
-    if options.drop_layers >= len(student.layers):
-        raise DistillError(f"--drop-layers must be below the model's {len(student.layers)} layers")
+    if options.drop_layers:
+        check_prunable(student, options.drop_layers)
     if hasattr(student.module.config, "quantization_config"):
         raise DistillError(f"{options.student} is quantized; a student needs unquantized weights")
     teacher.context = min(teacher.context, student.context)
@@ -93,6 +93,8 @@ def _save(run: Run, student: LanguageModel) -> None:
     for file in sorted(staging.iterdir(), key=lambda file: file.name == "config.json"):
         if file.is_dir():
             shutil.rmtree(run.options.output / file.name, ignore_errors=True)
+        else:
+            shutil.copymode(staging / "config.json", file)  # safetensors' files are private.
         file.replace(run.options.output / file.name)
     staging.rmdir()
     for weight in student.module.parameters():
