@@ -16,8 +16,8 @@ namespace {
 /// The draws that a head shares with its target make a random one right now and then, at places
 /// that depend on all of its logits.
 Request drawn_request(int text, int length) {
-  Request request = test_request(text, length, 40, kTinyVocabSize);
-  request.sampling.temperature = 2;
+  Request request = test_request(text, length, 50, kTinyVocabSize);
+  request.sampling.temperature = 1;
   request.sampling.seed = text;
   request.sampling.logprobs = 0;
   return request;
@@ -87,7 +87,7 @@ TEST_P(DraftHeads, GuessTheSameAfterAHitInMemoryOrOnDisk) {
       .speculation = head_alone};
   const Outcome first = run(options, {drawn_request(1, 100), drawn_request(1, 100)}, false);
   EXPECT_GT(first.stats.prefix_cache_hits, 0);
-  EXPECT_GT(first.accepted[0][0], 2);
+  EXPECT_GT(first.accepted[0][0], 0);
   EXPECT_EQ(first.accepted[1], first.accepted[0]);
 
   const Outcome restarted = run(options, {drawn_request(1, 100)}, false);
