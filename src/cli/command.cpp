@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/chat/printable.h"
+#include "cli/distill.h"
 #include "settings/help.h"
 #include "settings/names.h"
 #include "settings/settings.h"
@@ -32,7 +33,7 @@ std::string program_help() {
     text += fmt::format("  {:<10} {}\n", name, entry.summary);
   }
   return text +
-         "\nThe Python package adds:\n  distill    Train a draft head or a smaller model\n"
+         "\n'tokenmill distill' trains a draft head or a smaller model, with the Python package.\n"
          "\n'tokenmill COMMAND --help' lists a command's flags; 'tokenmill --version' prints the "
          "version.\n";
 }
@@ -47,11 +48,7 @@ SharedKeys keys_of_all_commands() {
 }
 
 void run_command(const std::string& name, const std::vector<std::string>& arguments) {
-  if (name == "distill") {
-    fail<UsageError>(
-        "distill trains with PyTorch, and so is part of the Python package: install that "
-        "with its extra, as tokenmill[train], and run its tokenmill command");
-  }
+  if (name == "distill") run_distill(arguments);
   const auto found = command_table().find(name);
   if (found == command_table().end()) {
     std::vector<std::string> names;

@@ -343,3 +343,23 @@ def test_families(tokenmill, distill, questions, tmp_path, case):
         assert (folder / "model.safetensors").stat().st_mode == text.stat().st_mode
     expected = report(student)["perplexity"]["distilled"]
     assert engine_perplexity(tokenmill, student, student) == pytest.approx(expected, 2e-3)
+
+
+def test_a_head_learns_from_answers_to_a_plain_text(distill, parts, model, tmp_path):
+    assert parts.prompts.passages(" One\n\nOne\n" + "word " * 100) == [
+        [user(text)] for text in ("One", " ".join(["word"] * 80), " ".join(["word"] * 20))
+    ]
+    assert distill(model, tmp_path, *BRIEF, "--text", LICENCE, "--samples", 20) == 0
+    assert report(tmp_path)["drafts"] > 0
+
+
+def test_the_program_hands_the_command_to_the_package(tokenmill, site, tmp_path):  # noqa: F811
+    def call(**variables):
+        command = [tokenmill, "distill", "--help"]
+        return subprocess.run(command, env=variables, cwd=tmp_path, capture_output=True, text=True)
+
+    path = os.path.dirname(sys.executable)
+    assert "--drop-layers" in call(PATH=path, PYTHONPATH=str(site)).stdout
+    for without in (call(PATH=path), call(PATH=str(tmp_path))):
+        assert without.returncode == 1
+        assert "tokenmill[train]" in without.stderr

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .console import DistillError, say
 from .options import Options, parse
-from .prompts import read_prompts, read_text
+from .prompts import passages, read_prompts, read_text
 from .run import open_run
 
 EXTRA = ("torch", "transformers", "safetensors", "jinja2")
@@ -20,6 +20,8 @@ def distill(options: Options) -> None:
         )
     prompts = read_prompts(options.prompts) if options.prompts else None
     text = read_text(options.text) if options.text else None
+    if text and not options.student:
+        prompts, text = passages(text), None
     with open_run(options, prompts or text) as run:
         from .job import run_job
 

@@ -67,7 +67,12 @@ def _parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="Prompts for MODEL to answer, as JSON or one a line (default: it writes its own)",
     )
-    add("--text", type=Path, metavar="FILE", help="Plain text for a student, in place of answers")
+    add(
+        "--text",
+        type=Path,
+        metavar="FILE",
+        help="Plain text: a student learns on it, and a head on MODEL's answers to its passages",
+    )
     add = data.add_argument
     add("--samples", type=count, metavar="N", help="Most answers, or windows of the text")
     add("--answer-tokens", type=count, default=256, metavar="N", help="Longest answer (256)")
@@ -149,13 +154,11 @@ def parse(arguments: Sequence[str]) -> Options:
         given.student = _named(given.student)
     elif given.drop_layers:
         given.student = given.model
-    if given.text and not given.student:
-        parser.error("--text is for a student; a draft head learns from answers to --prompts")
     if given.draft_vocab and given.student:
         parser.error("--draft-vocab is for a draft head, not a student")
     if given.train_layers and not given.drop_layers:
         parser.error("--train-layers needs --drop-layers")
-    given.max_length = given.max_length or (512 if given.text else 2048)
+    given.max_length = given.max_length or (512 if given.text and given.student else 2048)
     if given.max_length < 8:
         parser.error("--max-length must be at least 8")
     if given.answer_tokens <= given.draft_tokens and not given.student:

@@ -2,12 +2,15 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 from typing import Any
 
 from .console import DistillError
 
 Conversation = list[dict[str, str]]
+
+PASSAGE = 400  # Characters. A head learns only from answers, so a long prompt is time lost.
 
 ROLES = {
     "system": "system",
@@ -41,6 +44,12 @@ def read_text(path: Path) -> str:
     if not text.strip():
         raise DistillError(f"{path} is empty")
     return re.sub("\r\n?", "\n", text)
+
+
+def passages(text: str) -> list[Conversation]:
+    """Each line as a prompt, or each piece of a long one, without repeats."""
+    pieces = (piece for line in text.split("\n") for piece in textwrap.wrap(line.strip(), PASSAGE))
+    return [[{"role": "user", "content": piece}] for piece in dict.fromkeys(pieces)]
 
 
 def _content(content: object) -> str | None:
