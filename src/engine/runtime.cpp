@@ -49,6 +49,16 @@ void check_disk_cache(const RuntimeOptions& options) {
   DiskCache::prepare_folder(options.engine.disk_cache);
 }
 
+void advise_quantization(const ModelConfig& config, const ModelOptions& loading) {
+  const bool has_16_bits = config.weight_type == DType::f16 || config.weight_type == DType::bf16;
+  if (has_16_bits && !config.quantization && loading.quantization == Quantization::none &&
+      !loading.random_weights && loading.backend.device == Device::cpu) {
+    log_info(
+        "-q int8 would halve these 16-bit weights and decode up to twice as fast, at a small loss "
+        "of quality");
+  }
+}
+
 Vision vision_for(const std::filesystem::path& path, const ModelConfig& config,
                   const RuntimeOptions& options, ThreadPool& pool) {
   Vision vision = open_vision(path, config, options.loading, pool, options.processor_settings);
@@ -93,6 +103,7 @@ Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& pat
   auto text = std::async(std::launch::async, [&] { load_text(path, options); });
   model_ = load_model(path, loading, pool_);
   text.get();
+  advise_quantization(model_->config(), loading);
   vision_ = vision_for(path, model_->config(), options, pool_);
 
   GenerationConfig generation = read_generation_config(path);

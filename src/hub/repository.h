@@ -26,6 +26,7 @@ class Repository {
   Repository(const HubSettings& settings, std::string id, std::string revision);
 
   const std::string& id() const { return id_; }
+  const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path snapshot() const { return folder_ / "snapshots" / commit_; }
 
   /// Learns which commit the revision names now, by asking about the file `probe`. With more than

@@ -7,11 +7,14 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/suggestion.h"
 #include "formats/damage.h"
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/gguf_choice.h"
+#include "hub/model_name.h"
 #include "hub/model_settings.h"
+#include "hub/ollama_store.h"
 #include "hub/repository.h"
 
 namespace tokenmill {
@@ -22,21 +25,7 @@ using FileNames = std::set<std::string>;
 /// How long a model that is already cached waits to hear of a newer commit.
 constexpr std::chrono::seconds kUpdateTimeout(3);
 
-/// OWNER/NAME, or OWNER/NAME:CHOICE for one GGUF file, by its name or its type.
-struct HubName {
-  std::string id;
-  std::string choice;
-};
-
-std::optional<HubName> parse_hub_name(const std::string& model) {
-  const size_t colon = model.find(':');
-  HubName name{model.substr(0, colon), colon != std::string::npos ? model.substr(colon + 1) : ""};
-  const std::filesystem::path extension = std::filesystem::path(name.id).extension();
-  const bool is_id = std::ranges::count(name.id, '/') == 1 && is_safe_name(name.id) &&
-                     url_encode(name.id, "/") == name.id && extension != ".gguf" &&
-                     extension != ".json" && extension != ".safetensors";
-  return is_id ? std::optional(name) : std::nullopt;
-}
+constexpr size_t kLongestShortName = 64;
 
 bool has_safetensors(const FileNames& files) {
   return files.contains(std::string(kSafetensorsName)) ||
@@ -251,24 +240,71 @@ std::filesystem::path resolve_hub_name(const HubName& name, const std::string& r
   }
 }
 
+/// A path or one of Ollama's models; otherwise empty.
+std::optional<std::filesystem::path> find_outside_hub(const std::string& model) {
+  std::error_code error;
+  if (std::filesystem::exists(model, error)) return model;
+  if (error && !parse_hub_name(model)) fail("cannot open {}: {}", model, error.message());
+  return find_ollama_model(model);
+}
+
+/// With its revision, where `--revision` outweighs an address.
+HubName require_hub_name(const std::string& model, const std::string& revision) {
+  std::optional<HubName> name = parse_hub_name(model);
+  if (!name) {
+    std::vector<std::string> known = short_model_names();
+    for (const OllamaModel& each : ollama_models()) known.push_back(each.name);
+    fail(
+        "{} does not exist, and is not a Hugging Face id such as owner/name or a known short "
+        "name{}",
+        model, model.size() > kLongestShortName ? "" : suggestion(model, known));
+  }
+  if (!revision.empty() && revision != "main") name->revision = revision;
+  if (name->revision.empty()) name->revision = "main";
+  if (!is_safe_name(name->revision)) {
+    fail<UsageError>("'{}' is not a branch, a tag or a commit", name->revision);
+  }
+  return *name;
+}
+
+void fetch_drafter(const std::string& drafter, const SupportCheck& check) {
+  try {
+    resolve_hub_name(*parse_hub_name(drafter), "main", ModelParts::everything, check);
+  } catch (const std::runtime_error& error) {
+    log_warning("going on without the drafter {}: {}", drafter, error.what());
+  }
+}
+
 }  // namespace
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts, const SupportCheck& check) {
-  std::error_code error;
-  if (std::filesystem::exists(model, error)) return model;
-  const std::optional<HubName> name = parse_hub_name(model);
-  if (!name && error) fail("cannot open {}: {}", model, error.message());
-  if (!name) fail("{} does not exist, and is not a Hugging Face id such as owner/name", model);
-  if (!revision.empty() && !is_safe_name(revision)) {
-    fail<UsageError>("'{}' is not a branch, a tag or a commit", revision);
-  }
+  if (const auto path = find_outside_hub(model)) return *path;
+  const HubName name = require_hub_name(model, revision);
   try {
-    return resolve_hub_name(*name, revision.empty() ? "main" : revision, parts, check);
+    std::filesystem::path path = resolve_hub_name(name, name.revision, parts, check);
+    if (parts == ModelParts::everything && check.mtp && !name.drafter.empty()) {
+      fetch_drafter(name.drafter, check);
+    }
+    return path;
   } catch (const std::filesystem::filesystem_error& failure) {
     fail("cannot use {}: {}; HF_HOME moves the cache", failure.path1().string(),
          failure.code().message());
   }
+}
+
+std::filesystem::path find_local_model(const std::string& model, const std::string& revision) {
+  if (const auto path = find_outside_hub(model)) return *path;
+  const HubName name = require_hub_name(model, revision);
+  Repository repository(HubSettings::from_environment(), name.id, name.revision);
+  const FileNames files = repository.cached_files();
+  if (name.choice.empty() && has_safetensors(files)) return repository.snapshot();
+  if (!gguf_models(files).empty()) {
+    const bool names_file = name.choice.ends_with(".gguf");
+    const std::string file = names_file ? name.choice : choose_gguf(repository, name.choice);
+    if (files.contains(file)) return repository.snapshot() / file;
+  }
+  fail("{0} is not on this machine; 'tokenmill pull {0}' downloads it", model);
 }
 
 std::vector<std::string> cached_model_ids() {

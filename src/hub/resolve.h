@@ -26,15 +26,18 @@ struct SupportCheck {
   std::function<void(const GgufFile& part, const std::string& source)> gguf;
   /// Whether a vision projector with this header is of use. Without it, none is fetched.
   std::function<bool(const GgufFile& mmproj)> projector;
-  /// The same for a file that holds the model's MTP layer.
+  /// The same for a file that holds the model's MTP layer. Without it, no drafter is fetched.
   std::function<bool(const GgufFile& file)> mtp = nullptr;
 };
 
-/// The local folder or file for MODEL: the path itself if it exists, else the snapshot of that
-/// Hugging Face id in the standard cache, downloaded first where needed. OWNER/NAME:TYPE and
-/// OWNER/NAME:FILE.gguf choose one GGUF file of a repository.
+/// The local folder or file for MODEL: the path itself if it exists, else Ollama's model of that
+/// name, else a snapshot in the Hugging Face cache, downloaded first where needed. model_name.h has
+/// the ways to name one.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
                                     ModelParts parts, const SupportCheck& check);
+
+/// The same for a model that must be on the machine already. Asks no hub.
+std::filesystem::path find_local_model(const std::string& model, const std::string& revision);
 
 /// OWNER/NAME for each repository in the cache.
 std::vector<std::string> cached_model_ids();

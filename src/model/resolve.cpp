@@ -11,25 +11,24 @@
 #include "model/vision/mmproj.h"
 
 namespace tokenmill {
-namespace {
 
-void check_folder(const std::filesystem::path& folder) {
+void require_supported(const std::filesystem::path& path) {
   const std::string type =
-      JsonFields::read(find_config_json(folder)).string("model_type").value_or("");
+      is_gguf(path) ? ""
+                    : JsonFields::read(find_config_json(path)).string("model_type").value_or("");
   if (is_text_encoder(type)) {
-    read_text_encoder_config(folder);
-  } else if (task_of(folder) != Task::transcribe) {
-    read_model_config(folder);
+    read_text_encoder_config(path);
+  } else if (task_of(path) != Task::transcribe) {
+    read_model_config(path);
   }
 }
 
-}  // namespace
-
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, bool with_mtp) {
-  return resolve_model(model, revision, parts,
-                       {check_folder, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
-                        is_supported_projector, with_mtp ? has_mtp_layer : nullptr});
+                                    ModelParts parts, bool with_drafter) {
+  return resolve_model(
+      model, revision, parts,
+      {require_supported, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
+       is_supported_projector, with_drafter ? has_mtp_layer : nullptr});
 }
 
 bool is_bare_config(const std::filesystem::path& path) {

@@ -4,10 +4,13 @@
 
 namespace tokenmill {
 
+/// Fails, with the reason, for a folder or GGUF file whose configuration cannot run.
+void require_supported(const std::filesystem::path& path);
+
 /// The hub's resolve_model(), which refuses the families and tensor types that cannot run.
-/// `with_mtp` also fetches a GGUF model's MTP layer, where that is a file of its own.
+/// `with_drafter` also fetches a GGUF model's MTP file, or a short name's sibling.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, bool with_mtp = false);
+                                    ModelParts parts, bool with_drafter = false);
 
 /// The same, for a command that can use only a model that generates text.
 std::filesystem::path resolve_generator(const std::string& model, const std::string& revision,

@@ -40,6 +40,11 @@ std::string_view describe(Task task) {
   return kJobs[static_cast<int>(task)];
 }
 
+std::string_view task_name(Task task) {
+  constexpr std::array kNames = {"generate", "embed", "rerank", "transcribe"};
+  return kNames[static_cast<int>(task)];
+}
+
 Task task_of(const std::filesystem::path& path) {
   if (is_gguf(path)) return task_of_gguf(GgufFile(path));
   const std::filesystem::path config_json = find_config_json(path);

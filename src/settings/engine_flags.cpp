@@ -153,7 +153,8 @@ void add_parallel_flags(Flags& flags, ParallelSizes& sizes) {
 
 Flag& add_model_flags(Flags& flags, std::string& model, std::string& revision) {
   const std::string outer = flags.group("Model");
-  Flag& flag = flags.add("model", model, "A Hugging Face id, a model folder or a GGUF file");
+  Flag& flag = flags.add(
+      "model", model, "A short name, a Hugging Face id or address, a model folder or a GGUF file");
   flags.add("revision", revision, "Branch, tag or commit of a Hugging Face model").value("NAME");
   flags.group(outer);
   return flag.positional().value("MODEL");

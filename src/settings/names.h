@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/strings.h"
+#include "base/suggestion.h"
 
 namespace tokenmill {
 
@@ -19,11 +20,5 @@ std::string variable_name(std::string_view name);
 
 /// The name that `text` starts with. What follows it may be a secret, so messages leave it out.
 std::string_view leading_name(std::string_view text);
-
-/// Null if no candidate is near.
-const std::string* nearest_name(std::string_view wrong, const std::vector<std::string>& candidates);
-
-/// "; did you mean 'NEAREST'?", or nothing if no candidate is near.
-std::string suggestion(std::string_view wrong, const std::vector<std::string>& candidates);
 
 }  // namespace tokenmill

@@ -19,8 +19,6 @@ namespace {
 
 class RunCommand final : public Command {
   void declare(Flags& flags) override {
-    flags.add("prompt,p", prompt_, "Answer this, with any piped input after it, and exit")
-        .value("TEXT");
     flags
         .add("image", image_files_,
              "Pictures to go with the prompt, or with a chat's first message")
@@ -30,6 +28,10 @@ class RunCommand final : public Command {
     flags.add("history", settings_.keep_history, "Keep what is typed in a chat for later chats");
     settings_.declare_sampling(flags);
     add_engine_flags(flags, options_).required();
+    // After the model, as positional flags take their words in this order.
+    flags.add("prompt,p", prompt_, "Answer this, with any piped input after it, and exit")
+        .positional()
+        .value("PROMPT");
     add_media_flags(flags, generation_.media);
     add_template_kwargs_flag(flags, generation_);
   }
