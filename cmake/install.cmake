@@ -5,6 +5,8 @@ include(CMakePackageConfigHelpers)
 install(TARGETS tokenmill COMPONENT program)
 install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT program)
 install(FILES LICENSE TYPE DOC RENAME copyright COMPONENT program)
+install(FILES ${PROJECT_BINARY_DIR}/page/licenses.txt TYPE DOC RENAME copyright.page
+  COMPONENT program)
 install(DIRECTORY deploy docs TYPE DOC OPTIONAL COMPONENT program)
 
 # The program writes its own completion scripts.

@@ -1,18 +1,24 @@
-// The images that go with the next message: chosen, pasted or dropped.
+// The images and text files that go with the next message: chosen, pasted or dropped.
 
 import { byId, element } from "./dom.js";
-import { keepPictures, pictureOf, readPictures } from "./pictures.js";
+import { carryOverDraftImages } from "./migration.js";
+import { pictureOf, showPicture } from "./pictures.js";
 import { stored } from "./storage.js";
+import { showTextFile, textFileOf } from "./text-files.js";
+import { readAttached } from "./turn.js";
 
-/** @typedef {import("./pictures.js").Picture} Picture */
+/** @typedef {import("./turn.js").Attached} Attached */
+
+const MOST_ATTACHMENTS = 100;
 
 const tray = byId("attachments", HTMLElement);
 const button = byId("attach", HTMLButtonElement);
+const unsaved = byId("unsaved-draft", HTMLElement);
 const chooser = byId("files", HTMLInputElement);
 
 export class Attachments {
-  /** @type {Picture[]} */
-  #pictures = [];
+  #all = readAttached(stored.attachments.read());
+  #takesImages = true;
   #report;
   /**
    * Set while files are being opened.
@@ -23,7 +29,11 @@ export class Attachments {
   /** @param {(problem: string) => void} report */
   constructor(report) {
     this.#report = report;
-    this.pictures = readPictures(stored.draftImages.read()).filter(({ url }) => url);
+    this.add({ images: carryOverDraftImages() });
+    stored.attachments.onevict = () => (unsaved.hidden = tray.childElementCount === 0);
+    addEventListener("beforeunload", (event) => {
+      if (!unsaved.hidden) event.preventDefault();
+    });
     button.onclick = () => chooser.click();
     chooser.onchange = () => {
       this.#add([...(chooser.files ?? [])]);
@@ -48,40 +58,67 @@ export class Attachments {
   }
 
   /** @param {boolean} value */
-  set offered(value) {
-    button.hidden = !value;
+  set takesImages(value) {
+    this.#takesImages = value;
   }
 
-  get pictures() {
-    return this.#pictures;
+  get all() {
+    return this.#all;
   }
 
-  set pictures(pictures) {
-    this.#pictures = pictures;
-    tray.replaceChildren(...pictures.map((picture) => this.#removable(picture)));
-    stored.draftImages.write(pictures);
-    keepPictures("draft", pictures);
+  set all({ images, files }) {
+    this.#all = { images, files };
+    const removeImage = (/** @type {number} */ i) => ({ images: images.toSpliced(i, 1), files });
+    const removeFile = (/** @type {number} */ i) => ({ images, files: files.toSpliced(i, 1) });
+    tray.replaceChildren(
+      ...images.map((url, i) => this.#removable(showPicture(url), "image", removeImage(i))),
+      ...files.map((file, i) => this.#removable(showTextFile(file), file.name, removeFile(i))),
+    );
+    stored.attachments.remove();
+    unsaved.hidden = images.length + files.length === 0 || stored.attachments.write(this.#all);
   }
 
-  /** @param {Picture} picture */
-  #removable(picture) {
+  /** @param {Partial<Attached>} more */
+  add({ images = [], files = [] }) {
+    this.all = { images: [...this.all.images, ...images], files: [...this.all.files, ...files] };
+  }
+
+  /**
+   * @param {HTMLElement} shown
+   * @param {string} name
+   * @param {Attached} rest What stays when it is removed.
+   */
+  #removable(shown, name, rest) {
     const onclick = () => {
-      this.pictures = this.pictures.filter((other) => other !== picture);
+      this.all = rest;
       button.focus();
     };
-    const remove = element("button", { type: "button", ariaLabel: "Remove image", onclick }, ["×"]);
-    return element("div", {}, [picture.show(), remove]);
+    const ariaLabel = `Remove ${name}`;
+    const remove = element("button", { type: "button", ariaLabel, onclick }, ["×"]);
+    return element("div", {}, [shown, remove]);
+  }
+
+  /** @param {File} file */
+  async #open(file) {
+    if (this.all.images.length + this.all.files.length >= MOST_ATTACHMENTS) {
+      throw new Error(`A message takes at most ${MOST_ATTACHMENTS} attachments.`);
+    }
+    if (!file.type.startsWith("image/") || file.type === "image/svg+xml") {
+      this.add({ files: [await textFileOf(file)] });
+    } else if (this.#takesImages) {
+      this.add({ images: [await pictureOf(file)] });
+    } else {
+      throw new Error("This model takes no images.");
+    }
   }
 
   /** @param {File[]} files */
   #add(files) {
-    this.#report(button.hidden ? "This model takes no images." : "");
-    if (button.hidden) return;
+    this.#report("");
     const open = async () => {
-      for (const file of files) {
-        const picture = await pictureOf(file).catch((error) => this.#report(error.message));
-        if (picture) this.pictures = [...this.pictures, picture];
-      }
+      const problems = new Set();
+      for (const file of files) await this.#open(file).catch((error) => problems.add(error.message));
+      if (problems.size > 0) this.#report([...problems].join(" "));
       if (this.opening === last) this.opening = null;
     };
     /** @type {Promise<void>} */

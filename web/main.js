@@ -3,42 +3,76 @@
 import { ApiError } from "./api.js";
 import { Attachments } from "./attachments.js";
 import { Charts } from "./charts.js";
+import { ChatList } from "./chat-list.js";
 import { Composer } from "./composer.js";
 import { Connection } from "./connection.js";
 import { byId, element, setText, shortNumber } from "./dom.js";
-import { checkSettings, offerSettingsOf, showPanel, startSettings } from "./settings.js";
+import { OpenChat } from "./open-chat.js";
+import { showPane } from "./panes.js";
+import { checkSettings, offerSettingsOf, startSettings } from "./settings.js";
 import { Transcript } from "./transcript.js";
-import { fillTurn, newTurn } from "./turn.js";
+import { asksSomething, fillTurn, newTurn } from "./turn.js";
 
 /** @typedef {import("./turn.js").Turn} Turn */
 
 startSettings();
 const problem = byId("problem", HTMLElement);
 const connection = new Connection(new Charts());
-const transcript = new Transcript(retry);
+const transcript = new Transcript({ retry, edit });
 const composer = new Composer({ send, stop });
-const attachments = new Attachments((text) => problem.replaceChildren(...(text ? [text] : [])));
+const attachments = new Attachments(report);
+const chat = new OpenChat(transcript, { stop, report });
+new ChatList(chat, { open, report });
 
 /** @type {{controller: AbortController, settle: (error?: unknown) => void} | null} */
 let running = null;
 
+/** @param {string} text */
+function report(text) {
+  problem.replaceChildren(...(text ? [text] : []));
+  if (text) showPane(null);
+}
+
+/** @param {string} [id] Without one, a new chat. */
+async function open(id) {
+  if (id !== chat.id) {
+    stop();
+    report("");
+    if (!(await chat.open(id))) return;
+  }
+  showPane(null);
+  composer.focus();
+}
+
 function send() {
-  if (attachments.opening) {
-    attachments.opening.then(send);
+  const opening = attachments.opening ?? chat.opening;
+  if (opening) {
+    opening.then(send);
     return;
   }
-  const turn = newTurn(composer.text, attachments.pictures);
-  const isEmpty = !turn.question.trim() && turn.images.length === 0;
-  if (running || isEmpty || !checkSettings()) return;
+  const turn = newTurn(composer.text, attachments.all);
+  if (running || !asksSomething(turn) || !checkSettings()) return;
   composer.text = "";
-  attachments.pictures = [];
+  attachments.all = { images: [], files: [] };
   ask(turn);
 }
 
 function retry() {
-  if (running || !checkSettings()) return;
+  if (running || chat.opening || !checkSettings()) return;
   const replaced = transcript.removeLast();
-  if (replaced) ask(newTurn(replaced.question, replaced.images), replaced);
+  if (replaced) ask(newTurn(replaced.question, replaced), replaced);
+  composer.focus();
+}
+
+/**
+ * @param {Turn} turn
+ * @param {string} question
+ */
+async function edit(turn, question) {
+  const edited = newTurn(question, turn);
+  if (running || chat.opening || !asksSomething(edited) || !checkSettings()) return;
+  if (!(await chat.branchBefore(turn))) return;
+  ask(edited);
   composer.focus();
 }
 
@@ -74,11 +108,11 @@ async function ask(turn, replaced) {
         transcript.add(replaced).update();
       } else {
         composer.restore(turn.question);
-        attachments.pictures = [...turn.images, ...attachments.pictures];
+        attachments.add(turn);
       }
       if (error) showProblem(error, turn.error, replaced ? retry : send, earlier.length > 0);
     }
-    transcript.save();
+    chat.save();
   };
 
   running = { controller, settle };
@@ -88,7 +122,9 @@ async function ask(turn, replaced) {
   try {
     const model = await connection.whenReady(controller.signal);
     for await (const _ of fillTurn(turn, earlier, model, controller.signal)) {
-      if (!controller.signal.aborted) transcript.drawSoon(view);
+      if (controller.signal.aborted) break;
+      transcript.drawSoon(view);
+      if (turn.answer || turn.reasoning) chat.saveNowAndThen();
     }
     settle();
   } catch (error) {
@@ -139,16 +175,9 @@ function showModel() {
   setText(byId("welcome-text", HTMLElement), text);
   if (!model) return;
   composer.placeholder = model.chats ? "Message" : "Text to continue";
-  attachments.offered = model.seesImages;
+  attachments.takesImages = model.seesImages;
   offerSettingsOf(model);
 }
 
 connection.addEventListener("change", showModel);
 addEventListener("pagehide", stop);
-byId("new-chat", HTMLButtonElement).onclick = () => {
-  stop();
-  transcript.clear();
-  problem.replaceChildren();
-  showPanel(false);
-  composer.focus();
-};

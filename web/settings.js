@@ -1,25 +1,16 @@
 // The settings form. A number field is named as the request's field is.
 
 import { byId } from "./dom.js";
+import { showPane } from "./panes.js";
 import { stored } from "./storage.js";
 
 const form = byId("settings", HTMLFormElement);
-const toggle = byId("panel-toggle", HTMLButtonElement);
 const fields = /** @type {HTMLInputElement[]} */ ([...form.querySelectorAll("[name]")]);
 
 const values = () => Object.fromEntries(fields.map(({ name, value }) => [name, value]));
 
 function applyTheme() {
   document.documentElement.dataset.theme = values().theme;
-}
-
-/**
- * On a narrow screen, shows either the panel or the chat.
- * @param {boolean} open
- */
-export function showPanel(open) {
-  document.body.classList.toggle("panel-open", open);
-  toggle.ariaExpanded = String(open);
 }
 
 export function startSettings() {
@@ -35,7 +26,6 @@ export function startSettings() {
     applyTheme();
   };
   form.onsubmit = (event) => event.preventDefault();
-  toggle.onclick = () => showPanel(toggle.ariaExpanded !== "true");
 }
 
 /** @param {import("./api.js").Model} model */
@@ -46,7 +36,7 @@ export function offerSettingsOf(model) {
 
 /** Points at the first setting that is out of range, if there is one. */
 export function checkSettings() {
-  if (!form.checkValidity()) showPanel(true);
+  if (!form.checkValidity()) showPane("panel");
   return form.reportValidity();
 }
 

@@ -1,54 +1,17 @@
-// What the page keeps in the browser. Raise VERSION, and read the old keys, when a shape changes.
+// The settings, and what a tab keeps for itself. Chats are in database.js.
+// Raise VERSION, and read the old keys, when a shape changes.
 
 const VERSION = 1;
 
-/** @param {string} name */
-function keyOf(name) {
-  // With the path, as a proxy may put several servers on one origin.
-  return `tokenmill:${VERSION}:${location.pathname}:${name}`;
-}
-
-const IMAGE_KEY = keyOf("image:");
-
-/** The tab's images, each under its own key. They give way to anything else. */
-export const storedImages = {
-  /** Called when one has given way. */
-  onevict: () => {},
-
-  /** @param {string} id */
-  read(id) {
-    const url = attempt(() => sessionStorage.getItem(IMAGE_KEY + id));
-    return url?.startsWith("data:image/") ? url : "";
-  },
-
-  /**
-   * Keeps these alone, in this order while there is room. False if one was left out.
-   * @param {{id: string, url: string}[]} images
-   */
-  replace(images) {
-    const absent = new Map(images.map(({ id, url }) => [IMAGE_KEY + id, url]));
-    for (const key of imageKeys()) {
-      if (!absent.delete(key)) sessionStorage.removeItem(key);
-    }
-    return [...absent].filter(([key, url]) => !put("sessionStorage", key, url)).length === 0;
-  },
-
-  /** False if there is none. */
-  evictOne() {
-    const [key] = imageKeys();
-    if (!key) return false;
-    sessionStorage.removeItem(key);
-    this.onevict();
-    return true;
-  },
-};
+/** With the path, as a proxy may put several servers on one origin. */
+export const KEY_PREFIX = `tokenmill:${VERSION}:${location.pathname}:`;
 
 /**
  * Undefined where storage is off or full.
  * @template Result
  * @param {() => Result} action
  */
-function attempt(action) {
+export function attempt(action) {
   try {
     return action();
   } catch {
@@ -56,33 +19,18 @@ function attempt(action) {
   }
 }
 
-/**
- * @param {"localStorage" | "sessionStorage"} area
- * @param {string} key
- * @param {string} text
- */
-function put(area, key, text) {
-  const write = () => {
-    window[area].setItem(key, text);
-    return true;
-  };
-  return attempt(write) ?? false;
-}
-
-function imageKeys() {
-  const keys = attempt(() => Object.keys(sessionStorage)) ?? [];
-  return keys.filter((key) => key.startsWith(IMAGE_KEY));
-}
-
 /** A JSON value under one key. Where storage is off or full, the page works without it. */
-class Stored {
+export class Stored {
+  /** Called when the value has given way to another. */
+  onevict = () => {};
+
   /**
    * @param {"localStorage" | "sessionStorage"} area
    * @param {string} name
    */
   constructor(area, name) {
     this.area = area;
-    this.key = keyOf(name);
+    this.key = KEY_PREFIX + name;
   }
 
   /** @returns {unknown} */
@@ -100,20 +48,28 @@ class Stored {
    * @param {unknown} value
    */
   write(value) {
-    const text = JSON.stringify(value);
-    while (!put(this.area, this.key, text)) {
-      if (this.area !== "sessionStorage" || !storedImages.evictOne()) return false;
-    }
-    return true;
+    const put = () => {
+      window[this.area].setItem(this.key, JSON.stringify(value));
+      return true;
+    };
+    if (attempt(put)) return true;
+    if (this.area !== stored.attachments.area) return false;
+    // Attachments are easier to add again than text is to type.
+    stored.attachments.remove();
+    stored.attachments.onevict();
+    return attempt(put) ?? false;
+  }
+
+  remove() {
+    attempt(() => window[this.area].removeItem(this.key));
   }
 }
 
-/** Only preferences outlast the tab. */
 export const stored = {
   settings: new Stored("localStorage", "settings"),
   model: new Stored("localStorage", "model"),
   key: new Stored("sessionStorage", "key"),
-  turns: new Stored("sessionStorage", "turns"),
+  chat: new Stored("sessionStorage", "chat"),
   draft: new Stored("sessionStorage", "draft"),
-  draftImages: new Stored("sessionStorage", "draft-images"),
+  attachments: new Stored("sessionStorage", "attachments"),
 };

@@ -1,18 +1,13 @@
-// The turns: kept for the life of the tab, and scrolled to their end while the reader is there.
+// The turns on the screen, scrolled to their end while the reader is there.
 
 import { byId } from "./dom.js";
-import { keepPictures } from "./pictures.js";
-import { stored, storedImages } from "./storage.js";
 import { TurnView } from "./turn-view.js";
-import { readTurns } from "./turn.js";
 
 const FRAME_MS = 30;
 const NEAR_END_PIXELS = 24;
 
 const scroller = byId("scroller", HTMLElement);
 const list = byId("turns", HTMLElement);
-const unsaved = byId("unsaved", HTMLElement);
-const unsavedImages = byId("unsaved-images", HTMLElement);
 
 export class Transcript {
   /** @type {TurnView[]} */
@@ -20,11 +15,11 @@ export class Transcript {
   #following = true;
   #timer = 0;
   #pauseMs = 0;
-  #retry;
+  #actions;
 
-  /** @param {() => void} retry */
-  constructor(retry) {
-    this.#retry = retry;
+  /** @param {import("./turn-view.js").TurnActions} actions */
+  constructor(actions) {
+    this.#actions = actions;
     let lastTop = 0;
     scroller.onscroll = () => {
       const { scrollTop, scrollHeight, clientHeight } = scroller;
@@ -37,22 +32,31 @@ export class Transcript {
     });
     resized.observe(list);
     resized.observe(scroller);
-    addEventListener("beforeunload", (event) => {
-      if (!unsaved.hidden || !unsavedImages.hidden) event.preventDefault();
-    });
-    storedImages.onevict = () => (unsavedImages.hidden = false);
-    for (const turn of readTurns(stored.turns.read())) this.add(turn).update();
-    this.#keepImages();
+  }
+
+  get turns() {
+    return this.views.map((view) => view.turn);
+  }
+
+  set turns(turns) {
+    this.views = [];
+    list.replaceChildren();
+    for (const turn of turns) this.add(turn).update();
+  }
+
+  /** Whether an answer is coming or a question is being edited. */
+  get inUse() {
+    return list.querySelector('[aria-busy="true"], .editor') !== null;
   }
 
   /** The turns that the model is told of. */
   get remembered() {
-    return this.views.map((view) => view.turn).filter((turn) => turn.answer && !turn.forgotten);
+    return this.turns.filter((turn) => turn.answer && !turn.forgotten);
   }
 
   /** @param {import("./turn.js").Turn} turn */
   add(turn) {
-    const view = new TurnView(turn, this.#retry);
+    const view = new TurnView(turn, this.#actions);
     this.views.push(view);
     list.append(view.root);
     this.#following = true;
@@ -65,17 +69,10 @@ export class Transcript {
     return view?.turn;
   }
 
-  clear() {
-    this.views = [];
-    list.replaceChildren();
-    this.save();
-  }
-
   forgetOlderHalf() {
     const turns = this.remembered;
     for (const turn of turns.slice(0, Math.ceil(turns.length / 2))) turn.forgotten = true;
     for (const view of this.views) view.update();
-    this.save();
   }
 
   /**
@@ -97,15 +94,5 @@ export class Transcript {
     clearTimeout(this.#timer);
     this.#timer = this.#pauseMs = 0;
     view.update();
-  }
-
-  save() {
-    const kept = stored.turns.write(this.views.map((view) => view.turn));
-    unsaved.hidden = kept || this.views.length === 0;
-    this.#keepImages();
-  }
-
-  #keepImages() {
-    unsavedImages.hidden = keepPictures("turns", this.views.flatMap((view) => view.turn.images));
   }
 }

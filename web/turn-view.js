@@ -1,9 +1,13 @@
 // Shows one turn.
 
 import { copyButton, element, setText, shortNumber } from "./dom.js";
-import { MarkdownView } from "./markdown.js";
+import { questionEditor } from "./editor.js";
+import { MarkdownView } from "./markdown-view.js";
+import { showPicture } from "./pictures.js";
+import { showTextFile } from "./text-files.js";
 
 /** @typedef {import("./turn.js").Turn} Turn */
+/** @typedef {{retry: () => void, edit: (turn: Turn, question: string) => void}} TurnActions */
 
 /** @param {Turn} turn */
 function describe({ firstTokenMs: wait, ...turn }) {
@@ -34,20 +38,30 @@ export class TurnView {
 
   /**
    * @param {Turn} turn
-   * @param {() => void} retry
+   * @param {TurnActions} actions
    */
-  constructor(turn, retry) {
+  constructor(turn, { retry, edit }) {
     this.turn = turn;
+    const question = element("p", { className: "question", dir: "auto" }, [turn.question]);
+    const label = ["Edit", element("span", { className: "unseen" }, [" question"])];
+    const editButton = element("button", { type: "button", className: "quiet edit" }, label);
+    editButton.onclick = () => {
+      const editor = questionEditor(turn.question, (text) => edit(turn, text), editButton);
+      question.after(editor);
+      editor.querySelector("textarea")?.focus();
+    };
+    const attached = [...turn.images.map(showPicture), ...turn.files.map(showTextFile)];
     this.root = element("article", { className: "turn" }, [
       element("h2", { className: "unseen" }, ["Question"]),
-      element("div", { className: "pictures" }, turn.images.map((image) => image.show())),
-      element("p", { className: "question", dir: "auto" }, [turn.question]),
+      element("div", { className: "pictures" }, attached),
+      question,
       element("h2", { className: "unseen" }, ["Answer"]),
       this.#reasoning,
       this.#answer.root,
       this.#failure,
       element("footer", {}, [
         this.#figures,
+        editButton,
         copyButton("answer", () => turn.answer),
         element("button", { type: "button", className: "quiet retry", onclick: retry }, ["Retry"]),
       ]),
@@ -68,12 +82,12 @@ export class TurnView {
     const thinking = turn.reasoning !== "" && turn.answer.trim() === "";
     if (thinking !== this.#wasThinking) this.#reasoning.open = this.#wasThinking = thinking;
     this.#reasoning.hidden = turn.reasoning.trim() === "";
-    this.#thoughts.show(turn.reasoning);
+    this.#thoughts.show(turn.reasoning, busy && thinking);
 
     if (turn.plain && turn.answer) {
       this.#answer.root.replaceChildren(element("p", { dir: "auto" }, [turn.answer]));
     } else {
-      this.#answer.show(turn.answer);
+      this.#answer.show(turn.answer, busy);
     }
     this.#failure.hidden = !turn.error;
     setText(this.#failure, turn.error);

@@ -3,21 +3,23 @@
 import { stream } from "./api.js";
 import { readPictures } from "./pictures.js";
 import { readSettings } from "./settings.js";
+import { quoteFile, readTextFiles } from "./text-files.js";
 
 // A completion would otherwise get OpenAI's 16.
 const CONTINUATION_TOKENS = 256;
 
 /** @typedef {ReturnType<typeof newTurn>} Turn */
-/** @typedef {import("./pictures.js").Picture} Picture */
+/** @typedef {{images: string[], files: import("./text-files.js").TextFile[]}} Attached */
 
 /**
  * @param {string} question
- * @param {Picture[]} [images]
+ * @param {Attached} [attached]
  */
-export function newTurn(question, images = []) {
+export function newTurn(question, { images, files } = { images: [], files: [] }) {
   return {
     question,
     images,
+    files,
     answer: "",
     reasoning: "",
     /** The model went on with the text, so the answer is no Markdown. */
@@ -46,19 +48,40 @@ export function readTurns(saved) {
       name,
       typeof item?.[name] === typeof fallback ? item[name] : fallback,
     ]);
-    return /** @type {Turn} */ ({ ...Object.fromEntries(fields), images: readPictures(item?.images) });
+    return /** @type {Turn} */ ({ ...Object.fromEntries(fields), ...readAttached(item) });
   });
-  return turns.filter((turn) => turn.question || turn.images.length > 0);
+  return turns.filter(asksSomething);
+}
+
+/**
+ * @param {any} saved
+ * @returns {Attached}
+ */
+export function readAttached(saved) {
+  return { images: readPictures(saved?.images), files: readTextFiles(saved?.files) };
+}
+
+/** @param {Turn} turn */
+export function asksSomething({ question, images, files }) {
+  return question.trim() !== "" || images.length + files.length > 0;
+}
+
+/**
+ * The question as the model reads it, after its files.
+ * @param {Turn} turn
+ */
+export function textOf({ question, files }) {
+  return [...files.map(quoteFile), question].filter(Boolean).join("\n\n");
 }
 
 /**
  * @param {string} text
- * @param {Picture[]} images
+ * @param {string[]} images
  */
 function contentOf(text, images) {
-  const kept = images.filter(({ url }) => url);
+  const kept = images.filter(Boolean);
   if (kept.length === 0) return text;
-  const parts = kept.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  const parts = kept.map((url) => ({ type: "image_url", image_url: { url } }));
   return text ? [...parts, { type: "text", text }] : parts;
 }
 
@@ -67,21 +90,23 @@ function contentOf(text, images) {
  * @param {Turn[]} earlier
  * @param {import("./api.js").Model} model
  */
-function requestFor({ question, images }, earlier, model) {
+function requestFor(last, earlier, model) {
+  const { question, images, files } = last;
   const { system, thinking, sampling } = readSettings();
   if (images.length > 0 && !model.seesImages) throw new Error("This model takes no images.");
   if (!model.chats) {
     const max_tokens = Math.min(CONTINUATION_TOKENS, Math.ceil(model.context / 4));
-    return { path: "v1/completions", fields: { prompt: question, max_tokens, ...sampling } };
+    const prompt = files.map(({ text }) => text).join("\n") + question;
+    return { path: "v1/completions", fields: { prompt, max_tokens, ...sampling } };
   }
   /** @type {{role: string, content: string | object[]}[]} */
   const messages = system ? [{ role: "system", content: system }] : [];
   for (const turn of earlier) {
-    const content = contentOf(turn.question, model.seesImages ? turn.images : []);
+    const content = contentOf(textOf(turn), model.seesImages ? turn.images : []);
     messages.push({ role: "user", content });
     messages.push({ role: "assistant", content: turn.answer });
   }
-  messages.push({ role: "user", content: contentOf(question, images) });
+  messages.push({ role: "user", content: contentOf(textOf(last), images) });
   const switched = model.switchesThinking && thinking !== null;
   const chat_template_kwargs = switched ? { enable_thinking: thinking } : undefined;
   return { path: "v1/chat/completions", fields: { messages, chat_template_kwargs, ...sampling } };

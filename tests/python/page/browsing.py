@@ -16,8 +16,7 @@ HOST_NAME = "llm.test"  # The browser takes it for loopback, and finds no other 
 PREFIX = "/team/llm"
 
 
-@contextmanager
-def chromium():
+def launch_options():
     program = shutil.which("chromium")
     assert program, "chromium is missing: run 'scripts/install-packages test'"
     flags = [
@@ -26,9 +25,14 @@ def chromium():
         "--no-proxy-server",
         f"--host-resolver-rules=MAP {HOST_NAME} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     ]
+    return {"executable_path": program, "args": flags}
+
+
+@contextmanager
+def chromium():
     with (
         sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=flags) as browser,
+        playwright.chromium.launch(**launch_options()) as browser,
     ):
         yield browser
 
@@ -39,10 +43,34 @@ def say(page, text):
 
 
 def finished_turn(page, index=0):
-    """The turn at `index`, once its answer has ended."""
+    """The turn at `index`, once its answer has ended and been stored."""
     turn = page.locator(".turn").nth(index)
     turn.and_(page.locator("[aria-busy=false]")).wait_for()
+    page.locator("#chat-list[aria-busy=false]").wait_for(state="attached")
     return turn
+
+
+def exchange(page, proxy, question, answer):
+    """Adds a turn with this answer."""
+    index = page.locator(".turn").count()
+    proxy.answer(answer)
+    say(page, question)
+    return finished_turn(page, index)
+
+
+def titles(page):
+    return page.locator("#chat-list span")
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def another_tab(page):
+    tab = page.context.new_page()
+    tab.goto(page.url)
+    tab.get_by_role("status").get_by_text("Ready").wait_for()
+    return tab
 
 
 class Script:

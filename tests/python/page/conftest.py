@@ -46,10 +46,10 @@ def visit(browser):
         def open_page(url, status="Ready", **options):
             context = stack.enter_context(browser.new_context(**options))
             context.set_default_timeout(PATIENCE * 1000)
+            context.on("weberror", lambda event: faults.append(event.error))
+            context.on("console", lambda log: "Security Policy" in log.text and faults.append(log))
+            context.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent))
             page = context.new_page()
-            page.on("pageerror", faults.append)
-            page.on("console", lambda line: "Security Policy" in line.text and faults.append(line))
-            page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent))
             page.goto(url)
             expect(page.get_by_role("status")).to_have_text(status)
             return page

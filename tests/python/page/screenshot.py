@@ -7,11 +7,12 @@ from functools import partial
 from PIL import Image
 
 from conftest import ROOT
-from page.browsing import chromium, finished_turn, say
+from page.browsing import chromium, finished_turn, press, say
 from serving import CHAT, PATIENCE, serve, user
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 QUESTION = "Write a Python function that checks whether a number is prime."
+EARLIER_QUESTIONS = ["Why is the sky blue?", "Name three rivers in Europe."]
 OTHER_TOPICS = ["rivers", "bread", "chess", "comets", "violins", "bees"]
 
 
@@ -26,10 +27,15 @@ def main():
         serve(ROOT / "build/release/bin/tokenmill", MODEL, *flags.split()) as server,
         chromium() as browser,
     ):
-        page = browser.new_page(viewport={"width": 1200, "height": 790}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1360, "height": 790}, device_scale_factor=1.5)
         page.set_default_timeout(PATIENCE * 1000)
         page.goto(server.url)
         page.get_by_text("0 running").wait_for()
+        for question in EARLIER_QUESTIONS:
+            say(page, question)
+            finished_turn(page)
+            press(page, "New chat")
+            page.locator("#welcome").wait_for()
         # Other clients before and after, so that the charts have something to show.
         with ThreadPoolExecutor(len(OTHER_TOPICS)) as pool:
             list(pool.map(partial(ask_about, server), OTHER_TOPICS))

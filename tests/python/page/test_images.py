@@ -16,14 +16,9 @@ GIVE_FILE = """([kind, bytes]) => {
   const options = { bubbles: true, clipboardData: data, dataTransfer: data };
   document.body.dispatchEvent(new (kind === "paste" ? ClipboardEvent : DragEvent)(kind, options));
 }"""
-FILL_STORAGE = """() => {
-  for (let size = 1 << 23; size > 0; size >>= 1) {
-    try { sessionStorage.setItem(size, "x".repeat(size)) } catch {}
-  }
-}"""
 
 
-def test_images_are_sent_shown_kept_and_give_way_to_text(tokenmill, visit, tmp_path):
+def test_images_are_sent_shown_and_kept(tokenmill, visit, tmp_path):
     pasted, dropped, chosen = picture(1), picture(2), picture(3, (3000, 150), "BMP")
     with serve(tokenmill, *viewer(tmp_path), "--threads=1") as server, proxy_for(server) as proxy:
         page = visit(proxy.url)
@@ -32,7 +27,7 @@ def test_images_are_sent_shown_kept_and_give_way_to_text(tokenmill, visit, tmp_p
             if data == b"text":
                 expect(page.get_by_role("alert")).to_contain_text("a.png is not an image")
         with page.expect_file_chooser() as chooser:
-            page.get_by_label("Attach images").click()
+            page.get_by_label("Attach files").click()
         chooser.value.set_files({"name": "b.bmp", "mimeType": "image/bmp", "buffer": chosen})
         expect(page.locator("#attachments img")).to_have_count(3)
         page.get_by_label("Remove image").nth(1).click()
@@ -48,12 +43,6 @@ def test_images_are_sent_shown_kept_and_give_way_to_text(tokenmill, visit, tmp_p
         page.reload()
         expect(page.locator(".turn img")).to_have_count(2)
         expect(page.locator(".turn img").first).to_have_js_property("naturalWidth", 40)
-        page.evaluate(FILL_STORAGE)
         say(page, "And now?")
         finished_turn(page, 1)
         assert proxy.posted[-1]["messages"][0]["content"] == [first, second, text]
-        expect(page.get_by_text("no room for all of this chat's images")).to_be_visible()
-        page.on("dialog", lambda dialog: dialog.accept())
-        page.reload()
-        expect(page.locator(".question")).to_have_text(["Compare", "And now?"])
-        expect(page.get_by_text("Image not kept").first).to_be_visible()

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conftest import ROOT
-from page.browsing import HOST_NAME, finished_turn, proxy_for, say
+from page.browsing import HOST_NAME, finished_turn, proxy_for, say, titles
 from serving import CHAT, COMPLETIONS, ENDLESS, serve, user, wait_until
 
 QUESTION = "What is the capital of France?"
@@ -23,6 +23,8 @@ def test_the_files_are_served_as_they_are_under_a_strict_policy(server):
         reply = server.http.get("/" if file.name == "index.html" else f"/page/{file.name}")
         assert reply.content == file.read_bytes()
         assert reply.headers["Content-Security-Policy"].startswith("default-src 'none'; ")
+    notices = server.http.get("/page/lib/licenses.txt").text
+    assert all(holder in notices for holder in ("Puzrin", "Sagalaev", "Khan Academy"))
     for path in ("/page/", "/page/none.js", "/page/%2e%2e/README.md", "/main.js"):
         assert server.http.get(path).status_code == 404
     assert server.http.post("/").status_code == 405
@@ -72,8 +74,10 @@ def test_chats_with_a_real_model_by_keyboard_and_keeps_the_chat_over_a_reload(vi
     expect(second).to_contain_text("prompt tokens cached")
 
     page.get_by_role("button", name="New chat").press("Enter")
+    expect(page.locator(".turn")).to_have_count(0)
     page.reload()
     expect(page.get_by_text("smol has a context of 256 tokens.")).to_be_visible()
+    expect(titles(page)).to_have_text([QUESTION])
 
 
 def test_settings_reach_the_request_under_a_prefix_and_are_kept(visit, proxy):
@@ -265,7 +269,8 @@ def test_under_a_host_name_it_names_the_flag_and_still_copies(visit, proxy):
 def test_fits_a_phone(visit, proxy):
     page = visit(proxy.url, **PHONE)
     long = "w" * 300
-    proxy.answer(f"{long}\n\n```\n{long}\n```\n\n|a|b|\n|-|-|\n|{long}|c|\n\n" + "Line\n\n" * 30)
+    wide = [long, f"```\n{long}\n```", f"|a|b|\n|-|-|\n|{long}|c|", f"$${long}$$"]
+    proxy.answer("\n\n".join(wide + ["Line"] * 30))
     say(page, long)
     expect(page.get_by_label("Message")).to_have_value(long + "\n")
     page.get_by_role("button", name="Send").tap()
@@ -277,6 +282,11 @@ def test_fits_a_phone(visit, proxy):
     page.get_by_role("button", name="Settings").tap()
     expect(chart(page, "Throughput")).to_be_in_viewport()
     assert max(page.evaluate(widths)) == 320
+
+    page.get_by_role("button", name="Chats", exact=True).tap()
+    expect(page.get_by_label("Delete www")).to_be_in_viewport(ratio=1)
+    titles(page).tap()
+    expect(page.locator(".turn")).to_be_visible()
 
 
 def luminance(color):
@@ -291,7 +301,7 @@ def test_text_has_enough_contrast_in_both_themes_and_tab_reaches_every_control(v
     script.delta(reasoning="Hm.", content="[A](https://a.test) `b`\n> c\n```sh\nif 1 'd' # e\n```")
     script.cut()
     say(page, "Hi")
-    finished_turn(page)
+    finished_turn(page).locator(".hljs-comment").wait_for()
     colors = """() => [...document.querySelectorAll("body *")]
       .filter(node => node.checkVisibility() && [...node.childNodes].some(c => c.data?.trim()))
       .map(node => {
