@@ -100,7 +100,7 @@ export async function* stream(path, fields, signal) {
 /**
  * @typedef {object} Model
  * @property {string} id
- * @property {number} context In tokens.
+ * @property {number} context In tokens; infinite if the server does not say.
  * @property {string} task Such as "generate" or "embed".
  * @property {boolean} chats Whether it has a chat template.
  * @property {boolean} switchesThinking
@@ -112,19 +112,26 @@ export async function* stream(path, fields, signal) {
  * @returns {Promise<Model[]>}
  */
 export async function listModels(signal) {
-  /** @type {{data: {id: string, max_model_len: number, task?: string}[]}} */
+  /** @type {{data: {id: string, max_model_len?: number, task?: string}[]}} */
   const { data } = await (await request("v1/models", { signal })).json();
   const generating = data.filter(({ task = "generate" }) => task === "generate");
   const offered = generating.length > 0 ? generating : data;
-  const models = offered.map(async ({ id, max_model_len, task = "generate" }) => {
-    // A gateway may keep this route to itself; most models chat.
-    const template = await request(`tokenizer_info?model=${encodeURIComponent(id)}`, { signal })
-      .then(async (reply) => (await reply.json()).chat_template)
-      .catch(() => "");
-    const switchesThinking = !!template?.includes("enable_thinking");
-    const seesImages = template === "" || !!template?.includes("image");
-    const chats = template !== null;
-    return { id, task, context: max_model_len, chats, switchesThinking, seesImages };
+  return offered.map(({ id, max_model_len, task = "generate" }) => {
+    const context = max_model_len ?? Infinity;
+    return { id, task, context, chats: true, switchesThinking: false, seesImages: true };
   });
-  return Promise.all(models);
+}
+
+/**
+ * Fills in what the model's chat template tells.
+ * @param {Model} model
+ */
+export async function readTemplate(model) {
+  // A gateway may keep this route to itself; most models chat.
+  const template = await request(`tokenizer_info?model=${encodeURIComponent(model.id)}`)
+    .then(async (reply) => (await reply.json()).chat_template)
+    .catch(() => "");
+  model.switchesThinking = !!template?.includes("enable_thinking");
+  model.seesImages = template === "" || !!template?.includes("image");
+  model.chats = template !== null;
 }

@@ -1,6 +1,6 @@
 // Watches the server: its key, its loading, its models and its metrics.
 
-import { ApiError, hasKey, listModels, request, setKey } from "./api.js";
+import { ApiError, hasKey, listModels, readTemplate, request, setKey } from "./api.js";
 import { byId, setText } from "./dom.js";
 import { stored } from "./storage.js";
 
@@ -27,6 +27,7 @@ export class Connection extends EventTarget {
   /** @type {import("./api.js").Model[]} */
   #models = [];
   #charts;
+  #templateRead = Promise.resolve();
 
   /** @param {import("./charts.js").Charts} charts */
   constructor(charts) {
@@ -34,6 +35,7 @@ export class Connection extends EventTarget {
     this.#charts = charts;
     picker.onchange = () => {
       stored.model.write(picker.value);
+      this.#readTemplate();
       this.dispatchEvent(new Event("change"));
     };
     keyButton.hidden = !hasKey();
@@ -65,8 +67,19 @@ export class Connection extends EventTarget {
       signal.throwIfAborted();
     }
     if (this.state === "locked") throw new ApiError("The server needs an API key.", 401);
-    if (!this.model) throw new ApiError("The server cannot be reached.");
-    return this.model;
+    const { model } = this;
+    if (!model && this.state === "ready") throw new ApiError("The server has no models.");
+    if (!model) throw new ApiError("The server cannot be reached.");
+    await this.#templateRead;
+    return model;
+  }
+
+  /** Of the chosen model alone, since asking about a model may make the server load it. */
+  #readTemplate() {
+    if (!this.model) return;
+    this.#templateRead = readTemplate(this.model).then(() => {
+      this.dispatchEvent(new Event("change"));
+    });
   }
 
   /** The server refused a request for its key. */
@@ -145,6 +158,7 @@ export class Connection extends EventTarget {
     const options = ids.map((id, i) => new Option(labels[i], id, false, id === chosen));
     picker.replaceChildren(...options);
     picker.disabled = false;
+    this.#readTemplate();
     this.#charts.available = true;
     this.#enter("ready");
     return true;

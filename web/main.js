@@ -168,7 +168,7 @@ function showModel() {
   } else if (model && !model.chats) {
     title = "Start a text";
     text = "This model has no chat template, so it continues each text by itself.";
-  } else if (model) {
+  } else if (model && Number.isFinite(model.context)) {
     text = `${model.id} has a context of ${shortNumber(model.context)} tokens.`;
   }
   setText(byId("welcome-title", HTMLElement), title);

@@ -82,7 +82,10 @@ def test_chats_with_a_real_model_by_keyboard_and_keeps_the_chat_over_a_reload(vi
 
 def test_settings_reach_the_request_under_a_prefix_and_are_kept(visit, proxy):
     page = visit(proxy.url)
-    page.get_by_label("Model", exact=True).select_option("alias")
+    asked_about = "performance.getEntries().some(({ name }) => name.endsWith('?model=alias'))"
+    assert not page.evaluate(asked_about)
+    with page.expect_request("**/tokenizer_info?model=alias"):
+        page.get_by_label("Model", exact=True).select_option("alias")
     for label, value in {"System prompt": "Be brief.", "Max tokens": "3", "Seed": "7"}.items():
         page.get_by_label(label).fill(value)
     page.reload()
