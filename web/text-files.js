@@ -2,30 +2,23 @@
 
 import { element, shortNumber } from "./dom.js";
 
-/** @typedef {{name: string, text: string, encoding: string}} TextFile */
+/** @typedef {{name: string, text: string}} TextFile */
 
 const LARGEST_MIB = 4;
 const PREVIEW_CHARACTERS = 20_000;
-// What Excel and older Windows programs write in Western Europe and the Americas.
-const LEGACY_ENCODING = "windows-1252";
 
-/** @param {Uint8Array} bytes */
-function markedEncoding([first, second, third]) {
-  if (first === 0xff && second === 0xfe) return "utf-16le";
-  if (first === 0xfe && second === 0xff) return "utf-16be";
-  return first === 0xef && second === 0xbb && third === 0xbf ? "utf-8" : "";
-}
-
-/** @param {Uint8Array} bytes */
-function decode(bytes) {
-  const marked = markedEncoding(bytes);
-  let encoding = marked || "utf-8";
-  try {
-    return { text: new TextDecoder(encoding, { fatal: !marked }).decode(bytes), encoding };
-  } catch {
-    encoding = LEGACY_ENCODING;
-    return { text: new TextDecoder(encoding).decode(bytes), encoding };
-  }
+/**
+ * As UTF-8, or as its byte order mark says.
+ * @param {File} file
+ * @returns {Promise<string>}
+ */
+function readAsText(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(String(reader.result));
+    reader.onerror = () => reject(new Error(`${file.name} cannot be read as a file.`));
+    reader.readAsText(file, "utf-8");
+  });
 }
 
 /**
@@ -36,13 +29,11 @@ function decode(bytes) {
 export async function textFileOf(file) {
   const { name } = file;
   if (file.size > LARGEST_MIB << 20) throw new Error(`${name} is over ${LARGEST_MIB} MiB.`);
-  const buffer = await file.arrayBuffer().catch(() => {
-    throw new Error(`${name} cannot be read as a file.`);
-  });
-  const { text, encoding } = decode(new Uint8Array(buffer));
+  const text = await readAsText(file);
   if (/^%PDF-|[\0-\x06]/.test(text)) throw new Error(`${name} is neither plain text nor an image.`);
+  if (text.includes("\ufffd")) throw new Error(`${name} is not UTF-8: save it as that.`);
   if (!text) throw new Error(`${name} is empty.`);
-  return { name, text: text.replace(/\r\n?/g, "\n"), encoding };
+  return { name, text: text.replace(/\r\n?/g, "\n") };
 }
 
 /**
@@ -65,9 +56,8 @@ export function quoteFile({ name, text }) {
 }
 
 /** @param {TextFile} file */
-export function showTextFile({ name, text, encoding }) {
-  const guessed = encoding === LEGACY_ENCODING ? ", read as Windows-1252" : "";
-  const size = element("small", {}, [` ${shortNumber(text.length)} characters${guessed}`]);
+export function showTextFile({ name, text }) {
+  const size = element("small", {}, [` ${shortNumber(text.length)} characters`]);
   const start = text.length > PREVIEW_CHARACTERS ? `${text.slice(0, PREVIEW_CHARACTERS)}…` : text;
   return element("details", { className: "file" }, [
     element("summary", {}, [name, size]),

@@ -98,17 +98,17 @@ def test_text_files_read_the_same_however_they_were_saved(visit, proxy):
         "notepad.txt": text.replace("\n", "\r\n").encode("utf-8-sig"),
         "powershell.log": text.encode("utf-16"),
         "big-endian": ("\ufeff" + text).encode("utf-16-be"),
-        "excel.csv": text.encode("cp1252"),
     }
     refused = {"a.pdf": b"%PDF-1.7", "b.zip": b"PK\3\4", "c": b"", "d": b"a" * ((4 << 20) + 1)}
+    refused["excel.csv"] = text.encode("cp1252")
     attach(page, refused | files | {"unwanted": b"a"})
     expect(page.get_by_role("alert")).to_have_text(
         "a.pdf is neither plain text nor an image. b.zip is neither plain text nor an image. "
-        "c is empty. d is over 4 MiB."
+        "c is empty. d is over 4 MiB. excel.csv is not UTF-8: save it as that."
     )
     press(page, "Remove unwanted")
     page.reload()
-    expect(page.locator("#attachments .file").last).to_contain_text("read as Windows-1252")
+    expect(page.locator("#attachments .file").last).to_contain_text("big-endian")
     exchange(page, proxy, "Compare", "Equal")
     page.reload()
     expect(page.locator(".turn .file")).to_have_count(len(files))
