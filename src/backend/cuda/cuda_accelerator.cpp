@@ -1,0 +1,21 @@
+#include "backend/cuda/cuda_accelerator.h"
+
+namespace tokenmill::cuda {
+
+void CudaAccelerator::begin_step(const Batch& batch) {
+  context_.queue.submit();
+  draws_.clear();
+  context_.queue.set_decoding(batch.tokens.size() == batch.logit_rows.size());
+  context_.batch.send(batch, batch_upload_);
+}
+
+void* CudaAccelerator::submit() {
+  context_.queue.submit();
+  return context_.gpu.stream();
+}
+
+void CudaAccelerator::queue_draws(BufferId logits, const Draws& draws) {
+  draws_.add(address(logits), context_.buffers.width(logits), draws);
+}
+
+}  // namespace tokenmill::cuda
