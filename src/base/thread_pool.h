@@ -7,6 +7,8 @@
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
+
 namespace tokenmill {
 
 /// Persistent workers that claim tasks one at a time. The caller of run() is worker 0, and it waits
@@ -17,6 +19,10 @@ class ThreadPool {
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
   ~ThreadPool();
+
+  /// Pools that are made from now on share the cores: while N of them are at work, each uses an Nth
+  /// of its threads. Not for ranks, whose pools have cores of their own.
+  static void share_cores();
 
   int size() const { return size_; }
 
@@ -36,6 +42,7 @@ class ThreadPool {
   using Invoke = void (*)(const void* task, int index, int worker);
 
   void run_erased(int count, const void* task, Invoke invoke);
+  void update_share();
   void claim_tasks(int worker);
   void wait_for_tasks();
   void work(int worker);
@@ -53,8 +60,13 @@ class ThreadPool {
   alignas(64) std::atomic<int> sleepers_ = 0;
   std::atomic<int> wake_signal_ = 0;
   std::atomic<bool> stopping_ = false;
+  std::atomic<int> share_;  ///< Workers from this number on rest.
   int size_;
+  bool shares_cores_ = false;
   std::vector<std::thread> workers_;
+
+  alignas(64) std::atomic<Instant> busy_until_ = Instant();  ///< For the pools that share.
+  Instant next_share_;
 };
 
 }  // namespace tokenmill

@@ -6,8 +6,8 @@
 
 namespace tokenmill {
 
-std::unique_ptr<ModelRuntime> load_runtime(const RuntimeOptions& options) {
-  const std::filesystem::path path = resolve_for(options);
+std::unique_ptr<ModelRuntime> load_runtime(const RuntimeOptions& options,
+                                           const std::filesystem::path& path) {
   const Task task = task_of(path);
   if (task == Task::generate) return std::make_unique<Runtime>(options, path);
   if (task == Task::transcribe) return std::make_unique<SpeechRuntime>(options, path);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 
 #include "engine/engine.h"
@@ -23,7 +24,8 @@ class ModelRuntime {
   virtual const Tokenizer& tokenizer() const = 0;
 };
 
-/// Resolves the model, and loads it for the task that its files describe.
-std::unique_ptr<ModelRuntime> load_runtime(const RuntimeOptions& options);
+/// Loads a model for the task that its files describe. `path` is from resolve_for().
+std::unique_ptr<ModelRuntime> load_runtime(const RuntimeOptions& options,
+                                           const std::filesystem::path& path);
 
 }  // namespace tokenmill

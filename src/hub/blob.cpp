@@ -31,16 +31,21 @@ double megabytes(uint64_t bytes) {
 /// Logs a download's start and shows how far it is. Files under a megabyte pass in silence.
 class DownloadProgress {
  public:
-  DownloadProgress(const std::string& name, std::optional<uint64_t> total, uint64_t done,
-                   bool wanted)
-      : total_(total.value_or(0)), done_at_start_(done) {
-    if (!wanted || megabytes(total_) < 1) return;
-    log_info("downloading {} ({:.0f} MB){}", name, megabytes(total_),
+  /// Only a download of all of the file is shown.
+  DownloadProgress(const RemoteFile& file, uint64_t done, bool is_whole,
+                   const HubSettings& settings)
+      : file_(file),
+        watcher_(is_whole ? settings.watcher : nullptr),
+        total_(file.size.value_or(0)),
+        done_at_start_(done) {
+    if (!is_whole || watcher_ || !settings.show_progress || megabytes(total_) < 1) return;
+    log_info("downloading {} ({:.0f} MB){}", file.name, megabytes(total_),
              done > 0 ? fmt::format(", resuming at {:.0f} MB", megabytes(done)) : "");
-    meter_.emplace(name);
+    meter_.emplace(file.name);
   }
 
   void update(uint64_t done) {
+    if (watcher_) watcher_({file_.name, file_.etag, done, total_});
     if (!meter_) return;
     done_at_start_ = std::min(done_at_start_, done);
     const double fetched = megabytes(done - done_at_start_);
@@ -51,6 +56,8 @@ class DownloadProgress {
   }
 
  private:
+  const RemoteFile& file_;
+  DownloadWatcher watcher_;
   uint64_t total_;
   uint64_t done_at_start_;
   std::optional<ProgressMeter> meter_;
@@ -146,8 +153,7 @@ void continue_download(HubClient& client, const RemoteFile& file, const AppendFi
                        uint64_t wanted) {
   const uint64_t end = std::min(wanted, file.size.value_or(wanted));
   if (partial.size() >= end) return;
-  DownloadProgress progress(file.name, file.size, partial.size(),
-                            wanted == kWholeFile && client.settings().show_progress);
+  DownloadProgress progress(file, partial.size(), wanted == kWholeFile, client.settings());
   while (download_range(client, file, partial, end, progress)) {
   }
 }

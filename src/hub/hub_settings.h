@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <string>
 
+#include "hub/download_watcher.h"
+
 namespace tokenmill {
 
 /// The environment variables of Hugging Face's own client, with its defaults.
@@ -16,6 +18,7 @@ struct HubSettings {
   std::string ca_bundle;
   bool offline = false;
   bool show_progress = true;
+  DownloadWatcher watcher;  ///< May be empty.
   std::chrono::seconds metadata_timeout{10};
   std::chrono::seconds download_timeout{10};  ///< The longest a transfer may stall.
 };

@@ -209,8 +209,10 @@ std::filesystem::path fetch_model(Repository& repository, const std::string& cho
 }
 
 std::filesystem::path resolve_hub_name(const HubName& name, const std::string& revision,
-                                       ModelParts parts, const SupportCheck& check) {
+                                       ModelParts parts, const SupportCheck& check,
+                                       const DownloadWatcher& watcher) {
   HubSettings settings = HubSettings::from_environment();
+  settings.watcher = watcher;
   std::optional<std::filesystem::path> cached;
   try {
     Repository repository(settings, name.id, revision);
@@ -267,9 +269,10 @@ HubName require_hub_name(const std::string& model, const std::string& revision) 
   return *name;
 }
 
-void fetch_drafter(const std::string& drafter, const SupportCheck& check) {
+void fetch_drafter(const std::string& drafter, const SupportCheck& check,
+                   const DownloadWatcher& watcher) {
   try {
-    resolve_hub_name(*parse_hub_name(drafter), "main", ModelParts::everything, check);
+    resolve_hub_name(*parse_hub_name(drafter), "main", ModelParts::everything, check, watcher);
   } catch (const std::runtime_error& error) {
     log_warning("going on without the drafter {}: {}", drafter, error.what());
   }
@@ -278,13 +281,14 @@ void fetch_drafter(const std::string& drafter, const SupportCheck& check) {
 }  // namespace
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, const SupportCheck& check) {
+                                    ModelParts parts, const SupportCheck& check,
+                                    const DownloadWatcher& watcher) {
   if (const auto path = find_outside_hub(model)) return *path;
   const HubName name = require_hub_name(model, revision);
   try {
-    std::filesystem::path path = resolve_hub_name(name, name.revision, parts, check);
+    std::filesystem::path path = resolve_hub_name(name, name.revision, parts, check, watcher);
     if (parts == ModelParts::everything && check.mtp && !name.drafter.empty()) {
-      fetch_drafter(name.drafter, check);
+      fetch_drafter(name.drafter, check, watcher);
     }
     return path;
   } catch (const std::filesystem::filesystem_error& failure) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "hub/download_watcher.h"
+
 namespace tokenmill {
 
 class GgufFile;
@@ -34,7 +36,8 @@ struct SupportCheck {
 /// name, else a snapshot in the Hugging Face cache, downloaded first where needed. model_name.h has
 /// the ways to name one.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, const SupportCheck& check);
+                                    ModelParts parts, const SupportCheck& check,
+                                    const DownloadWatcher& watcher = {});
 
 /// The same for a model that must be on the machine already. Asks no hub.
 std::filesystem::path find_local_model(const std::string& model, const std::string& revision);

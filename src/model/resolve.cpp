@@ -24,11 +24,13 @@ void require_supported(const std::filesystem::path& path) {
 }
 
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, bool with_drafter) {
+                                    ModelParts parts, bool with_drafter,
+                                    const DownloadWatcher& watcher) {
   return resolve_model(
       model, revision, parts,
       {require_supported, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
-       is_supported_projector, with_drafter ? has_mtp_layer : nullptr});
+       is_supported_projector, with_drafter ? has_mtp_layer : nullptr},
+      watcher);
 }
 
 bool is_bare_config(const std::filesystem::path& path) {

@@ -10,7 +10,8 @@ void require_supported(const std::filesystem::path& path);
 /// The hub's resolve_model(), which refuses the families and tensor types that cannot run.
 /// `with_drafter` also fetches a GGUF model's MTP file, or a short name's sibling.
 std::filesystem::path resolve_model(const std::string& model, const std::string& revision,
-                                    ModelParts parts, bool with_drafter = false);
+                                    ModelParts parts, bool with_drafter = false,
+                                    const DownloadWatcher& watcher = {});
 
 /// The same, for a command that can use only a model that generates text.
 std::filesystem::path resolve_generator(const std::string& model, const std::string& revision,

@@ -16,7 +16,7 @@ ModelVersion::ModelVersion(ServedModel served_as, int version_number,
     : served(std::move(served_as)),
       number(version_number),
       metrics(series),
-      loaded_(load_runtime(served.runtime)) {
+      loaded_(load_runtime(served.runtime, resolve_for(served.runtime))) {
   if (task() != Task::generate) return;
   defaults = generation.defaults(runtime().sampling_defaults());
   formats_.emplace(runtime());
