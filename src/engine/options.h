@@ -65,6 +65,9 @@ struct EngineOptions {
   double memory_share = 1;  ///< Scales the default KV pool, for engines that share a machine.
   int max_num_seqs = 256;
   int max_num_batched_tokens = 512;
+  // Whether each of those two is only a ceiling, under which the free memory decides.
+  bool fits_num_seqs = false;
+  bool fits_batched_tokens = false;
   bool prefix_caching = true;
   DiskCacheOptions disk_cache;
   size_t image_cache_bytes = size_t{256} << 20;  ///< For the rows of recent images.

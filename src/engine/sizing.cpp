@@ -14,6 +14,7 @@ namespace {
 
 // The pool's size in tokens must be an int.
 constexpr size_t kMaxPoolBlocks = std::numeric_limits<int>::max() / kBlockTokens;
+constexpr int kLeastFittedRows = 512;
 
 void require_at_least(std::string_view flag, int value, int least) {
   if (value < least) fail<UsageError>("{} must be at least {}, not {}", flag, least, value);
@@ -55,6 +56,28 @@ struct Footprint {
            (draft != nullptr ? draft->workspace_bytes(draft_limits(*draft, limits)) : 0);
   }
 };
+
+/// Long steps speed up prefill a little, so they may take only a little of the memory.
+void fit_rows(const Footprint& model, size_t available, ModelLimits& limits, int least_rows) {
+  ModelLimits least = limits;
+  least.rows = std::min(limits.rows, least_rows);
+  const size_t most_bytes = model.workspace_bytes(least) + available / 16;
+  while (limits.rows > least.rows && model.workspace_bytes(limits) > most_bytes) {
+    limits.rows = std::max(limits.rows / 2, least.rows);
+  }
+  limits.sequences = std::min(limits.sequences, limits.rows);
+}
+
+/// As many as the room holds short chats of. More would only preempt each other.
+void fit_sequences(const Footprint& model, size_t room, ModelLimits& limits) {
+  constexpr int kShortChat = 512;
+  constexpr size_t kLeastSequences = 64;
+  const size_t blocks =
+      blocks_needed(model.model.cache_layout(), std::min(limits.context, kShortChat), 1);
+  const size_t fitting = room / model.kv_block_bytes() / blocks;
+  limits.sequences =
+      static_cast<int>(std::min<size_t>(limits.sequences, std::max(fitting, kLeastSequences)));
+}
 
 /// The bytes left for the pool beside the workspace, which may shorten a default context.
 size_t room_for_pool(const Footprint& model, bool may_shrink, size_t available,
@@ -138,7 +161,13 @@ Sizing size_engine(const Model& model, const EngineOptions& options, size_t avai
   ModelLimits limits = wanted_limits(model.config(), options, uncut_rows);
   const bool may_shrink = !options.max_model_len;
   const size_t block_bytes = footprint.kv_block_bytes();
+  if (options.fits_batched_tokens) {
+    fit_rows(footprint, available_bytes, limits,
+             std::max(kLeastFittedRows, options.fits_num_seqs ? 0 : limits.sequences));
+  }
   const size_t room = room_for_pool(footprint, may_shrink, available_bytes, limits);
+  if (options.fits_num_seqs)
+    fit_sequences(footprint, options.kv_cache_bytes.value_or(room), limits);
   const size_t blocks = options.kv_cache_bytes
                             ? requested_blocks(footprint, *options.kv_cache_bytes, room)
                             : default_blocks(footprint, limits, options, room);

@@ -18,7 +18,8 @@ struct Sizing {
 /// default context shrinks to fit the pool. Settings that cannot be met fail with a remedy.
 /// A draft model gets as many blocks as the model: out of the bytes that were asked for, or else
 /// beside that half. A step has room for
-/// `uncut_rows` of one prompt beside all other sequences, whatever its usual size.
+/// `uncut_rows` of one prompt beside all other sequences, whatever its usual size. Rows and
+/// sequences that the options leave to the memory are lowered to suit it.
 Sizing size_engine(const Model& model, const EngineOptions& options, size_t available_bytes,
                    const Model* draft_model = nullptr, int uncut_rows = 0);
 

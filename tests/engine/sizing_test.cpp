@@ -24,6 +24,24 @@ TEST(Sizing, TheDefaultPoolIsHalfOfMemoryOrWhatSequencesCanFill) {
   EXPECT_EQ(sized({.max_num_batched_tokens = 10}, 1000).limits.sequences, 10);
 }
 
+TEST(Sizing, RowsAndSequencesThatAreLeftOpenFollowTheMemory) {
+  const FakeModel model(100, 4096);
+  EngineOptions options{.max_num_seqs = 1024,
+                        .max_num_batched_tokens = 8192,
+                        .fits_num_seqs = true,
+                        .fits_batched_tokens = true};
+  const auto steps = [&](size_t blocks) {
+    const ModelLimits limits = size_engine(model, options, blocks * FakeModel::kBlockBytes).limits;
+    return std::pair(limits.rows, limits.sequences);
+  };
+  EXPECT_EQ(steps(100'000), std::pair(8192, 1024));
+  EXPECT_EQ(steps(64 + 32 * 300), std::pair(8192, 300));
+  EXPECT_EQ(steps(200), std::pair(2048, 64));
+  EXPECT_EQ(steps(20), std::pair(512, 64));
+  options.fits_num_seqs = false;
+  EXPECT_EQ(steps(20), std::pair(1024, 1024));
+}
+
 TEST(Sizing, ADefaultContextShrinksWithANotice) {
   for (const Sizing& sizing : {sized({}, 200), sized({.kv_cache_bytes = 102'400}, 1000)}) {
     EXPECT_EQ(sizing.limits.context, 1600);
