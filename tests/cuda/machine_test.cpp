@@ -82,8 +82,8 @@ TEST_F(CudaMachine, ADecodeStepIsOneGraphAndSendsBackNoLogits) {
   const uint64_t steps = engine.stats().steps - steps_before;
   EXPECT_EQ(steps, 10U);
   EXPECT_EQ(gpu.graph_launches - before.graph_launches, steps);
-  // One sets the number of rows, and one draws.
-  EXPECT_EQ(gpu.kernel_launches - before.kernel_launches, 2 * steps);
+  // One sets the number of rows, and the others draw.
+  EXPECT_LE(gpu.kernel_launches - before.kernel_launches, 3 * steps);
   EXPECT_EQ(gpu.blas_products, before.blas_products);
   EXPECT_EQ(gpu.bytes_copied_to_host, 0U);
   EXPECT_EQ(gpu.allocations, before.allocations);

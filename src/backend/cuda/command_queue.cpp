@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "base/arithmetic.h"
 
@@ -11,6 +12,17 @@ namespace {
 constexpr int kDefaultSharedBytes = 48 * 1024;
 constexpr int kLeastGraphCommands = 8;
 constexpr size_t kMostGraphs = 512;
+
+struct Gather {
+  RankLink* link;
+  const float* own;
+  size_t count;
+  float* all;
+};
+
+void start_gather(const Gather& op, cudaStream_t stream) {
+  op.link->gather(op.own, op.count, op.all, stream);
+}
 
 }  // namespace
 
@@ -29,6 +41,18 @@ CommandQueue::CommandQueue(const Gpu& gpu, const BackendOptions& options)
 
 void CommandQueue::load_blas() {
   if (!blas_) blas_.emplace(gpu_);
+}
+
+void CommandQueue::gather(const float* own, size_t count, float* all) {
+  call(start_gather, {link_, own, count, all});
+  ++gathers_;
+}
+
+void CommandQueue::set_link(RankLink* link) {
+  gpu_.drain();
+  clear();
+  graphs_.clear();
+  link_ = link;
 }
 
 CommandQueue::Header CommandQueue::header_at(size_t word) const {
@@ -72,8 +96,9 @@ void CommandQueue::submit() {
   if (commands_ == 0) return;
   try {
     cudaStream_t stream = gpu_.stream();
-    if (used_counts_ > 0) start({counts_kernel().entry, {1, 1, 1, kWarp}}, &counts_, stream);
-    if (uses_graphs_ && decoding_ && commands_ >= kLeastGraphCommands) {
+    if (used_counts_ > 0)
+      start({counts_kernel().entry, nullptr, {1, 1, 1, kWarp}}, &counts_, stream);
+    if (may_replay()) {
       replay(stream);
     } else {
       start_all(stream);
@@ -94,11 +119,13 @@ void CommandQueue::finish() {
 void CommandQueue::clear() {
   words_.clear();
   commands_ = 0;
+  gathers_ = 0;
   last_.reset();
   used_counts_ = 0;
 }
 
 void CommandQueue::start(const Header& header, void* args, cudaStream_t stream) {
+  if (header.invoke != nullptr) return header.invoke(header.kernel, args, stream);
   if (header.kernel == nullptr) {
     BlasProduct product;
     std::memcpy(&product, args, sizeof product);
@@ -128,7 +155,23 @@ void CommandQueue::start_all(cudaStream_t stream) {
   if (timer_) timer_->before(commands_, true);
 }
 
-// The first run is a plain one, which loads kernels and chooses algorithms outside any capture.
+// NCCL wants every rank to record a gather or none, and to launch graphs that were recorded
+// together. Each rank has commands of its own, so once a step they compare what they are about to
+// do.
+bool CommandQueue::may_replay() {
+  const bool recurs = uses_graphs_ && decoding_ && commands_ >= kLeastGraphCommands;
+  if (gathers_ == 0) return recurs;
+  if (!decoding_ || std::exchange(has_agreed_, true)) return false;
+  ++agreements_;
+  const auto found = graphs_.find(words_);
+  const uint64_t first_run = found != graphs_.end() ? found->second.agreement : agreements_;
+  if (link_->agree(recurs ? first_run << 20 | gathers_ : 0)) return recurs;
+  // All forget it, and start afresh when it next comes.
+  if (found != graphs_.end()) graphs_.erase(found);
+  return false;
+}
+
+// The first run is a plain one, which loads kernels and connects ranks outside any capture.
 void CommandQueue::replay(cudaStream_t stream) {
   const auto found = graphs_.find(words_);
   if (found == graphs_.end()) {
@@ -137,11 +180,12 @@ void CommandQueue::replay(cudaStream_t stream) {
       graphs_.clear();
     }
     start_all(stream);
-    graphs_.emplace(words_, nullptr);
+    graphs_.emplace(words_, Seen{agreements_});
     return;
   }
-  if (!found->second) found->second = capture(stream);
-  check(cudaGraphLaunch(found->second.get(), stream), "launching a graph");
+  Graph& graph = found->second.graph;
+  if (!graph) graph = capture(stream);
+  check(cudaGraphLaunch(graph.get(), stream), "launching a graph");
 }
 
 CommandQueue::Graph CommandQueue::capture(cudaStream_t stream) {

@@ -36,8 +36,8 @@ Gpu::Gpu(const GpuOptions& options) : options_(options) {
   };
   capability_ = 10 * attribute(cudaDevAttrComputeCapabilityMajor) +
                 attribute(cudaDevAttrComputeCapabilityMinor);
-  if (capability_ < 80 || capability_ > 90) {
-    fail("the GPU is sm_{}, and --device cuda needs sm_80 to sm_90; use --device cpu", capability_);
+  if (capability_ < 80) {
+    fail("the GPU is sm_{}, and --device cuda needs sm_80 or later; use --device cpu", capability_);
   }
   cudaStream_t made = nullptr;
   check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "creating a stream");

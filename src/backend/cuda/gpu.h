@@ -44,6 +44,8 @@ class Gpu {
   /// Also makes the GPU the calling thread's.
   cudaStream_t stream() const;
 
+  /// Such as 90 for sm_90.
+  int capability() const { return capability_; }
   bool has_fp8() const { return capability_ >= 89; }
   size_t available_bytes() const;
 
