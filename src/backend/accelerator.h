@@ -31,8 +31,12 @@ class Accelerator {
   virtual void queue_draws(BufferId logits, const Draws& draws) = 0;
 
   /// Waits for all ops, and returns the results of the draws queued since the last call, in order.
-  /// They last until the next draw is queued.
+  /// They last until the next draw is queued. A step that has begun with some of their tokens is
+  /// not waited for, and may queue no draw before this call.
   virtual std::span<const Drawn> wait_for_draws() = 0;
+
+  /// Whether a batch may name tokens that are still being drawn, as kFirstDrawnToken says.
+  virtual bool takes_drawn_tokens() const { return false; }
 };
 
 }  // namespace tokenmill

@@ -10,6 +10,10 @@ namespace tokenmill {
 
 inline constexpr int kMaxListedTokens = 24;
 
+/// In a batch, `kFirstDrawnToken - i` stands for the token of draw i of the step before, which the
+/// host need not have seen; see Accelerator::takes_drawn_tokens().
+inline constexpr TokenId kFirstDrawnToken = -2;
+
 /// Adds `bias` to a logit, divides it by `repetition` if it is then positive and multiplies it
 /// otherwise, and takes off the other two.
 struct LogitEdit {

@@ -6,7 +6,7 @@ set(tests_attention.cu "Ops/AttentionTest.MatchesTheReference*")
 set(tests_rotate.cu "Ops/AttentionTest.MatchesTheReference*")
 set(tests_product.cu "Ops/LinearTest.MatchesTheReference*")
 set(tests_device.cuh "Ops/LinearTest.FusedOps*")
-set(tests_routing.cu "Ops/ExpertsTest.MatchTheReference*")
+set(tests_routing.cu "Ops/ExpertsTest.MatchTheReference*:Ops/LayerOpsTest.Experts*")
 set(tests_delta_rule.cu "Ops/DeltaRuleTest.*")
 set(tests_sampling.cu "CudaSampling.*")
 

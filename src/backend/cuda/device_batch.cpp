@@ -10,6 +10,7 @@ void DeviceBatch::send(const Batch& batch, Upload& upload) {
   for (size_t row = 0; row < batch.tokens.size(); ++row) infos.host[row].token = batch.tokens[row];
   for (size_t row = 0; row < batch.positions.size(); ++row) {
     infos.host[row].position = batch.positions[row];
+    infos.host[row].horizon = batch.horizons.empty() ? batch.positions[row] : batch.horizons[row];
   }
   for (const Batch::Sequence& sequence : batch.sequences) {
     const int length = blocks_for(batch.positions[sequence.first_row] + sequence.row_count);

@@ -45,6 +45,14 @@ void perform_shuffle(void* const* lanes) {
   }
 }
 
+void perform_ballot(void* const* lanes) {
+  uint32_t votes = 0;
+  for (int lane = 0; lane < cuda::kWarp; ++lane) {
+    votes |= *static_cast<const uint32_t*>(lanes[lane]) << lane;
+  }
+  for (int lane = 0; lane < cuda::kWarp; ++lane) *static_cast<uint32_t*>(lanes[lane]) = votes;
+}
+
 // "Matrix Fragments for mma.m16n8k16 with floating point type", in the manual's own terms.
 void perform_mma(void* const* lanes) {
   float a[16][16];

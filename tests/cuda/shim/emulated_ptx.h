@@ -38,6 +38,7 @@ struct Mma {
 };
 
 void perform_shuffle(void* const* lanes);
+void perform_ballot(void* const* lanes);
 void perform_mma(void* const* lanes);
 const EmulatedKernel* keep(const EmulatedKernel& kernel);
 
@@ -56,6 +57,14 @@ struct alignas(16) uint4 {
 struct alignas(8) float2 {
   float x, y;
 };
+
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+
+inline int __ffs(uint32_t bits) {
+  return bits == 0 ? 0 : std::countr_zero(bits) + 1;
+}
 
 inline uint32_t __float_as_uint(float value) {
   return std::bit_cast<uint32_t>(value);
@@ -87,6 +96,12 @@ T __shfl_sync(uint32_t /*all_lanes*/, T value, int source) {
 template <typename T>
 T __shfl_xor_sync(uint32_t all_lanes, T value, int mask) {
   return __shfl_sync(all_lanes, value, static_cast<int>(threadIdx.x % kWarp) ^ mask);
+}
+
+inline uint32_t __ballot_sync(uint32_t /*all_lanes*/, bool vote) {
+  uint32_t votes = vote ? 1 : 0;
+  emulator::meet(emulator::perform_ballot, &votes);
+  return votes;
 }
 // NOLINTEND(readability-identifier-naming)
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 #include <cstring>
 #include <deque>
 #include <map>
@@ -84,6 +85,12 @@ cudaError_t call(const Body& body) {
 template <typename Body>
 cudaError_t blocking_call(const Body& body) {
   return call([&] { return is_capturing() ? cudaErrorStreamCaptureUnsupported : body(); });
+}
+
+/// As on a GPU, a kernel's failure shows in a wait, and stays.
+cudaError_t end_wait() {
+  const size_t number = machine().waits++;
+  return number >= machine().failing_wait.value_or(SIZE_MAX) ? cudaErrorLaunchFailure : cudaSuccess;
 }
 
 cudaError_t allocate(void** memory, const Allocation& wanted) {
@@ -188,6 +195,9 @@ cudaError_t cudaSetDevice(int device) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  if (attribute == cudaDevAttrMultiProcessorCount) {
+    return call([&] { return give(value, machine().multiprocessors); });
+  }
   const int both = machine().capability;
   const bool major = attribute == cudaDevAttrComputeCapabilityMajor;
   return call([&] { return give(value, major ? both / 10 : both % 10); });
@@ -240,7 +250,7 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const std::lock_guard lock(mutex);
   if (stream->capture) return cudaErrorStreamCaptureUnsupported;
   drain(stream);
-  return machine().waits++ == machine().failing_wait ? cudaErrorLaunchFailure : cudaSuccess;
+  return end_wait();
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
@@ -261,10 +271,10 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return blocking_call([&] {
-    while (event->waiting_in != nullptr) run_next(event->waiting_in);
-    return cudaSuccess;
-  });
+  const std::lock_guard lock(mutex);
+  if (is_capturing()) return cudaErrorStreamCaptureUnsupported;
+  while (event->waiting_in != nullptr) run_next(event->waiting_in);
+  return end_wait();
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {

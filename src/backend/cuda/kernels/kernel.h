@@ -34,6 +34,7 @@ struct Kernel {
 struct RowInfo {
   int32_t token;
   int32_t position;
+  int32_t horizon;       ///< The last position that it may see in a layer that looks ahead.
   int32_t table;         ///< Where its sequence's first block table starts.
   int32_t table_length;  ///< From there to the next group's.
 };
