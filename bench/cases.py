@@ -1,4 +1,4 @@
-"""What is compared, and the ratio over the faster peer that each figure aims for."""
+"""What is compared."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,8 @@ class Case:
     """A key of SHAPES, or a real model's name."""
     quantization: str
     work: Work
-    targets: dict[str, float | None]
-    """The phases to report: "prefill", "decode" or both."""
+    phases: list[str]
+    """To report: "prefill", "decode" or both."""
     slow: bool = False
     """Takes the peers minutes: one round, and only the peer that is faster at long contexts."""
 
@@ -38,20 +38,20 @@ PREFILL = Work(512, 1)
 DECODE = Work(16, 64)
 
 CASES = [
-    Case("1b", "Q4_0", PREFILL, {"prefill": 1.4}),
-    Case("1b", "Q4_0", DECODE, {"decode": 1.05}),
-    Case("1b", "Q4_0", Work(64, 32, 4), {"decode": 1.5}),
-    Case("1b", "Q4_0", Work(64, 32, 16), {"decode": 2}),
-    Case("1b", "Q4_K_M", PREFILL, {"prefill": 1.3}),
-    Case("1b", "Q4_K_M", DECODE, {"decode": 1.05}),
-    Case("1b", "Q8_0", PREFILL, {"prefill": 1.05}),
-    Case("1b", "Q8_0", DECODE, {"decode": 1.05}),
-    Case("135m", "Q4_0", PREFILL, {"prefill": 1.5}),
-    Case("135m", "Q4_0", Work(16, 128), {"decode": 1.3}),
-    Case("135m", "Q4_0", Work(64, 32, 16), {"decode": 2}),
-    Case("135m", "Q4_0", Work(4096, 64), {"prefill": 1.6, "decode": 2.5}),
-    Case("135m", "Q4_0", Work(10000, 32), {"prefill": None, "decode": None}, slow=True),
-    Case("8b", "Q4_0", Work(128, 16), {"prefill": 1.4, "decode": 1.05}),
+    Case("1b", "Q4_0", PREFILL, ["prefill"]),
+    Case("1b", "Q4_0", DECODE, ["decode"]),
+    Case("1b", "Q4_0", Work(64, 32, 4), ["decode"]),
+    Case("1b", "Q4_0", Work(64, 32, 16), ["decode"]),
+    Case("1b", "Q4_K_M", PREFILL, ["prefill"]),
+    Case("1b", "Q4_K_M", DECODE, ["decode"]),
+    Case("1b", "Q8_0", PREFILL, ["prefill"]),
+    Case("1b", "Q8_0", DECODE, ["decode"]),
+    Case("135m", "Q4_0", PREFILL, ["prefill"]),
+    Case("135m", "Q4_0", Work(16, 128), ["decode"]),
+    Case("135m", "Q4_0", Work(64, 32, 16), ["decode"]),
+    Case("135m", "Q4_0", Work(4096, 64), ["prefill", "decode"]),
+    Case("135m", "Q4_0", Work(10000, 32), ["prefill", "decode"], slow=True),
+    Case("8b", "Q4_0", Work(128, 16), ["prefill", "decode"]),
 ]
 
 
@@ -59,7 +59,7 @@ def model_cases(model: str) -> list[Case]:
     """For a real model, which each engine quantizes in its own way."""
     works = [(PREFILL, "prefill"), (Work(16, 24), "decode"), (Work(8, 12, 16), "decode")]
     return [
-        Case(Path(model).name, mode, work, {phase: None})
+        Case(Path(model).name, mode, work, [phase])
         for mode in ("int8", "int4")
         for work, phase in works
     ]

@@ -73,7 +73,7 @@ def read_into_page_cache(path: Path) -> None:
 
 
 def far_behind(peer: str, case: Case, figures: dict[str, Any]) -> bool:
-    keys = [f"{phase}_tokens_per_s" for phase in case.targets]
+    keys = [f"{phase}_tokens_per_s" for phase in case.phases]
     return peer in figures.keys() & PEERS and any(
         all(figures[other][key] > FAR_AHEAD * figures[peer][key] for key in keys)
         for other in figures.keys() & PEERS

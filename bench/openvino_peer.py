@@ -51,7 +51,7 @@ class OpenVino:
         for settings in CANDIDATES:
             print(f"trial: {self.export}, {settings}", file=sys.stderr, flush=True)
             for case, figures in zip(cases, self.speeds(settings, works), strict=True):
-                (phase,) = case.targets
+                (phase,) = case.phases
                 speeds[case.name][settings] = figures[f"{phase}_tokens_per_s"]
         return speeds
 

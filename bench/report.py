@@ -25,7 +25,6 @@ class Row:
     ratios: list[float]
     """Each round's, over the peer whose median is highest."""
     over_baseline: list[float]
-    target: float | None
     share: str
 
 
@@ -55,7 +54,6 @@ def summarise(case: Case, phase: str, record: Record) -> Row:
         {name: known[label] for name, label in labels.items() if label in known},
         ratios_over(peer),
         ratios_over(BASELINE),
-        case.targets[phase],
         f"{share:.0%} {limit}",
     )
 
@@ -86,12 +84,11 @@ def engine_table(rows: list[Row]) -> str:
             *(speed(row, name) for name in names),
             with_range(row.ratios),
             with_range(row.over_baseline),
-            f"{row.target}x" if row.target else "",
             row.share,
         ]
         for row in rows
     ]
-    header = ["Model", "Work", *names, "Ratio", "Over the baseline", "Target", "Share of limit"]
+    header = ["Model", "Work", *names, "Ratio", "Over the baseline", "Share of limit"]
     return table(header, cells)
 
 
@@ -159,7 +156,7 @@ def write_report(cases: list[Case], record: Record) -> str:
         summarise(case, phase, record)
         for case in cases
         if case.name in record.rounds
-        for phase in case.targets
+        for phase in case.phases
     ]
     tables = [
         engine_table(rows),

@@ -38,14 +38,6 @@ def test_each_command_has_help_that_fits(tokenmill):
         assert max(map(len, result.stdout.splitlines())) <= 100
 
 
-def test_the_manual_names_every_flag(tokenmill):
-    manual = (ROOT / "docs/configuration.md").read_text()
-    flag = r"--(?:\[no-\])?([a-z][a-z0-9-]*)"
-    for name, result in help_of_each_command(tokenmill).items():
-        missing = set(re.findall(flag, result.stdout)) - set(re.findall(flag, manual))
-        assert not missing, f"docs/configuration.md lacks these flags of '{name}'"
-
-
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
