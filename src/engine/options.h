@@ -63,6 +63,8 @@ struct EngineOptions {
   std::optional<int> max_model_len;      ///< Default: the model's, or what memory allows if less.
   std::optional<size_t> kv_cache_bytes;  ///< Default: sized from the available memory.
   double memory_share = 1;  ///< Scales the default KV pool, for engines that share a machine.
+  /// For the weights, a drafter, the steps and the KV pool, which by default gets all that is left.
+  std::optional<size_t> memory_limit;
   int max_num_seqs = 256;
   int max_num_batched_tokens = 512;
   // Whether each of those two is only a ceiling, under which the free memory decides.

@@ -130,7 +130,9 @@ size_t default_blocks(const Footprint& model, const ModelLimits& limits,
   // A drafter's blocks come on top of the share, so that the model has as many as it would alone.
   const size_t own_blocks = room / model.model.kv_block_bytes();
   const size_t share =
-      std::min(blocks_in_room, static_cast<size_t>(own_blocks * options.memory_share / 2));
+      options.memory_limit
+          ? blocks_in_room
+          : std::min(blocks_in_room, static_cast<size_t>(own_blocks * options.memory_share / 2));
   const size_t blocks =
       std::max(model.least_blocks(),
                std::min(share, limits.sequences * blocks_filled(layout, limits.context)));
@@ -157,6 +159,11 @@ int longest_context(const CacheLayout& layout, const ModelLimits& limits) {
 
 Sizing size_engine(const Model& model, const EngineOptions& options, size_t available_bytes,
                    const Model* draft_model, int uncut_rows) {
+  if (options.memory_limit) {
+    const size_t weights =
+        model.weight_bytes() + (draft_model != nullptr ? draft_model->weight_bytes() : 0);
+    available_bytes = std::min(available_bytes, std::max(*options.memory_limit, weights) - weights);
+  }
   const Footprint footprint{model, draft_model};
   ModelLimits limits = wanted_limits(model.config(), options, uncut_rows);
   const bool may_shrink = !options.max_model_len;
