@@ -40,6 +40,9 @@ class Collectives {
   /// Before the link ends, which waits for the graphs that use it.
   virtual void leave() = 0;
 
+  /// Waits for the ops so far, which shows this device's failure.
+  virtual void wait() = 0;
+
   /// The first rows become the sum of all ranks', in order of rank.
   virtual void sum(float* part, int rows, int width) = 0;
 

@@ -14,6 +14,7 @@ class RankCollectives final : public Collectives {
   void join(const Group& group) override;
   void make_room(size_t most_values) override;
   void leave() override { queue_.set_link(nullptr); }
+  void wait() override { queue_.finish(); }
   void sum(float* part, int rows, int width) override;
   void concatenate(const float* part, int rows, std::span<const int> widths, float* whole) override;
 

@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <set>
+#include <thread>
 #include <vector>
 
 #include "base/arithmetic.h"
@@ -22,11 +23,14 @@ inline namespace emulated_cuda {
 
 struct EmulatedGraph {
   std::vector<std::function<void()>> work;
+  std::shared_ptr<const void> identity = std::make_shared<char>();
 };
 
 struct EmulatedStream {
+  int device;
   std::deque<std::function<void()>> work;
   std::unique_ptr<EmulatedGraph> capture;
+  std::thread::id capturing_thread;
 };
 
 struct EmulatedEvent {
@@ -49,6 +53,7 @@ constexpr char kSlackByte = '\xfe';
 struct Allocation {
   size_t bytes;
   bool is_host;
+  int device;
 
   size_t aligned() const { return round_up(bytes, kAlignment); }
   size_t mapped() const { return round_up(bytes, kPage); }
@@ -59,6 +64,7 @@ std::map<const char*, Allocation> allocations;
 std::set<cudaStream_t> streams;
 std::map<const void*, size_t> shared_limits;
 size_t device_bytes = 0;
+thread_local int current_device = 0;
 
 void run_next(cudaStream_t stream) {
   const std::function<void()> work = std::move(stream->work.front());
@@ -70,9 +76,16 @@ void drain(cudaStream_t stream) {
   while (!stream->work.empty()) run_next(stream);
 }
 
+void drain_device(int device) {
+  for (cudaStream_t stream : streams) {
+    if (stream->device == device) drain(stream);
+  }
+}
+
 bool is_capturing() {
-  return std::ranges::any_of(streams,
-                             [](cudaStream_t stream) { return stream->capture != nullptr; });
+  return std::ranges::any_of(streams, [](cudaStream_t stream) {
+    return stream->capture && stream->capturing_thread == std::this_thread::get_id();
+  });
 }
 
 template <typename Body>
@@ -117,10 +130,10 @@ cudaError_t allocate(void** memory, const Allocation& wanted) {
 
 cudaError_t release(void* memory, bool is_host) {
   const std::lock_guard lock(mutex);
-  std::ranges::for_each(streams, drain);
   auto* first = static_cast<char*>(memory);
   const auto found = allocations.find(first);
   if (found == allocations.end() || found->second.is_host != is_host) fault("a wrong release");
+  drain_device(found->second.device);
   const Allocation old = allocations.extract(found).mapped();
   if (std::any_of(first + old.bytes, first + old.aligned(),
                   [](char c) { return c != kSlackByte; })) {
@@ -129,14 +142,6 @@ cudaError_t release(void* memory, bool is_host) {
   munmap(first + old.aligned() - old.mapped(), old.mapped() + kPage);
   device_bytes -= is_host ? 0 : old.bytes;
   --machine().allocations;
-  return cudaSuccess;
-}
-
-template <typename T>
-cudaError_t destroy(T* object) {
-  const std::lock_guard lock(mutex);
-  std::ranges::for_each(streams, drain);
-  delete object;
   return cudaSuccess;
 }
 
@@ -173,6 +178,19 @@ void enqueue(cudaStream_t stream, std::function<void()> work) {
   stream->work.push_back(std::move(work));
 }
 
+std::shared_ptr<const void> recording_of(cudaStream_t stream) {
+  return stream->capture ? stream->capture->identity : nullptr;
+}
+
+void wait_for(cudaStream_t other, cudaStream_t own, std::function<void()> again) {
+  own->work.push_front(std::move(again));
+  if (streams.contains(other) && !other->work.empty()) return run_next(other);
+  // Whoever runs work holds it once.
+  mutex.unlock();
+  std::this_thread::sleep_for(std::chrono::microseconds(100));
+  mutex.lock();
+}
+
 }  // namespace tokenmill::emulator
 
 inline namespace emulated_cuda {
@@ -187,20 +205,24 @@ const char* cudaGetErrorString(cudaError_t error) {
 }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  return call([&] { return machine().has_driver ? give(count, 1) : cudaErrorInsufficientDriver; });
+  return call([&] {
+    return machine().has_driver ? give(count, machine().devices) : cudaErrorInsufficientDriver;
+  });
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return device == 0 ? cudaSuccess : cudaErrorInvalidValue;
+  return device < machine().devices ? give(&current_device, device) : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
-  if (attribute == cudaDevAttrMultiProcessorCount) {
-    return call([&] { return give(value, machine().multiprocessors); });
-  }
   const int both = machine().capability;
-  const bool major = attribute == cudaDevAttrComputeCapabilityMajor;
-  return call([&] { return give(value, major ? both / 10 : both % 10); });
+  // The last three are an H100's.
+  const int values[] = {both / 10, both % 10, machine().multiprocessors, 1980000, 2619000, 5120};
+  return call([&] { return give(value, values[attribute]); });
+}
+
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
+  return call([&] { return give(properties, {"emulator"}); });
 }
 
 cudaError_t cudaMemGetInfo(size_t* unused, size_t* total) {
@@ -209,11 +231,11 @@ cudaError_t cudaMemGetInfo(size_t* unused, size_t* total) {
 }
 
 cudaError_t cudaMalloc(void** memory, size_t bytes) {
-  return allocate(memory, {bytes, false});
+  return allocate(memory, {bytes, false, current_device});
 }
 
 cudaError_t cudaMallocHost(void** memory, size_t bytes) {
-  return allocate(memory, {bytes, true});
+  return allocate(memory, {bytes, true, current_device});
 }
 
 cudaError_t cudaFree(void* memory) {
@@ -236,14 +258,16 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) {
-  return call([&] { return give(stream, *streams.insert(new EmulatedStream).first); });
+  return call(
+      [&] { return give(stream, *streams.insert(new EmulatedStream{current_device}).first); });
 }
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   const std::lock_guard lock(mutex);
   drain(stream);
   streams.erase(stream);
-  return destroy(stream);
+  delete stream;
+  return cudaSuccess;
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
@@ -258,7 +282,10 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
-  return destroy(event);
+  const std::lock_guard lock(mutex);
+  while (event->waiting_in != nullptr) run_next(event->waiting_in);
+  delete event;
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
@@ -307,7 +334,9 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
     const auto* first = static_cast<const char*>(args[0]);
     machine().kernel_launches += stream->capture ? 0 : 1;
     enqueue(stream, [=, copy = std::vector(first, first + emulated->argument_bytes)] {
-      run_grid(*emulated, copy.data(), grid, block, shared_bytes);
+      const auto run = [&] { run_grid(*emulated, copy.data(), grid, block, shared_bytes); };
+      if (!machine().tamper) return run();
+      machine().tamper({kernel, size_t{1} * grid.x * grid.y * grid.z * block.x, shared_bytes}, run);
     });
     return cudaSuccess;
   });
@@ -316,11 +345,13 @@ cudaError_t cudaLaunchKernel(const void* kernel, dim3 grid, dim3 block, void** a
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode /*mode*/) {
   return blocking_call([&] {
     stream->capture = std::make_unique<EmulatedGraph>();
+    stream->capturing_thread = std::this_thread::get_id();
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const std::lock_guard lock(mutex);
   std::unique_ptr<EmulatedGraph> captured = std::move(stream->capture);
   return call([&] { return captured ? give(graph, captured.release()) : cudaErrorInvalidValue; });
 }
