@@ -8,6 +8,7 @@
 
 namespace tokenmill {
 
+class Collectives;
 enum class BufferId : int32_t;
 
 /// The most rows of logits that one call of Accelerator::queue_draws() takes.
@@ -27,6 +28,13 @@ class Accelerator {
   /// Where a buffer's first row lies on the device. Rows are back to back.
   virtual float* address(BufferId id) const = 0;
 
+  /// For a model that is split over several devices.
+  virtual Collectives& collectives() = 0;
+
+  /// After reserve_scratch(): a buffer to draw from that may be wider than any matrix, for logits
+  /// that ranks compute in slices.
+  virtual BufferId allocate_logits(int rows, int vocab_size) = 0;
+
   /// Starts a draw from each of the first rows of `logits`. `draws` is copied.
   virtual void queue_draws(BufferId logits, const Draws& draws) = 0;
 
@@ -36,7 +44,11 @@ class Accelerator {
   virtual std::span<const Drawn> wait_for_draws() = 0;
 
   /// Whether a batch may name tokens that are still being drawn, as kFirstDrawnToken says.
-  virtual bool takes_drawn_tokens() const { return false; }
+  bool takes_drawn_tokens() const { return takes_drawn_tokens_; }
+  void set_takes_drawn_tokens(bool takes) { takes_drawn_tokens_ = takes; }
+
+ private:
+  bool takes_drawn_tokens_ = true;
 };
 
 }  // namespace tokenmill

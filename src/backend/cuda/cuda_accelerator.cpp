@@ -2,6 +2,16 @@
 
 namespace tokenmill::cuda {
 
+void CudaAccelerator::reserve(int rows, size_t vocab_size) {
+  max_rows_ = rows;
+  draws_.reserve(rows, vocab_size);
+}
+
+BufferId CudaAccelerator::allocate_logits(int rows, int vocab_size) {
+  draws_.reserve(max_rows_, vocab_size);
+  return context_.buffers.allocate(rows, vocab_size);
+}
+
 void CudaAccelerator::begin_step(const Batch& batch) {
   context_.queue.submit();
   draws_.clear();
