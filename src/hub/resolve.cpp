@@ -168,9 +168,22 @@ void fetch_weights(Repository& repository) {
   for (const std::string& shard : shards) require_file(repository, shard);
 }
 
+std::filesystem::path fetch_adapter(Repository& repository, const SupportCheck& check) {
+  if (!repository.fetch("adapter_config.json")) {
+    if (gguf_models(repository.list().files).empty()) {
+      fail("{} is no adapter: it has neither adapter_config.json nor a GGUF file", repository.id());
+    }
+    return fetch_gguf(repository, "", ModelParts::adapter, check);
+  }
+  check.folder(repository.snapshot());
+  require_file(repository, "adapter_model.safetensors");
+  return repository.snapshot();
+}
+
 std::filesystem::path fetch_model(Repository& repository, const std::string& choice,
                                   ModelParts parts, const SupportCheck& check) {
   if (!choice.empty()) return fetch_gguf(repository, choice, parts, check);
+  if (parts == ModelParts::adapter) return fetch_adapter(repository, check);
   FileNames files = repository.cached_files();
   const bool needs_text = parts == ModelParts::text || parts == ModelParts::everything;
   const bool needs_weights = parts >= ModelParts::weights;
@@ -227,8 +240,8 @@ std::filesystem::path resolve_hub_name(const HubName& name, const std::string& r
   if (cached) settings.metadata_timeout = std::min(settings.metadata_timeout, kUpdateTimeout);
   try {
     Repository repository(settings, name.id, revision);
-    repository.connect(name.choice.ends_with(".gguf") ? name.choice : "config.json",
-                       cached ? 1 : 3);
+    const char* config = parts == ModelParts::adapter ? "adapter_config.json" : "config.json";
+    repository.connect(name.choice.ends_with(".gguf") ? name.choice : config, cached ? 1 : 3);
     std::filesystem::path path = fetch_model(repository, name.choice, parts, check);
     // A newer commit fetched without its weights must not hide a whole one from offline starts.
     repository.save_revision(parts >= ModelParts::weights);

@@ -18,6 +18,7 @@ enum class ModelParts : uint8_t {
   text,
   weights,  ///< With the configuration alone and no check, as for a draft head.
   everything,
+  adapter,  ///< Not a model, but a LoRA adapter: PEFT's two files, or a GGUF file.
 };
 
 /// The first two throw for a model that cannot run, and are called before its weights download.

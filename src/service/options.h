@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "service/adapter_options.h"
 #include "service/cascade_rule.h"
 #include "service/request.h"
 
@@ -66,6 +67,7 @@ struct ServiceOptions {
   AdmissionOptions admission;
   GenerationOptions generation;
   bool log_versions = true;
+  AdapterOptions adapters;
 };
 
 }  // namespace tokenmill
