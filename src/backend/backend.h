@@ -119,6 +119,7 @@ struct GatedLinear {
   Linear gate;
   Linear up;
   Activation activation = Activation::silu;
+  bool is_read_once = false;  ///< If the next op is a product of the result, nothing else reads it.
 };
 
 /// Runs of a buffer's columns that lie `stride` apart, such as one part of every head.
@@ -299,6 +300,14 @@ class Backend {
 
   /// Names the batch that the following ops work on. It must outlive them.
   virtual void begin_step(const Batch& batch) = 0;
+
+  /// Whether embed(), linear() and gated_linear() add the term of each row's adapter, which
+  /// backend/adapter.h describes, before any activation.
+  virtual bool takes_adapters() const { return false; }
+
+  /// begin_step() gives the rows Batch::adapters. This gives others to the ops that follow: one for
+  /// each of their output rows, or none at all. The list must outlive those ops.
+  virtual void adapt_rows(std::span<const Adapter* const> /*adapters*/) {}
 
   /// Row i of `output` becomes the table's row for token i.
   virtual void embed(MatrixId table, BufferId output) = 0;

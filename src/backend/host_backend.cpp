@@ -32,6 +32,11 @@ void HostBackend::release_blocks(KvCacheId cache, std::span<const BlockRange> ra
   }
 }
 
+void HostBackend::begin_step(const Batch& batch) {
+  batch_ = &batch;
+  adapt_rows(batch.adapters);
+}
+
 void HostBackend::compute_rotations(VectorId frequencies, float magnitude, BufferId output) {
   const std::vector<float>& per_position = vector(frequencies);
   for (int row = 0; row < batch().rows(); ++row) {

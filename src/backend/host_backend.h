@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "backend/adapter.h"
 #include "backend/backend.h"
 #include "base/arena.h"
 
@@ -16,7 +17,9 @@ class HostBackend : public Backend {
   std::span<std::byte> block_memory(KvCacheId cache) override {
     return kv_memories_[static_cast<int>(cache)].bytes;
   }
-  void begin_step(const Batch& batch) override { batch_ = &batch; }
+  void begin_step(const Batch& batch) override;
+  bool takes_adapters() const override { return true; }
+  void adapt_rows(std::span<const Adapter* const> adapters) override { adapters_ = adapters; }
   void compute_rotations(VectorId frequencies, float magnitude, BufferId output) override;
   void keep_logit_rows(BufferId id) override;
   std::span<float> read(BufferId id, int rows) override;
@@ -40,6 +43,11 @@ class HostBackend : public Backend {
   float* run_of(const Columns& columns, int row, int run) const {
     return buffer(columns.buffer).row(row) + columns.first + run * columns.stride;
   }
+  /// Null unless the row has an adapter that changes the matrix.
+  const LowRank* term_of(int row, MatrixId matrix, Adapter::Use use) const {
+    const Adapter* adapter = adapters_.empty() ? nullptr : adapters_[row];
+    return adapter != nullptr ? adapter->find(matrix, use) : nullptr;
+  }
   Arena& arena() { return arena_; }
 
   /// The memory behind the next KvCacheId.
@@ -56,6 +64,7 @@ class HostBackend : public Backend {
   std::vector<Buffer> buffers_;
   std::vector<KvMemory> kv_memories_;
   const Batch* batch_ = nullptr;
+  std::span<const Adapter* const> adapters_;
 };
 
 }  // namespace tokenmill

@@ -10,6 +10,8 @@
 
 namespace tokenmill {
 
+class Adapter;
+
 using BlockId = int32_t;
 
 /// Positions per KV block. Position p of a sequence lives in its block p / kBlockTokens.
@@ -84,6 +86,9 @@ struct Batch {
   /// that is named here. Its tables differ only in their last blocks, which the back end fills from
   /// the trunk's, layer by layer. Only a model that takes_branches() gets any.
   std::vector<int32_t> trunks;
+  /// Each row's LoRA adapter, or null; empty if none has one. Only for a model that
+  /// takes_adapters().
+  std::vector<const Adapter*> adapters;
 
   int rows() const { return static_cast<int>(tokens.size()); }
   std::span<const Sequence> branches() const { return std::span(sequences).last(trunks.size()); }
@@ -99,6 +104,13 @@ struct Batch {
     return blocks.data() + sequence.first_block + start;
   }
 
+  /// Gives the last sequence's rows this adapter. Follows the adding of each sequence.
+  void adapt_last(const Adapter* adapter) {
+    if (adapter == nullptr && adapters.empty()) return;
+    adapters.resize(sequences.back().first_row, nullptr);
+    adapters.resize(tokens.size(), adapter);
+  }
+
   /// Keeps the capacity, so that refilling allocates nothing.
   void clear() {
     tokens.clear();
@@ -110,6 +122,7 @@ struct Batch {
     given_rows.clear();
     rotary_positions.clear();
     trunks.clear();
+    adapters.clear();
   }
 };
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/thread_pool.h"
@@ -64,6 +65,7 @@ class Engine {
 
   const ModelConfig& config_;
   bool takes_images_;
+  std::optional<uint64_t> adapter_layout_;  ///< Empty if the model takes no adapters.
   int max_model_len_ = 0;
   std::vector<TokenId> eos_tokens_;
   std::vector<TokenId> suppressed_tokens_;

@@ -3,10 +3,23 @@
 #include <algorithm>
 #include <utility>
 
+#include "backend/adapter.h"
 #include "base/error.h"
 #include "engine/guide.h"
 
 namespace tokenmill {
+namespace {
+
+/// Prefixes, in memory and on disk, and the drafters' tables all go by the salt, so it stands for
+/// the adapter's contents too. The first byte keeps a request's own from spelling an adapter's.
+CacheSalt salt_for(const Request& request) {
+  if (!request.adapter && request.cache_salt.empty()) return nullptr;
+  std::string salt(1, request.adapter ? 'a' : 'b');
+  if (request.adapter) salt.append(request.adapter->digest.begin(), request.adapter->digest.end());
+  return std::make_shared<const std::string>(salt + request.cache_salt);
+}
+
+}  // namespace
 
 Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
          std::function<void()> on_update)
@@ -23,9 +36,8 @@ Job::Job(Request request, int context, std::span<const TokenId> eos_tokens,
   if (params_.reasoning_budget) reasoning_.emplace(*params_.reasoning_budget);
   priority = request.priority;
   tenant = request.tenant;
-  if (!request.cache_salt.empty()) {
-    cache_salt = std::make_shared<std::string>(std::move(request.cache_salt));
-  }
+  cache_salt = salt_for(request);
+  adapter = std::move(request.adapter);
 
   if (!params_.ignore_eos || grammar_) {
     stop_tokens_.reserve(stop_tokens_.size() + eos_tokens.size());

@@ -11,6 +11,7 @@
 
 namespace tokenmill {
 
+class Adapter;
 class Grammar;
 class SharedImage;
 struct ReasoningBudget;
@@ -62,7 +63,8 @@ struct Request {
   /// What the output must match, or null. It decides where a stop token may come, and once it
   /// allows nothing else, one comes despite `min_tokens` and `ignore_eos`.
   std::shared_ptr<const Grammar> grammar;
-  std::vector<PromptImage> images;  ///< In order.
+  std::vector<PromptImage> images;         ///< In order.
+  std::shared_ptr<const Adapter> adapter;  ///< From Runtime::load_adapter(), or null.
 };
 
 }  // namespace tokenmill

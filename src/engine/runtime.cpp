@@ -96,7 +96,8 @@ Runtime::Runtime(const RuntimeOptions& options) : Runtime(options, generator_for
 
 Runtime::Runtime(const RuntimeOptions& options, const std::filesystem::path& path)
     : pool_(options.threads ? *options.threads
-                            : RankAffinity(options.loading.parallel.ranks()).thread_share()) {
+                            : RankAffinity(options.loading.parallel.ranks()).thread_share()),
+      path_(path) {
   ModelOptions loading = options.loading;
   loading.identify = !options.engine.disk_cache.folder.empty();
   const Instant start = steady_now();

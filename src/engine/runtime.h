@@ -44,10 +44,16 @@ class Runtime final : public ModelRuntime {
   /// What the model's own generation settings give to a request that does not say.
   const SamplingParams& sampling_defaults() const { return sampling_defaults_; }
 
+  /// Reads a LoRA adapter for this model's requests: a PEFT folder or a GGUF file. Fails, with the
+  /// cause, if it cannot be applied or needs more than `most_bytes`. Any thread may call it.
+  std::unique_ptr<const Adapter> load_adapter(const std::filesystem::path& path,
+                                              size_t most_bytes) const;
+
  private:
   void load_text(const std::filesystem::path& path, const RuntimeOptions& options);
 
   ThreadPool pool_;
+  std::filesystem::path path_;
   std::shared_ptr<const Tokenizer> tokenizer_;
   std::shared_ptr<const ChatTemplate> chat_template_;
   SamplingParams sampling_defaults_;

@@ -72,6 +72,13 @@ SafetensorsFile::SafetensorsFile(std::filesystem::path path) : file_(std::move(p
   }
 }
 
+std::vector<std::string> SafetensorsFile::names() const {
+  std::vector<std::string> all;
+  all.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) all.push_back(name);
+  return all;
+}
+
 std::optional<StoredArray> SafetensorsFile::array(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) return std::nullopt;
@@ -121,6 +128,10 @@ std::filesystem::path find_config_json(const std::filesystem::path& path) {
     return path;
   }
   if (std::filesystem::exists(path / "config.json")) return path / "config.json";
+  if (std::filesystem::exists(path / kAdapterConfigName)) {
+    fail("{} is an adapter, not a model; serve its base with --lora-modules NAME=PATH",
+         path.string());
+  }
   for (const auto& entry : std::filesystem::directory_iterator(path)) {
     if (entry.path().extension() == ".gguf") {
       fail("{} has no config.json; for a GGUF model name the file itself, such as {}",

@@ -15,6 +15,7 @@ namespace tokenmill {
 
 inline constexpr std::string_view kSafetensorsName = "model.safetensors";
 inline constexpr std::string_view kSafetensorsIndexName = "model.safetensors.index.json";
+inline constexpr std::string_view kAdapterConfigName = "adapter_config.json";
 
 /// A tensor of any type, with its last dimension as `columns` and all others as `rows`.
 struct StoredArray {
@@ -38,6 +39,8 @@ class SafetensorsFile {
   explicit SafetensorsFile(std::filesystem::path path);
 
   const std::filesystem::path& path() const { return file_.path(); }
+
+  std::vector<std::string> names() const;
 
   /// Empty if absent. Fails if its shape and size disagree.
   std::optional<StoredArray> array(const std::string& name) const;

@@ -135,6 +135,13 @@ Tensor vector_tensor(std::string name, std::vector<float> values) {
           .owner = owned};
 }
 
+Tensor dequantized(const Tensor& tensor) {
+  Tensor copy = vector_tensor(tensor.name, tensor_values(tensor));
+  copy.rows = tensor.rows;
+  copy.columns = tensor.columns;
+  return copy;
+}
+
 std::vector<int64_t> interleaved_rotary_order(int64_t rows, int head_dim) {
   std::vector<int64_t> order(rows);
   const int64_t half = head_dim / 2;

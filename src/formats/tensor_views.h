@@ -30,6 +30,9 @@ Tensor contiguous(const Tensor& tensor);
 /// Every value, row after row.
 std::vector<float> tensor_values(const Tensor& tensor);
 
+/// An fp32 copy of a matrix of any type.
+Tensor dequantized(const Tensor& tensor);
+
 /// A vector that owns its values.
 Tensor vector_tensor(std::string name, std::vector<float> values);
 

@@ -38,6 +38,8 @@ class Transformer final : public Decoder {
     return accelerator() == nullptr && plan_.shape.recurrent_layers == 0;
   }
 
+  bool takes_adapters() const override { return backend_->takes_adapters() && !group_; }
+
   size_t free_bytes() const override {
     if (accelerator() != nullptr) return accelerator()->available_bytes();
     // The system counts a mapped file's pages as free, but every step needs these.
@@ -82,6 +84,7 @@ class Transformer final : public Decoder {
 
   void reserve(const ModelLimits& limits) override {
     backend_->reserve_scratch(limits.rows);
+    logit_adapters_.reserve(limits.rows);
     for (const Inventory::Buffer& buffer : network_.inventory.buffers) {
       backend_->allocate_buffer(limits.rows, buffer.width);
     }
@@ -105,6 +108,10 @@ class Transformer final : public Decoder {
 
   void forward(const Batch& batch) override {
     backend_->begin_step(batch);
+    logit_adapters_.clear();
+    if (!batch.adapters.empty()) {
+      for (const int row : batch.logit_rows) logit_adapters_.push_back(batch.adapters[row]);
+    }
     int rows = batch.rows();
     if (network_.embeddings) embed(batch);
     compute_rotations(batch);
@@ -121,6 +128,7 @@ class Transformer final : public Decoder {
         if (std::exchange(cuts, false)) {
           for (const BufferId id : network_.inventory.stream) backend_->keep_logit_rows(id);
           backend_->keep_logit_rows(output.buffer);
+          backend_->adapt_rows(logit_adapters_);
           rows = static_cast<int>(batch.logit_rows.size());
         }
         add_to_residual(output, rows, sublayer.post_norm);
@@ -138,7 +146,7 @@ class Transformer final : public Decoder {
   std::span<float> logits(int first, int count) override { return some_logits(first, count, {}); }
 
   std::span<float> some_logits(int first, int count, std::span<const int32_t> runs) override {
-    project({"head", residual_, first, count, network_.final_norm}, runs);
+    project_head(first, count, runs);
     return backend_->read(logits_, count);
   }
 
@@ -154,7 +162,7 @@ class Transformer final : public Decoder {
   bool can_queue_logits() const override { return accelerator() != nullptr; }
 
   std::optional<BufferId> queue_logits(int first, int count) override {
-    project({"head", residual_, first, count, network_.final_norm}, {});
+    project_head(first, count, {});
     return logits_;
   }
 
@@ -169,6 +177,7 @@ class Transformer final : public Decoder {
   std::span<float> logits_of(std::span<const float> rows, std::span<const int32_t> runs) override {
     const int count = static_cast<int>(rows.size()) / config_.hidden_size;
     backend_->write(hidden_, rows);
+    backend_->adapt_rows({});
     project({"draft head", hidden_, 0, count}, runs);
     return backend_->read(logits_, count);
   }
@@ -192,6 +201,12 @@ class Transformer final : public Decoder {
  private:
   int logit_rows(const ModelLimits& limits) const {
     return std::min(limits.rows, can_queue_logits() ? kMaxDrawRows : kMaxLogitRows);
+  }
+
+  void project_head(int first, int count, std::span<const int32_t> runs) {
+    const std::span adapters(logit_adapters_);
+    backend_->adapt_rows(adapters.empty() ? adapters : adapters.subspan(first, count));
+    project({"head", residual_, first, count, network_.final_norm}, runs);
   }
 
   void project(const LinearInput& input, std::span<const int32_t> runs) {
@@ -288,6 +303,7 @@ class Transformer final : public Decoder {
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<TensorGroup> group_;  ///< Null if the layers are whole.
   ResidualTap* tap_ = nullptr;
+  std::vector<const Adapter*> logit_adapters_;  ///< Of the last batch's logit rows, if it had any.
   CachePlan plan_;
   KvCacheId cache_{};
   bool has_long_rope_ = false;

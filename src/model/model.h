@@ -74,6 +74,9 @@ class Model {
   /// Whether a batch may have Batch::trunks.
   virtual bool takes_branches() const { return false; }
 
+  /// Whether a batch may have Batch::adapters.
+  virtual bool takes_adapters() const { return false; }
+
   /// Runs the layers and writes the batch's keys and values. Allocates nothing.
   virtual void forward(const Batch& batch) = 0;
 

@@ -73,6 +73,9 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
   if (rounding == Quantization::none || !matrix.is_quantizable() || is_quantized(stored)) {
     return stored;
   }
+  // Three bits of mantissa are too few for the logits, and a table is never multiplied.
+  const bool is_head = matrix.kind == TensorSpec::Kind::head;
+  if (rounding == Quantization::fp8 && (matrix.is_table() || is_head)) return stored;
   // Four bits would cost the other kinds far more quality than they save bytes.
   const bool narrow = (rounding == Quantization::int4 || rounding == Quantization::q4_0) &&
                       matrix.kind == TensorSpec::Kind::projection;

@@ -324,6 +324,7 @@ void Scheduler::plan_branches(int rows) {
     }
     batch.logit_rows.push_back(batch.rows());
     cache_.add_branch(sequence, trunk, batch);
+    batch.adapt_last(sequence.adapter.get());
     describe_images(sequence.image_runs, batch);
   }
 }
@@ -387,6 +388,7 @@ void Scheduler::plan_rows(Sequence& sequence, int rows) {
   Batch& batch = step_.batch;
   step_.sequences.push_back(&sequence);
   cache_.add_rows(sequence, sequence.computed, end, batch);
+  batch.adapt_last(sequence.adapter.get());
   describe_images(sequence.image_runs, batch);
   for (int position = std::max(sequence.computed, sequence.next_logit); position < end;
        ++position) {

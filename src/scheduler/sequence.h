@@ -22,6 +22,7 @@ inline void reserve_batch(Batch& batch, int rows, int sequences, int context,
   batch.positions.reserve(rows);
   batch.logit_rows.reserve(rows);
   batch.horizons.reserve(rows);
+  batch.adapters.reserve(rows);
   batch.given_rows.reserve(rows);
   batch.rotary_positions.reserve(rows);
   batch.trunks.reserve(kMaxBranches);
@@ -76,6 +77,7 @@ struct Sequence {
   uint64_t tenant = 0;
   bool paused = false;  ///< It keeps its place and its blocks, but gets no rows.
   CacheSalt cache_salt;
+  std::shared_ptr<const Adapter> adapter;  ///< May be null. The salt must stand for it too.
   ImageRuns image_runs;  ///< It must be paused while one that it has yet to compute lacks its rows.
 
   /// Each group's first block, then each group's second, and so on; kNoBlock behind a window.

@@ -95,6 +95,7 @@ class ObservedModel final : public Model {
   std::string identity() const override { return model_->identity(); }
   std::vector<std::span<std::byte>> block_memory() const override { return model_->block_memory(); }
   bool takes_branches() const override { return model_->takes_branches(); }
+  bool takes_adapters() const override { return model_->takes_adapters(); }
   void synchronize() override { model_->synchronize(); }
 
   void forward(const Batch& batch) override {

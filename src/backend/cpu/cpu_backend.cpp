@@ -24,7 +24,8 @@ class CpuBackend : public HostBackend {
         options_(options),
         pool_(pool),
         preparer_(kernels),
-        products_(kernels, preparer_, pool),
+        terms_(kernels, pool.size()),
+        products_(kernels, preparer_, terms_, pool),
         head_products_(kernels, preparer_, pool),
         experts_(kernels, preparer_, pool) {}
 
@@ -59,6 +60,7 @@ class CpuBackend : public HostBackend {
 
   size_t scratch_bytes(int rows) const override {
     return RowPreparer::scratch_bytes(weights_->matrices, pool_.size()) +
+           terms_.scratch_bytes(weights_->matrices, rows) +
            products_.scratch_bytes(weights_->matrices, rows) +
            head_products_.scratch_bytes(weights_->matrices) + experts_.scratch_bytes(rows);
   }
@@ -69,6 +71,7 @@ class CpuBackend : public HostBackend {
     products_.reserve(weights_->matrices, rows, arena());
     head_products_.reserve(weights_->matrices, arena());
     experts_.reserve(rows, arena());
+    terms_.reserve(weights_->matrices, rows, adapter_scratch_);
   }
 
   KvCacheId allocate_kv_cache(const AttentionShape& shape, int blocks, int context) override {
@@ -83,10 +86,18 @@ class CpuBackend : public HostBackend {
     return static_cast<KvCacheId>(caches_.size() - 1);
   }
 
+  void adapt_rows(std::span<const Adapter* const> adapters) override {
+    HostBackend::adapt_rows(adapters);
+    terms_.set_rows(adapters);
+  }
+
   void embed(MatrixId table, BufferId output) override {
     const Profile::Scope scope = timed("embed");
     pool_.run(batch().rows(), [&](int row, int /*worker*/) {
       unpack_output(matrix(table), batch().tokens[row], buffer(output).row(row));
+      if (const LowRank* term = term_of(row, table, Adapter::Use::lookup)) {
+        terms_.add_lookup(*term, batch().tokens[row], buffer(output).row(row));
+      }
     });
   }
 
@@ -284,8 +295,8 @@ class CpuBackend : public HostBackend {
 
   Product product(const LinearOutput& output) const {
     const auto& [weight, bias] = output.linear;
-    return {&matrix(weight), values_of(bias).data(), buffer(output.buffer).data, output.accumulate,
-            output.activation};
+    return {&matrix(weight),   values_of(bias).data(), buffer(output.buffer).data,
+            output.accumulate, output.activation,      weight};
   }
 
   Profile::Scope timed(std::string_view name) const {
@@ -305,10 +316,12 @@ class CpuBackend : public HostBackend {
   ThreadPool& pool_;
   std::unique_ptr<PackedWeights> weights_;
   RowPreparer preparer_;
+  AdapterTerms terms_;
   LinearRunner products_;
   HeadProducts head_products_;
   ExpertRunner experts_;
   const std::vector<float> ones_ = std::vector<float>(kMaxHeadDim, 1);
+  Arena adapter_scratch_;  ///< Apart, so that no huge page of it is touched without adapters.
   std::vector<Cache> caches_;
   int max_rows_ = 0;
 };

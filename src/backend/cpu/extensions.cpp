@@ -29,7 +29,8 @@ std::vector<float> sample_product(const Kernels& kernels, DType type) {
   const std::vector<PackedMatrix> matrices = pack_matrices({&source, 1}, kernels, arena, pool);
   RowPreparer preparer(kernels);
   preparer.reserve(matrices, pool.size(), arena);
-  LinearRunner runner(kernels, preparer, pool);
+  AdapterTerms no_adapters(kernels, pool.size());
+  LinearRunner runner(kernels, preparer, no_adapters, pool);
   runner.reserve(matrices, kSampleRows, arena);
   std::vector<float> output(size_t{kSampleRows} * kSampleOutputs);
   const Product product = {matrices.data(), nullptr, output.data()};

@@ -65,6 +65,28 @@ struct WeightedRows {
   const float* weights;
 };
 
+/// The most rows that pass over an adapter's weights together.
+inline constexpr int kLowRankRows = 6;
+
+/// Rows of floats times panels of one of an adapter's factors, which are fp16 as [depth][16].
+struct LowRankProduct {
+  const uint16_t* weights;
+  ptrdiff_t panel_stride;
+  int panels;
+  int depth;  ///< Even.
+  const float* inputs;
+  int input_stride;
+  int rows;
+};
+
+/// Some rows of sums[panel][row][kPanelOutputs], which has `rows` rows from `first_row` on.
+struct ScatteredSums {
+  float* sums;
+  int rows;
+  int first_row;
+  const int32_t* numbers;
+};
+
 /// Attention walks a sequence in chunks of this many positions, counted from position 0, and merges
 /// them in order. That fixed order is what makes prefill and decode agree bit for bit.
 inline constexpr int kChunkTokens = 256;
@@ -218,6 +240,11 @@ struct Kernels {
   void (*store_gated)(const float* gate, const float* up, Activation activation,
                       const PanelOutput& output);
   void (*add_weighted)(const float* sums, WeightedRows rows, const PanelOutput& output);
+
+  /// output[row][panel][kPanelOutputs] = scale * product.
+  void (*shrink)(const LowRankProduct& product, float scale, float* output, int output_stride);
+  /// Adds the product's rows to those sums.
+  void (*expand)(const LowRankProduct& product, ScatteredSums targets);
 
   // Probes of the machine's limits. The arithmetic ones return the operations they did.
   void (*read_memory)(const std::byte* data, size_t size);

@@ -31,8 +31,14 @@ std::byte* LinearRunner::prepared_chunk(const Operand& operand, int chunk) const
 
 ChunkProduct LinearRunner::chunk_product(const Operand& operand, int chunk) const {
   const Product& product = operand.product;
-  return {operand.weights, product.bias, prepared_chunk(operand, chunk), rows_in(chunk),
-          product.output + static_cast<size_t>(product.matrix->outputs) * chunk * chunk_rows_};
+  return {operand.weights,
+          product.bias,
+          prepared_chunk(operand, chunk),
+          rows_in(chunk),
+          product.output + static_cast<size_t>(product.matrix->outputs) * chunk * chunk_rows_,
+          is_adapted_ ? &terms_ : nullptr,
+          static_cast<int>(&operand - operands_.data()),
+          chunk * chunk_rows_};
 }
 
 void LinearRunner::prepare(const ProductInput& input, std::span<const Product> products) {
@@ -40,13 +46,19 @@ void LinearRunner::prepare(const ProductInput& input, std::span<const Product> p
   rows_ = input.rows;
   chunk_rows_ = chunk_rows_for(rows_, kernels_.product(products[0].matrix->type).chunk_rows);
   const std::span operands = std::span(operands_).first(products.size());
+  std::array<MatrixId, kMaxLinearOutputs> ids{};
   for (size_t i = 0; i < operands.size(); ++i) {
     const ReadyMatrix weights(*products[i].matrix, kernels_);
     size_t owner = 0;
     while (owner < i && !weights.prepares_like(operands[owner].weights)) ++owner;
     operands[i] = {products[i], weights, prepared_[owner], owner != i};
+    ids[i] = products[i].id.value_or(MatrixId{});
   }
-  for_each_row(pool_, rows_, [&](int row, int worker) {
+  const int shrinking =
+      products[0].id ? terms_.begin(input, width, std::span(ids).first(products.size())) : 0;
+  is_adapted_ = shrinking > 0;
+  const auto shrink = [this](int task, int worker) { terms_.shrink(task, worker); };
+  for_each_row_beside(pool_, shrinking, shrink, rows_, [&](int row, int worker) {
     const float* values = preparer_.normalised(input, row, width, worker);
     const int chunk = row / chunk_rows_;
     for (const Operand& operand : operands) {

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <span>
 
 #include "backend/backend.h"
+#include "backend/cpu/adapter_terms.h"
 #include "backend/cpu/product_tiles.h"
 
 namespace tokenmill::cpu {
@@ -14,13 +16,16 @@ struct Product {
   float* output;
   bool accumulate = false;
   Activation activation = Activation::none;
+  std::optional<MatrixId> id =
+      {};  ///< By which adapters know it. Without one, they leave it alone.
 };
 
 /// Spreads matrix products over threads. Threads split rows and outputs, never a sum.
 class LinearRunner {
  public:
-  LinearRunner(const Kernels& kernels, const RowPreparer& preparer, ThreadPool& pool)
-      : kernels_(kernels), preparer_(preparer), pool_(pool), plan_(pool.size()) {}
+  LinearRunner(const Kernels& kernels, const RowPreparer& preparer, AdapterTerms& terms,
+               ThreadPool& pool)
+      : kernels_(kernels), preparer_(preparer), terms_(terms), pool_(pool), plan_(pool.size()) {}
 
   size_t scratch_bytes(std::span<const PackedMatrix> matrices, int rows) const;
   void reserve(std::span<const PackedMatrix> matrices, int rows, Arena& arena);
@@ -56,6 +61,7 @@ class LinearRunner {
 
   const Kernels& kernels_;
   const RowPreparer& preparer_;
+  AdapterTerms& terms_;
   ThreadPool& pool_;
   std::array<std::byte*, kMaxLinearOutputs> prepared_{};
   TaskPlan plan_;
@@ -64,6 +70,7 @@ class LinearRunner {
   std::array<Operand, kMaxLinearOutputs> operands_{};
   int rows_ = 0;
   int chunk_rows_ = 0;
+  bool is_adapted_ = false;
 };
 
 }  // namespace tokenmill::cpu

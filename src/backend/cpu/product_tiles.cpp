@@ -2,17 +2,13 @@
 
 #include <algorithm>
 
+#include "backend/cpu/adapter_terms.h"
+
 namespace tokenmill::cpu {
 namespace {
 
 /// A smaller task costs more to claim and to start streaming than it evens out.
 constexpr size_t kLeastTaskBytes = 16 << 10;
-
-int widest_input(std::span<const PackedMatrix> matrices) {
-  int widest = 0;
-  for (const PackedMatrix& matrix : matrices) widest = std::max(widest, matrix.inputs);
-  return widest;
-}
 
 const float* in_order_of(const PackedMatrix& matrix, const float* values, float* __restrict room) {
   if (matrix.input_order == nullptr) return values;
@@ -22,6 +18,12 @@ const float* in_order_of(const PackedMatrix& matrix, const float* values, float*
 }
 
 }  // namespace
+
+int widest_input(std::span<const PackedMatrix> matrices) {
+  int widest = 0;
+  for (const PackedMatrix& matrix : matrices) widest = std::max(widest, matrix.inputs);
+  return widest;
+}
 
 size_t RowPreparer::scratch_bytes(std::span<const PackedMatrix> matrices, int workers) {
   return 2 * sizeof(float) * workers * widest_input(matrices);
@@ -68,6 +70,7 @@ void ChunkProduct::multiply(const Kernels& kernels, const PanelTile& tile, float
   if (const float factor = matrix.tensor_scale.times(1); factor != 1) {
     kernels.scale(sums, tile.count * rows * kPanelOutputs, factor, 0);
   }
+  if (terms != nullptr) terms->expand(operand, first_row, rows, tile, sums);
   if (bias == nullptr) return;
   for (int i = 0; i < tile.count; ++i) {
     kernels.add_bias(bias + tile.panel(i) * kPanelOutputs, output_of(tile.panel(i)),

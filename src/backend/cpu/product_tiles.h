@@ -13,6 +13,8 @@
 
 namespace tokenmill::cpu {
 
+class AdapterTerms;
+
 /// The length of all but the last of the nearly equal chunks that `rows` rows make.
 constexpr int chunk_rows_for(int rows, int most) {
   return round_up(ceil_div(rows, ceil_div(rows, most)), 8);
@@ -23,15 +25,25 @@ constexpr int panel_cost(int rows) {
   return ceil_div(rows, 4);
 }
 
-/// Calls `visit(row, worker)` for each row, a few rows to a task.
-template <typename Visit>
-void for_each_row(ThreadPool& pool, int rows, const Visit& visit) {
+/// Calls `other(task, worker)` for `others` tasks, and in the same parallel region
+/// `visit(row, worker)` for each row, a few rows to a task.
+template <typename Other, typename Visit>
+void for_each_row_beside(ThreadPool& pool, int others, const Other& other, int rows,
+                         const Visit& visit) {
   constexpr int kTaskRows = 4;
-  pool.run(ceil_div(rows, kTaskRows), [&](int task, int worker) {
-    const int end = std::min(rows, (task + 1) * kTaskRows);
-    for (int row = task * kTaskRows; row < end; ++row) visit(row, worker);
+  pool.run(others + ceil_div(rows, kTaskRows), [&](int task, int worker) {
+    if (task < others) return other(task, worker);
+    const int first = (task - others) * kTaskRows;
+    for (int row = first; row < std::min(rows, first + kTaskRows); ++row) visit(row, worker);
   });
 }
+
+template <typename Visit>
+void for_each_row(ThreadPool& pool, int rows, const Visit& visit) {
+  for_each_row_beside(pool, 0, [](int /*task*/, int /*worker*/) {}, rows, visit);
+}
+
+int widest_input(std::span<const PackedMatrix> matrices);
 
 struct ProductInput {
   const float* values;
@@ -117,10 +129,14 @@ struct ChunkProduct {
   const std::byte* prepared;
   int rows;
   float* output;  ///< The chunk's first row.
+  // If the rows have adapters: their terms, and which matrix and rows of that call these are.
+  const AdapterTerms* terms = nullptr;
+  int operand = 0;
+  int first_row = 0;
 
   PanelOutput output_of(int panel) const;
 
-  /// Leaves the products and biases in sums[panel][row][output].
+  /// Leaves the products, adapters' terms and biases in sums[panel][row][output].
   void multiply(const Kernels& kernels, const PanelTile& tile, float* sums) const;
 
   /// Calls `finish(a panel's sums, its output)` for each panel of the run.

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/host_backend.h"
+#include "backend/reference/low_rank.h"
 #include "backend/reference/plain_math.h"
 #include "backend/reference/recurrence.h"
 #include "backend/reference/routing.h"
@@ -99,8 +100,10 @@ class ReferenceBackend : public HostBackend {
 
   void embed(MatrixId table, BufferId output) override {
     for (int row = 0; row < batch().rows(); ++row) {
-      std::copy_n(matrix(table).row(batch().tokens[row]), matrix(table).width,
-                  buffer(output).row(row));
+      const TokenId token = batch().tokens[row];
+      term_.look_up(term_of(row, table, Adapter::Use::lookup), token);
+      for (int i = 0; i < matrix(table).width; ++i)
+        buffer(output).row(row)[i] = term_.added_to(matrix(table).row(token)[i], i);
     }
   }
 
@@ -129,9 +132,10 @@ class ReferenceBackend : public HostBackend {
       load_input(input, row);
       for (const LinearOutput& output : outputs) {
         float* values = buffer(output.buffer).row(row);
+        shrink_input(row, output.linear, term_);
         for (int i = 0; i < buffer(output.buffer).width; ++i) {
-          values[i] =
-              (output.accumulate ? values[i] : 0) + project(output.linear, i, output.activation);
+          values[i] = (output.accumulate ? values[i] : 0) +
+                      project(output.linear, i, output.activation, &term_);
         }
       }
     }
@@ -140,7 +144,9 @@ class ReferenceBackend : public HostBackend {
   void gated_linear(const LinearInput& input, const GatedLinear& layer, BufferId output) override {
     for (int row = 0; row < input.rows; ++row) {
       load_input(input, row);
-      project_gated(layer, buffer(output).width, buffer(output).row(row));
+      shrink_input(row, layer.gate, gate_term_);
+      shrink_input(row, layer.up, term_);
+      project_gated(layer, buffer(output).width, buffer(output).row(row), &gate_term_, &term_);
     }
   }
 
@@ -385,17 +391,27 @@ class ReferenceBackend : public HostBackend {
     normalise(input_.data(), source.width, input.norm);
   }
 
-  float project(const Linear& linear, int output, Activation activation = Activation::none) const {
+  void shrink_input(int row, const Linear& linear, LowRankTerm& term) const {
+    term.shrink(term_of(row, linear.weight, Adapter::Use::product), input_.data(),
+                matrix(linear.weight).width);
+  }
+
+  float project(const Linear& linear, int output, Activation activation = Activation::none,
+                const LowRankTerm* term = nullptr) const {
     const Buffer& weight = matrix(linear.weight);
-    const float bias = linear.bias ? vector(*linear.bias)[output] : 0;
+    float bias = linear.bias ? vector(*linear.bias)[output] : 0;
+    if (term != nullptr) bias = term->added_to(bias, output);
     return static_cast<float>(
         activate(activation, dot(weight.row(output), input_.data(), weight.width) + bias));
   }
 
-  void project_gated(const GatedLinear& layer, int count, float* output) const {
+  void project_gated(const GatedLinear& layer, int count, float* output,
+                     const LowRankTerm* gate_term = nullptr,
+                     const LowRankTerm* up_term = nullptr) const {
     for (int i = 0; i < count; ++i) {
       output[i] = static_cast<float>(
-          activate_gated(layer.activation, project(layer.gate, i), project(layer.up, i)));
+          activate_gated(layer.activation, project(layer.gate, i, Activation::none, gate_term),
+                         project(layer.up, i, Activation::none, up_term)));
     }
   }
 
@@ -420,6 +436,8 @@ class ReferenceBackend : public HostBackend {
   std::vector<Mixture> mixtures_;
   std::vector<KvCache> caches_;
   std::vector<float> input_;
+  LowRankTerm term_;
+  LowRankTerm gate_term_;
   std::vector<float> inner_;
   std::vector<float> router_logits_;
   std::vector<double> weights_;  ///< Of positions, and then of the sink.

@@ -190,6 +190,28 @@ int64_t added_dimension(TensorRule::Storage storage, const ModelConfig& config, 
   return storage == Storage::by_value ? values : 0;
 }
 
+StoredPlace place_by(const TensorRule& rule, const TensorLayout& layout, const ModelConfig& config,
+                     const TensorSpec& spec, const TensorName& name) {
+  const int64_t outputs = name.is_bias() ? spec.columns.size : spec.rows.size;
+  const OutputRange range = output_range(rule, name, config, outputs);
+  StoredPlace place{spellings(layout, rule, name)[0],
+                    {range.total, spec.columns.size},
+                    output_order(layout, rule, name, config, outputs)};
+  std::vector<int64_t>& shape = place.shape;
+  if (spec.kind == TensorSpec::Kind::vector)
+    shape = {name.is_bias() ? range.total : spec.columns.size};
+  if (const int64_t added = added_dimension(rule.storage, config, shape[0]);
+      added > 0 && !name.is_bias()) {
+    shape[0] /= added;
+    shape.insert(shape.begin(), added);
+  }
+  const bool is_stacked = stacks_experts(rule, name);
+  if (is_stacked) shape.insert(shape.begin(), config.experts.count);
+  for (int64_t row = std::ssize(place.rows); row < outputs; ++row) place.rows.push_back(row);
+  for (int64_t& row : place.rows) row += range.first + (is_stacked ? name.expert * range.total : 0);
+  return place;
+}
+
 }  // namespace
 
 std::vector<TensorRule> norms_stored_less_one(const std::vector<std::string_view>& modules) {
@@ -259,25 +281,21 @@ std::optional<Tensor> find_tensor(const TensorLayout& layout, const ModelConfig&
 StoredPlace stored_place(const TensorLayout& layout, const ModelConfig& config,
                          const TensorSpec& spec) {
   const TensorName name(spec.name, config);
-  const TensorRule rule = rules_for(layout, name.module)[0];
-  const int64_t outputs = name.is_bias() ? spec.columns.size : spec.rows.size;
-  const OutputRange range = output_range(rule, name, config, outputs);
-  StoredPlace place{spellings(layout, rule, name)[0],
-                    {range.total, spec.columns.size},
-                    output_order(layout, rule, name, config, outputs)};
-  std::vector<int64_t>& shape = place.shape;
-  if (spec.kind == TensorSpec::Kind::vector)
-    shape = {name.is_bias() ? range.total : spec.columns.size};
-  if (const int64_t added = added_dimension(rule.storage, config, shape[0]);
-      added > 0 && !name.is_bias()) {
-    shape[0] /= added;
-    shape.insert(shape.begin(), added);
+  return place_by(rules_for(layout, name.module)[0], layout, config, spec, name);
+}
+
+std::vector<StoredPlace> stored_places(const TensorLayout& layout, const ModelConfig& config,
+                                       const TensorSpec& spec) {
+  const TensorName name(spec.name, config);
+  std::vector<StoredPlace> places;
+  for (const TensorRule& rule : rules_for(layout, name.module)) {
+    if (rule.derivation != nullptr) continue;
+    const StoredPlace place = place_by(rule, layout, config, spec, name);
+    for (std::string& spelling : spellings(layout, rule, name)) {
+      places.emplace_back(place).name = std::move(spelling);
+    }
   }
-  const bool is_stacked = stacks_experts(rule, name);
-  if (is_stacked) shape.insert(shape.begin(), config.experts.count);
-  for (int64_t row = std::ssize(place.rows); row < outputs; ++row) place.rows.push_back(row);
-  for (int64_t& row : place.rows) row += range.first + (is_stacked ? name.expert * range.total : 0);
-  return place;
+  return places;
 }
 
 std::set<std::string> stored_tensor_names(const TensorLayout& layout, const ModelConfig& config) {

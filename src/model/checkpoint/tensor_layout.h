@@ -82,6 +82,10 @@ struct StoredPlace {
 StoredPlace stored_place(const TensorLayout& layout, const ModelConfig& config,
                          const TensorSpec& spec);
 
+/// Every place where a file may have a matrix, as outputs by inputs. Derived ones have none.
+std::vector<StoredPlace> stored_places(const TensorLayout& layout, const ModelConfig& config,
+                                       const TensorSpec& spec);
+
 /// Every name under which a file may store a part of the model, with '*' for an expert's number.
 std::set<std::string> stored_tensor_names(const TensorLayout& layout, const ModelConfig& config);
 

@@ -17,7 +17,7 @@ class MlpLayer final : public Layer {
   Output forward(Backend& backend, const Input& input) const override {
     const LinearInput rows = input.labelled("gate and up");
     if (weights_.gate) {
-      backend.gated_linear(rows, {*weights_.gate, weights_.up, activation_}, inner_);
+      backend.gated_linear(rows, {*weights_.gate, weights_.up, activation_, true}, inner_);
     } else {
       backend.linear(rows, std::array{LinearOutput{weights_.up, inner_, false, activation_}});
     }

@@ -3,6 +3,7 @@
 #include "backend/cpu/kernels/float_attention.h"
 #include "backend/cpu/kernels/integer_attention.h"
 #include "backend/cpu/kernels/integer_product.h"
+#include "backend/cpu/kernels/low_rank.h"
 #include "backend/cpu/kernels/probes.h"
 #include "backend/cpu/kernels/recurrence.h"
 #include "backend/cpu/kernels/rotated_product.h"
@@ -109,6 +110,8 @@ constexpr Kernels kernel_table(const char* name) {
           store_sums,
           store_gated,
           add_weighted,
+          shrink_low_rank,
+          expand_low_rank,
           read_memory,
           repeat_integer_products,
           repeat_float_products};
