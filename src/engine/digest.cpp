@@ -4,6 +4,7 @@
 
 #include <string>
 
+#include "backend/adapter.h"
 #include "base/error.h"
 
 namespace tokenmill {
@@ -16,6 +17,13 @@ Digest chained(const Digest& before, std::span<const std::byte> more) {
       nullptr) {
     fail("cannot compute SHA-256");
   }
+  return digest;
+}
+
+Digest digest_of(const Adapter& adapter) {
+  Digest digest{};
+  adapter.for_each_piece(
+      [&](std::span<const std::byte> piece) { digest = chained(digest, piece); });
   return digest;
 }
 

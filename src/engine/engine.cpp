@@ -8,6 +8,7 @@
 #include "engine/loop.h"
 #include "engine/sizing.h"
 #include "engine/validation.h"
+#include "model/adapter/load_adapter.h"
 
 namespace tokenmill {
 
@@ -20,6 +21,7 @@ Engine::Engine(Model& model, ThreadPool& pool, const EngineOptions& options,
   for (std::vector<TokenId>* tokens : {&eos_tokens_, &suppressed_tokens_}) {
     std::erase_if(*tokens, [&](TokenId token) { return token < 0 || token >= config_.vocab_size; });
   }
+  if (model.takes_adapters()) adapter_layout_ = adapter_layout(config_);
   if (!options.speculation.enabled) draft_model = nullptr;
   const Sizing sizing = size_engine(model, options, model.free_bytes(), draft_model,
                                     takes_images_ ? vision->most_bidirectional_rows() : 0);
@@ -39,6 +41,9 @@ Engine::~Engine() = default;
 
 void Engine::validate(const Request& request) const {
   if (!request.images.empty() && !takes_images_) fail<UsageError>("this model takes no images");
+  if (request.adapter && request.adapter->layout() != adapter_layout_) {
+    fail<UsageError>("the adapter was loaded for a model of another shape; load it again");
+  }
   validate_request(request, config_.vocab_size, max_model_len_);
 }
 

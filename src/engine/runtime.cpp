@@ -8,11 +8,13 @@
 #include "base/log.h"
 #include "base/numa.h"
 #include "base/solo_batch.h"
+#include "engine/digest.h"
 #include "engine/disk/disk_cache.h"
 #include "engine/sizing.h"
 #include "engine/speculation/load_drafter.h"
 #include "engine/validation.h"
 #include "formats/generation_config.h"
+#include "model/adapter/load_adapter.h"
 #include "model/resolve.h"
 
 namespace tokenmill {
@@ -143,6 +145,18 @@ void Runtime::load_text(const std::filesystem::path& path, const RuntimeOptions&
   if (options.loading.random_weights && is_bare_config(path)) return;
   tokenizer_ = Tokenizer::load(path);
   chat_template_ = ChatTemplate::load(path, options.chat_template);
+}
+
+std::unique_ptr<const Adapter> Runtime::load_adapter(const std::filesystem::path& path,
+                                                     size_t most_bytes) const {
+  if (!model_->takes_adapters()) {
+    fail<UsageError>("adapters are not supported {}", model_->accelerator() != nullptr
+                                                          ? "on this device"
+                                                          : "with tensor or pipeline parallelism");
+  }
+  std::unique_ptr<Adapter> adapter = read_adapter(path, path_, model_->config(), most_bytes);
+  adapter->digest = digest_of(*adapter);
+  return adapter;
 }
 
 size_t Runtime::kv_block_bytes() const {

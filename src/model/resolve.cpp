@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "formats/json_fields.h"
 #include "formats/safetensors.h"
+#include "model/adapter/adapter_file.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/gguf_model.h"
 #include "model/draft/mtp.h"
@@ -31,6 +32,11 @@ std::filesystem::path resolve_model(const std::string& model, const std::string&
       {require_supported, std::bind_front(&GgufHeaderCheck::check, GgufHeaderCheck()),
        is_supported_projector, with_drafter ? has_mtp_layer : nullptr},
       watcher);
+}
+
+std::filesystem::path resolve_adapter(const std::string& adapter) {
+  return resolve_model(adapter, "main", ModelParts::adapter,
+                       SupportCheck{check_peft_adapter, check_gguf_adapter, nullptr});
 }
 
 bool is_bare_config(const std::filesystem::path& path) {

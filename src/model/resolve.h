@@ -17,6 +17,9 @@ std::filesystem::path resolve_model(const std::string& model, const std::string&
 std::filesystem::path resolve_generator(const std::string& model, const std::string& revision,
                                         ModelParts parts);
 
+/// The folder or GGUF file of a LoRA adapter, which is named as a model is.
+std::filesystem::path resolve_adapter(const std::string& adapter);
+
 /// Whether it has no tokenizer, as will do for random weights.
 bool is_bare_config(const std::filesystem::path& path);
 

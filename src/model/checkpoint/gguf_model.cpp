@@ -25,7 +25,9 @@ const Family& family_of_gguf(const GgufFile& file, const std::string& source) {
   const auto architecture = file.string("general.architecture");
   if (!architecture) fail("{}: general.architecture is missing", source);
   const Family& family = find_gguf_family(source, *architecture);
-  if (file.string("general.type") == "adapter") fail("{} is an adapter, not a model", source);
+  if (file.string("general.type") == "adapter") {
+    fail("{} is an adapter, not a model; serve its base with --lora-modules NAME=PATH", source);
+  }
   return family;
 }
 

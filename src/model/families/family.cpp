@@ -28,6 +28,11 @@ const std::vector<Family>& all_families() {
        fmt::join(supported, ", "));
 }
 
+std::string_view gguf_architecture_of(const Family& family, const ModelConfig& config) {
+  const auto choose = family.choose_gguf_architecture;
+  return choose != nullptr ? choose(config) : family.gguf_architecture;
+}
+
 }  // namespace
 
 const Family& find_family(std::string_view source, std::string_view model_type) {
@@ -51,9 +56,16 @@ const Family& find_gguf_family(std::string_view source, std::string_view archite
 }
 
 const Family& gguf_family(const ModelConfig& config) {
-  const Family& family = find_family("", config.architecture);
-  const auto choose = family.choose_gguf_architecture;
-  return find_gguf_family("", choose != nullptr ? choose(config) : family.gguf_architecture);
+  return find_gguf_family("", gguf_architecture_of(find_family("", config.architecture), config));
+}
+
+std::vector<std::string_view> families_alike_in_gguf(const ModelConfig& config) {
+  const std::string_view own = gguf_family(config).gguf_architecture;
+  std::vector<std::string_view> names;
+  for (const Family& family : all_families()) {
+    if (gguf_architecture_of(family, config) == own) names.push_back(family.model_types[0]);
+  }
+  return names;
 }
 
 }  // namespace tokenmill

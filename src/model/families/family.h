@@ -36,6 +36,9 @@ const Family& find_gguf_family(std::string_view source, std::string_view archite
 /// The family that a GGUF file of this model is read as.
 const Family& gguf_family(const ModelConfig& config);
 
+/// The names of the families in which this model would be written as the same GGUF architecture.
+std::vector<std::string_view> families_alike_in_gguf(const ModelConfig& config);
+
 Family llama_family();
 Family mistral_family();
 Family ministral3_family();
