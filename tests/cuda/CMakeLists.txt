@@ -26,7 +26,7 @@ target_link_libraries(cuda_checks PUBLIC tokenmill_engine GTest::gmock)
 if(can_emulate)
   # Linked as objects, these take the place of whatever tokenmill_backend has.
   file(GLOB host CONFIGURE_DEPENDS ${cuda_sources}/*.cpp shim/*.cpp)
-  list(FILTER host EXCLUDE REGEX "/(absent|blas_library)\\.cpp$")
+  list(FILTER host EXCLUDE REGEX "/absent\\.cpp$")
   file(GLOB kernels CONFIGURE_DEPENDS ${cuda_sources}/kernels/*.cu)
   add_library(emulated_cuda OBJECT ${host} ${kernels})
   target_include_directories(emulated_cuda PUBLIC shim)
@@ -38,7 +38,7 @@ if(can_emulate)
     COMPILE_OPTIONS "${kernel_options}")
   set_source_files_properties(shim/emulated_ptx.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
     COMPILE_OPTIONS "-O3;-mavx;-mf16c")
-  set_source_files_properties(shim/blas_model.cpp shim/fibers.cpp shim/runtime.cpp PROPERTIES
+  set_source_files_properties(shim/fibers.cpp shim/runtime.cpp PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
 
   add_executable(cuda_test machine_test.cpp)
@@ -67,4 +67,10 @@ if(TOKENMILL_CUDA)
   add_custom_command(OUTPUT ${bundle} DEPENDS gpu_check_program ${bundler} VERBATIM
     COMMAND ${bundler} $<TARGET_FILE:gpu_check_program> ${bundle})
   add_custom_target(gpu-check ALL DEPENDS ${bundle})
+
+  get_target_property(hopper tokenmill_backend HOPPER_OBJECT)
+  if(hopper)
+    add_test(NAME without_a_gpu_machine_code COMMAND ${CMAKE_COMMAND} -DOBJECT=${hopper}
+      -DCUOBJDUMP=${TOKENMILL_CUOBJDUMP} -P ${CMAKE_CURRENT_SOURCE_DIR}/machine_code.cmake)
+  endif()
 endif()

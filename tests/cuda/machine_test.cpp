@@ -35,15 +35,30 @@ TEST_F(CudaMachine, AMissingOrUnfitGpuIsNamed) {
   EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu()), "needs an NVIDIA GPU and a driver");
 }
 
-TEST_F(CudaMachine, Fp8GoesThroughBlasFromSm89On) {
-  const auto logits = [] { return SoloRun(tiny_llama(), on_gpu(Quantization::fp8)).logits({4}); };
-  gpu.capability = 80;
-  const std::vector<float> without = logits();
-  EXPECT_EQ(gpu.blas_products, 0U);
-  gpu.capability = 89;
-  EXPECT_LT(relative_error(logits(), without), kFp8ModelError);
-  // Four products a layer and the head's: neighbouring matrices are multiplied as one.
-  EXPECT_EQ(gpu.blas_products, 9U);
+TEST_F(CudaMachine, OnlySm90UsesCutlassAndEveryGpuIsExact) {
+  for (const Quantization type : {Quantization::none, Quantization::fp8}) {
+    const auto logits = [&](int capability, const std::vector<int>& steps) {
+      gpu = {.capability = capability};
+      return SoloRun(tiny_llama(), on_gpu(type)).logits(steps);
+    };
+    const std::vector<float> own = logits(89, {36});
+    EXPECT_EQ(gpu.gemms, 0U);
+    EXPECT_TRUE(same_bits(logits(120, {35, 1}), own));
+    EXPECT_EQ(gpu.gemms, 0U);
+    const std::vector<float> cutlass = logits(90, {36});
+    EXPECT_GT(gpu.gemms, 0U);
+    EXPECT_TRUE(same_bits(logits(90, {35, 1}), cutlass));
+    EXPECT_LT(relative_error(cutlass, own),
+              type == Quantization::fp8 ? kFp8ModelError : kModelError);
+  }
+}
+
+TEST_F(CudaMachine, NeighbouringMatricesAreMultipliedAsOne) {
+  SoloRun run(tiny_llama(), on_gpu(Quantization::fp8));
+  const size_t before = gpu.gemms;
+  run.logits({4});
+  // Four products a layer, and the head's.
+  EXPECT_EQ(gpu.gemms - before, 9U);
 }
 
 TEST_F(CudaMachine, QuantizedCheckpointsMatchTheReference) {
@@ -84,7 +99,7 @@ TEST_F(CudaMachine, ADecodeStepIsOneGraphAndSendsBackNoLogits) {
   EXPECT_EQ(gpu.graph_launches - before.graph_launches, steps);
   // One sets the number of rows, and the others draw.
   EXPECT_LE(gpu.kernel_launches - before.kernel_launches, 3 * steps);
-  EXPECT_EQ(gpu.blas_products, before.blas_products);
+  EXPECT_EQ(gpu.gemms, before.gemms);
   EXPECT_EQ(gpu.bytes_copied_to_host, 0U);
   EXPECT_EQ(gpu.allocations, before.allocations);
 }

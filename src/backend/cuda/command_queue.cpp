@@ -39,10 +39,6 @@ CommandQueue::CommandQueue(const Gpu& gpu, const BackendOptions& options)
   counts_.target = device_counts_.get();
 }
 
-void CommandQueue::load_blas() {
-  if (!blas_) blas_.emplace(gpu_);
-}
-
 void CommandQueue::gather(const float* own, size_t count, float* all) {
   call(start_gather, {link_, own, count, all});
   ++gathers_;
@@ -126,12 +122,6 @@ void CommandQueue::clear() {
 
 void CommandQueue::start(const Header& header, void* args, cudaStream_t stream) {
   if (header.invoke != nullptr) return header.invoke(header.kernel, args, stream);
-  if (header.kernel == nullptr) {
-    BlasProduct product;
-    std::memcpy(&product, args, sizeof product);
-    blas_->multiply(product, stream);
-    return;
-  }
   const Launch& shape = header.shape;
   if (shape.shared_bytes > kDefaultSharedBytes && !roomy_kernels_.contains(header.kernel)) {
     check(cudaFuncSetAttribute(header.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "backend/collectives.h"
-#include "backend/cuda/blas.h"
 #include "backend/cuda/gpu.h"
 #include "backend/cuda/kernels/rows.h"
 #include "backend/cuda/op_timer.h"
@@ -47,12 +46,6 @@ class CommandQueue {
 
   /// Null ends the last link's graphs.
   void set_link(RankLink* link);
-
-  /// Follows load_blas().
-  void multiply(const BlasProduct& product) {
-    push({nullptr, nullptr, {}, sizeof product}, &product);
-  }
-  void load_blas();
 
   /// The arguments of the last command, if it is that kernel and has not started.
   template <typename Args>
@@ -120,7 +113,6 @@ class CommandQueue {
   const Gpu& gpu_;
   bool uses_graphs_;
   bool decoding_ = false;
-  std::optional<Blas> blas_;
   std::optional<OpTimer> timer_;
   Words words_;  ///< Each command's header, and then its arguments.
   int commands_ = 0;

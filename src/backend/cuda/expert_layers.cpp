@@ -61,7 +61,7 @@ void ExpertLayers::reserve(int rows) {
 ExpertLayers::Pass ExpertLayers::route(const Layer& layer, const NormedRows& input, int rows,
                                        Product router) {
   // A last bit of difference could send a row to another expert.
-  router.avoids_blas = true;
+  router.is_router = true;
   router.output = logits_.get();
   products_.run(input, rows, std::array{router});
   const ExpertShape& shape = layer.shape;
@@ -112,7 +112,7 @@ void ExpertLayers::mix(const NormedRows& input, int rows, Product router, Expert
         .factor = multiply(layer.up, pass, chosen, sums_.get() + gate_floats),
         .values = activated_.get(),
         .width = gate.outputs,
-        .nonlinearity = Nonlinearity::silu};
+        .activation = Activation::silu};
     const StageArgs stage{{.values = activated_.get(), .width = gate.outputs},
                           nullptr,
                           staged_.get(),

@@ -46,7 +46,6 @@ class Gpu {
 
   /// Such as 90 for sm_90.
   int capability() const { return capability_; }
-  bool has_fp8() const { return capability_ >= 89; }
   size_t available_bytes() const;
 
   template <typename T>

@@ -4,21 +4,13 @@
 #include <array>
 
 namespace tokenmill::cuda {
-namespace {
 
 static_assert(kMaxLinearOutputs <= kMaxFinishedOutputs);
-
-Nonlinearity nonlinearity_of(Activation activation) {
-  if (activation == Activation::none) return Nonlinearity::none;
-  return activation == Activation::silu ? Nonlinearity::silu : Nonlinearity::gelu_tanh;
-}
-
-}  // namespace
 
 LinearOps::LinearOps(Context& context, std::span<const MatrixSource> sources, ThreadPool& pool)
     : context_(context),
       matrices_(sources, context.gpu, pool),
-      products_(context.gpu, context.queue, matrices_, !context.options.gpu.batch_invariant) {}
+      products_(context.gpu, context.queue, matrices_) {}
 
 void LinearOps::linear(const LinearInput& input, std::span<const LinearOutput> outputs) {
   std::array<Product, kMaxLinearOutputs> products{};
@@ -34,6 +26,7 @@ void LinearOps::gated_linear(const LinearInput& input, const GatedLinear& weight
   std::array products = {
       product(weights.gate, context_.buffers.address(output), false, weights.activation),
       product(weights.up)};
+  products[0].is_read_once = weights.is_read_once;
   products[1].is_factor = true;
   multiply(input, products);
 }
@@ -51,7 +44,7 @@ void LinearOps::look_up(MatrixId table, BufferId output, bool adds_positions) {
 Product LinearOps::product(const Linear& linear, float* output, bool accumulate,
                            Activation activation) const {
   return {&matrices_[linear.weight], context_.buffers.values(linear.bias), output, accumulate,
-          nonlinearity_of(activation)};
+          activation};
 }
 
 void LinearOps::multiply(const LinearInput& input, std::span<const Product> products) {

@@ -10,11 +10,16 @@
 
 namespace tokenmill::cuda {
 
+inline constexpr float kMaxBlockScale = 64;
+
 struct Matrix {
   MatrixView view;
   int outputs;  ///< Without padding, as is the next.
   int inputs;
   const int32_t* order;  ///< The input at each place, or null. Equal orders are one array.
+  /// If it is FP8 with one scale for each square of kScaleBlock: those, over their outputs' scale,
+  /// which leaves them under kMaxBlockScale.
+  const float* block_scales = nullptr;
 };
 
 size_t stored_bytes(const MatrixView& view);
@@ -35,6 +40,7 @@ class Matrices {
   DeviceArray<uint8_t> codes_;
   DeviceArray<uint32_t> groups_;
   DeviceArray<float> scales_;
+  DeviceArray<float> block_scales_;
   std::map<std::vector<int32_t>, DeviceArray<int32_t>> orders_;
 };
 

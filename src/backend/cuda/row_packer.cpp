@@ -174,7 +174,7 @@ void RowPacker::pack_codes(const PackedRow& target) const {
   for (const Group& group : groups_) {
     largest = std::max(largest, std::abs(group.scale) * top_level + std::abs(group.offset));
   }
-  // cuBLASLt knows no groups, so for it the output's scale must be all there is.
+  // CUTLASS's plain FP8 product knows no groups, so the output's scale must be all there is.
   const bool is_plain_fp8 = is_fp8 && layout_.group_shift == kWholeRowShift;
   const float unit = is_plain_fp8 ? groups_[0].scale / kFp8LevelUnit : unit_for(largest);
   *target.scale = unit;

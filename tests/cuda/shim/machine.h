@@ -31,7 +31,6 @@ struct Machine {
   size_t waits = 0;  ///< For a stream or an event.
   size_t kernel_launches = 0;
   size_t graph_launches = 0;
-  size_t blas_products = 0;
   size_t gemms = 0;
   size_t bytes_copied_to_host = 0;
   size_t allocations = 0;

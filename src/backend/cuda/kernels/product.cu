@@ -5,7 +5,7 @@
 // Weights are the tensor core's 16 rows and activations its 8 columns, so few rows waste little.
 // A dot product's terms may come in any order that both sides agree on. So each of the four lanes
 // that share an output takes whole 16-byte pieces of its row, as they lie in memory, and the
-// activations to match: nothing is transposed, and cuBLASLt can read the same matrix.
+// activations to match: nothing is transposed, and CUTLASS can read the same matrix.
 namespace tokenmill::cuda {
 namespace {
 
@@ -228,6 +228,8 @@ class BlockProduct {
 
   __device__ __forceinline__ void store(const Sums& totals) const {
     float* sums = args_.sums + static_cast<size_t>(blockIdx.z) * args_.split_stride;
+    const float* biases = args_.experts.biases;
+    if (biases != nullptr) biases += args_.experts.tiles[blockIdx.x].expert * matrix_.outputs;
 #pragma unroll
     for (int i = 0; i < kRows / 4; ++i) {
       const int row = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
@@ -239,9 +241,10 @@ class BlockProduct {
       for (int line = 0; line < kLines; ++line) {
         const int output = output_of(line);
         if (output >= matrix_.outputs) continue;
-        const float sum = totals[line / 2][i / 2][line % 2 * 2 + i % 2];
-        sums[static_cast<size_t>(target) * matrix_.outputs + output] =
-            scaled ? sum * matrix_.scales[output] * input_scale : sum;
+        float sum = totals[line / 2][i / 2][line % 2 * 2 + i % 2];
+        if (scaled) sum = sum * matrix_.scales[output] * input_scale;
+        if (biases != nullptr) sum += biases[output];
+        sums[static_cast<size_t>(target) * matrix_.outputs + output] = sum;
       }
     }
   }

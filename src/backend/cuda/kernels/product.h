@@ -30,14 +30,15 @@ struct ExpertTile {
 };
 
 BEGIN_ARGUMENTS
-/// Multiplies by the expert that each tile names, applies all scales, and writes a row for each
-/// choice.
+/// Multiplies by the expert that each tile names, applies all scales and the bias, and writes a row
+/// for each choice.
 struct ExpertProducts {
   const MatrixView* matrices;  ///< Null for an ordinary product.
   const ExpertTile* tiles;
   const int32_t* sorted_choices;
   const float* input_scales;
   int64_t choices_per_input;
+  const float* biases;  ///< [expert][padded output], or null.
 };
 
 /// sums[split][row][output], without the outputs' and the inputs' scales. The grid is tiles of

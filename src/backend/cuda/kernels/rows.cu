@@ -1,7 +1,7 @@
 #include "backend/cuda/kernels/rows.h"
 
-#include "backend/cuda/kernels/device.cuh"
 #include "backend/cuda/kernels/fp8.h"
+#include "backend/cuda/kernels/terms.cuh"
 
 namespace tokenmill::cuda {
 namespace {
@@ -15,11 +15,18 @@ __device__ __forceinline__ T* own_row(T* rows, size_t width) {
   return rows + blockIdx.x * width;
 }
 
-/// The block's row, normalised. Making it reads only the columns that a thread's index selects.
+/// Visits the first column of each quad that a thread's index selects.
+template <typename Visit>
+__device__ __forceinline__ void for_own_quads(int width, const Visit& visit) {
+#pragma unroll 2
+  for (int first = 4 * thread_index(); first < width; first += 4 * thread_count()) visit(first);
+}
+
+/// A row, normalised. Making it reads only the thread's own quads.
 class NormedRow {
  public:
-  __device__ __forceinline__ explicit NormedRow(const NormedRows& rows)
-      : rows_(rows), values_(own_row(rows.values, rows.width)) {
+  __device__ __forceinline__ NormedRow(const NormedRows& rows, const float* values)
+      : rows_(rows), values_(values) {
     if (rows.weight == nullptr) return;
     if (rows.bias != nullptr) mean_ = average([&](float value) { return value; });
     const float variance = average([&](float value) { return (value - mean_) * (value - mean_); });
@@ -32,12 +39,38 @@ class NormedRow {
     return rows_.bias == nullptr ? value : value + rows_.bias[i];
   }
 
+  /// Zeros past the row's end.
+  __device__ __forceinline__ Quad quad(int first) const {
+    Quad values = load_quad(values_, first, rows_.width);
+    if (rows_.weight == nullptr) return values;
+    const Quad weight = load_quad(rows_.weight, first, rows_.width);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[i] = (values[i] - mean_) * factor_ * weight[i];
+    if (rows_.bias == nullptr) return values;
+    const Quad bias = load_quad(rows_.bias, first, rows_.width);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[i] += bias[i];
+    return values;
+  }
+
+  /// The same, of the row in another order.
+  __device__ __forceinline__ Quad quad(int first, const int32_t* order) const {
+    if (order == nullptr) return quad(first);
+    Quad values;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) values[i] = first + i < rows_.width ? (*this)[order[first + i]] : 0;
+    return values;
+  }
+
  private:
   template <typename Map>
   __device__ __forceinline__ float average(const Map& map) const {
     float sum = 0;
-#pragma unroll 4
-    for (int i = thread_index(); i < rows_.width; i += thread_count()) sum += map(values_[i]);
+    for_own_quads(rows_.width, [&](int first) {
+      const Quad values = load_quad(values_, first, rows_.width);
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sum += first + i < rows_.width ? map(values[i]) : 0;
+    });
     return reduce_block(sum, Sum()) / static_cast<float>(rows_.width);
   }
 
@@ -47,33 +80,41 @@ class NormedRow {
   float factor_ = 1;
 };
 
-/// The power of two that brings `largest` to about 2^13, well inside fp16.
-__device__ __forceinline__ float half_scale(float largest) {
-  return __uint_as_float((greatest(__float_as_uint(largest) >> 23, 30U) - 13) << 23);
+__device__ __forceinline__ float fp8_scale(float largest) {
+  return fmaxf(largest, 1e-20F) / kMaxFp8;
 }
 
-__device__ __forceinline__ void stage_row(const StageArgs& args) {
-  const NormedRow row(args.input);
-  const int width = args.input.width;
+/// The largest of `floor` and the magnitudes that are not NaN.
+__device__ __forceinline__ float largest_of(const Quad& values, float floor) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) floor = fmaxf(floor, fabsf(values[i]));
+  return floor;
+}
+
+__device__ __forceinline__ void divide(Quad& values, float scale) {
+  const float inverse = 1 / scale;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values[i] *= inverse;
+}
+
+__device__ __forceinline__ void stage_row(const StageArgs& args, const float* source) {
+  const NormedRow row(args.input, source);
   float largest = 0;
-#pragma unroll 4
-  for (int i = thread_index(); i < width; i += thread_count()) {
-    largest = fmaxf(largest, fabsf(row[i]));
-  }
+  for_own_quads(args.input.width,
+                [&](int first) { largest = largest_of(row.quad(first), largest); });
   largest = reduce_block(largest, Greatest());
-  const float scale = args.is_fp8 != 0 ? fmaxf(largest, 1e-20F) / kMaxFp8 : half_scale(largest);
+  const float scale = args.is_fp8 != 0 ? fp8_scale(largest) : half_scale(largest);
   if (thread_index() == 0) args.scales[blockIdx.x] = scale;
 
-  const float inverse = 1 / scale;
   const int quads = args.padded_width / 4;
   for (int quad = thread_index(); quad < quads; quad += thread_count()) {
-    float values[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int place = 4 * quad + i;
-      values[i] = 0;
-      if (place < width)
-        values[i] = row[args.order == nullptr ? place : args.order[place]] * inverse;
+    Quad values = row.quad(4 * quad, args.order);
+    divide(values, scale);
+    if (args.step_scales != nullptr) {
+      static_assert(kInputStep == 4 * kWarp, "a warp holds one step");
+      const float step_scale = fp8_scale(reduce_lanes(largest_of(values, 0), Greatest()));
+      if (lane_index() == 0) args.step_scales[quad / kWarp * gridDim.x + blockIdx.x] = step_scale;
+      divide(values, step_scale);
     }
     if (args.is_fp8 != 0) {
       own_row(static_cast<uint32_t*>(args.staged), quads)[quad] =
@@ -86,64 +127,45 @@ __device__ __forceinline__ void stage_row(const StageArgs& args) {
   }
 }
 
-/// Columns that a thread loads before it stores any, so that the loads overlap.
-constexpr int kColumnsAtOnce = 4;
-using Columns = float[kColumnsAtOnce];
-
-__device__ __forceinline__ void evaluate(const Term& term, const int (&columns)[kColumnsAtOnce],
-                                         Columns& values) {
-  if (term.is_bf16 != 0) {
-    const uint16_t* sums = own_row(static_cast<const uint16_t*>(term.sums), term.row_stride);
-#pragma unroll
-    for (int i = 0; i < kColumnsAtOnce; ++i) {
-      values[i] = __uint_as_float(static_cast<uint32_t>(sums[columns[i]]) << 16);
-    }
-  } else {
-    const float* sums = own_row(static_cast<const float*>(term.sums), term.row_stride);
-#pragma unroll
-    for (float& value : values) value = 0;
-    for (int split = 0; split < term.splits; ++split, sums += term.split_stride) {
-#pragma unroll
-      for (int i = 0; i < kColumnsAtOnce; ++i) values[i] += sums[columns[i]];
-    }
+__device__ __forceinline__ float activate(Activation kind, float x, float factor) {
+  switch (kind) {
+    case Activation::none:
+      break;
+    case Activation::silu:
+      return x * sigmoid(x) * factor;
+    case Activation::gelu_tanh:
+      // (1 + tanh(y)) / 2 is the sigmoid of 2y.
+      return x * sigmoid(1.59576912F * (x + 0.044715F * x * x * x)) * factor;
+    case Activation::sigmoid:
+      return sigmoid(x) * factor;
+    case Activation::relu_squared:
+      return (x > 0 ? x * x : 0) * factor;
+    case Activation::clamped_swiglu:
+      x = least(x, kSwigluLimit);
+      return x * sigmoid(kSwigluAlpha * x) *
+             (greatest(least(factor, kSwigluLimit), -kSwigluLimit) + 1);
+    case Activation::gelu:
+      return x / 2 * erfcf(x * -0.707106781F) * factor;
   }
-#pragma unroll
-  for (int i = 0; i < kColumnsAtOnce; ++i) {
-    if (term.output_scales != nullptr) {
-      values[i] = values[i] * term.output_scales[columns[i]] * term.input_scales[blockIdx.x];
-    }
-    if (term.bias != nullptr) values[i] += term.bias[columns[i]];
-  }
+  return x * factor;
 }
 
-__device__ __forceinline__ float activate(Nonlinearity kind, float x) {
-  if (kind == Nonlinearity::none) return x;
-  // (1 + tanh(y)) / 2 is the sigmoid of 2y.
-  return x * sigmoid(kind == Nonlinearity::silu ? x : 1.59576912F * (x + 0.044715F * x * x * x));
-}
-
-__device__ __forceinline__ void finish_row(const FinishedOutput& output) {
-  float* row = own_row(output.values, output.width);
-  const int span = kColumnsAtOnce * thread_count();
-  for (int first = static_cast<int>(blockIdx.y) * span + thread_index(); first < output.width;
+/// With one part of a row, a thread writes its own quads.
+__device__ __forceinline__ void finish_row(const FinishedOutput& output, float* row) {
+  const int width = output.width;
+  const int span = 4 * thread_count();
+  for (int first = static_cast<int>(blockIdx.y) * span + 4 * thread_index(); first < width;
        first += static_cast<int>(gridDim.y) * span) {
-    int columns[kColumnsAtOnce];
+    const Quad before = output.accumulate != 0 ? load_quad(row, first, width) : Quad{};
+    Quad values = term_quad(output.term, blockIdx.x, first, width);
+    const Quad factors = output.factor.sums != nullptr
+                             ? term_quad(output.factor, blockIdx.x, first, width)
+                             : Quad{{1, 1, 1, 1}};
 #pragma unroll
-    for (int i = 0; i < kColumnsAtOnce; ++i) {
-      const int column = first + i * thread_count();
-      columns[i] = column < output.width ? column : first;
+    for (int i = 0; i < 4; ++i) {
+      values[i] = activate(output.activation, values[i], factors[i]) + before[i];
     }
-    Columns values;
-    Columns factors = {1, 1, 1, 1};
-    evaluate(output.term, columns, values);
-    if (output.factor.sums != nullptr) evaluate(output.factor, columns, factors);
-#pragma unroll
-    for (int i = 0; i < kColumnsAtOnce; ++i) {
-      values[i] = activate(output.nonlinearity, values[i]) * factors[i];
-      if (output.accumulate != 0) values[i] += row[columns[i]];
-    }
-#pragma unroll
-    for (int i = 0; i < kColumnsAtOnce; ++i) row[columns[i]] = values[i];
+    store_quad(row, first, width, values);
   }
 }
 
@@ -171,24 +193,27 @@ __global__ void set_counts(__grid_constant__ Params<CountsArgs> args) {
 }
 
 __global__ void __launch_bounds__(kMaxThreads) stage(__grid_constant__ Params<StageArgs> args) {
-  if (!is_padding(args.rows)) stage_row(args);
+  if (!is_padding(args.rows)) stage_row(args, own_row(args.input.values, args.input.width));
 }
 
 __global__ void __launch_bounds__(kMaxThreads) finish(__grid_constant__ Params<FinishArgs> args) {
-  if (!is_padding(args.rows)) finish_row(args.outputs[blockIdx.z]);
+  const FinishedOutput& output = args.outputs[blockIdx.z];
+  if (!is_padding(args.rows)) finish_row(output, own_row(output.values, output.width));
 }
 
 // Until the first reduction, a thread reads only the columns that it has written.
 __global__ void __launch_bounds__(kMaxThreads)
     finish_and_stage(__grid_constant__ Params<FinishAndStageArgs> args) {
   if (is_padding(args.stage.rows)) return;
-  finish_row(args.output);
-  stage_row(args.stage);
+  float* row = args.is_transient != 0 ? reinterpret_cast<float*>(shared_memory() + kReductionBytes)
+                                      : own_row(args.output.values, args.output.width);
+  finish_row(args.output, row);
+  stage_row(args.stage, row);
 }
 
 __global__ void __launch_bounds__(kMaxThreads) add_rows(__grid_constant__ Params<AddArgs> args) {
   if (is_padding(args.rows)) return;
-  const NormedRow row(args.input);
+  const NormedRow row(args.input, own_row(args.input.values, args.input.width));
   float* output = own_row(args.output, args.input.width);
   for (int i = thread_index(); i < args.input.width; i += thread_count()) {
     output[i] += static_cast<float>(args.factor) * row[i];

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/matrix.h"
+#include "backend/op_shapes.h"
 
 // Kernels with a block for each row. A launch is padded, and `rows` says how many are real.
 namespace tokenmill::cuda {
@@ -13,8 +14,6 @@ inline int row_threads(int width) {
 
 inline constexpr int kMaxCounts = 8;
 inline constexpr int kMaxFinishedOutputs = 4;
-
-enum class Nonlinearity : int32_t { none, silu, gelu_tanh };
 
 BEGIN_ARGUMENTS
 struct CountsArgs {
@@ -39,6 +38,8 @@ struct StageArgs {
   const int32_t* rows;
   int32_t padded_width;
   int32_t is_fp8;
+  /// If set, each kInputStep FP8 values have a second scale, of at most 1: [step][padded row].
+  float* step_scales;
 };
 
 /// A product's result: its splits' sums, added in order, times both scales, plus the bias.
@@ -50,16 +51,17 @@ struct Term {
   int32_t row_stride;
   int32_t splits;
   int32_t split_stride;
-  int32_t is_bf16;
+  float half_unit;  ///< Unless 0, the sums are fp16 in this unit, with one split.
 };
 
 struct FinishedOutput {
   Term term;
-  Term factor;  ///< Multiplies the result after the nonlinearity, if it has sums.
+  Term factor;  ///< Multiplies the result after the activation, if it has sums.
   float* values;
-  int64_t accumulate;
   int32_t width;
-  Nonlinearity nonlinearity;
+  int16_t accumulate;
+  Activation activation;
+  bool is_read_once;  ///< A product that follows at once is the only reader of `values`.
 };
 
 /// The grid is rows, parts of a row, and outputs.
@@ -72,6 +74,8 @@ struct FinishArgs {
 struct FinishAndStageArgs {
   FinishedOutput output;
   StageArgs stage;
+  /// The row then passes through shared memory, after kReductionBytes, and is never stored.
+  int64_t is_transient;
 };
 
 struct AddArgs {
