@@ -39,6 +39,7 @@ Gpu::Gpu(const GpuOptions& options) : options_(options) {
   if (capability_ < 80) {
     fail("the GPU is sm_{}, and --device cuda needs sm_80 or later; use --device cpu", capability_);
   }
+  multiprocessors_ = attribute(cudaDevAttrMultiProcessorCount);
   cudaStream_t made = nullptr;
   check(cudaStreamCreateWithFlags(&made, cudaStreamNonBlocking), "creating a stream");
   stream_.reset(made);

@@ -46,6 +46,7 @@ class Gpu {
 
   /// Such as 90 for sm_90.
   int capability() const { return capability_; }
+  int multiprocessors() const { return multiprocessors_; }
   size_t available_bytes() const;
 
   template <typename T>
@@ -82,6 +83,7 @@ class Gpu {
 
   GpuOptions options_;
   int capability_ = 0;
+  int multiprocessors_ = 0;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
 };
 
