@@ -31,7 +31,9 @@ struct HttpReply {
   std::string content_type = "application/json";
   HttpHeaders headers;
   std::string body;
-  bool streamed = false;  ///< Server-sent events take the place of the body.
+  bool streamed = false;  ///< Events take the place of the body.
+  /// Sent in a quiet stream. Empty for a format that has no comments.
+  std::string_view keep_alive = ": keep-alive\n\n";
 };
 
 /// One request and its reply. Only the transport's thread calls it, so no call may block or work

@@ -28,6 +28,7 @@ struct HttpShared {
   }
 
   HttpOptions options;
+  std::unique_ptr<TlsContext> tls;  ///< Null without TLS.
   Router* router = nullptr;
   /// Those that may be closed to make room, oldest first.
   boost::intrusive::list<HttpSocket, boost::intrusive::constant_time_size<false>> idle;
@@ -41,7 +42,11 @@ class HttpTurn {
       : socket_(socket),
         shared_(shared),
         parser_(shared.options.body_limit(false), shared.options.body_limit(true),
-                shared.router->takes_images()) {}
+                shared.router->takes_images()) {
+    if (shared.tls && !socket.is_encrypted()) {
+      error_ = ApiError(400, "This port speaks TLS. Start the address with https://.");
+    }
+  }
 
   Async<> read_head() {
     const Instant deadline = seconds_after(steady_now(), shared_.options.client_timeout);
@@ -66,7 +71,7 @@ class HttpTurn {
     framing_.keep_alive = !error_ && parser_.done() && parser_.keep_alive() && !shared_.draining &&
                           (framing_.chunked || !reply->streamed);
     output_ = format_reply(*reply, framing_);
-    if (reply->streamed) co_return co_await stream();
+    if (reply->streamed) co_return co_await stream(reply->keep_alive);
     reply.reset();
     co_return co_await flush();
   }
@@ -131,7 +136,7 @@ class HttpTurn {
   }
 
   /// Events that a slow reader has not taken wait here, where they count against its key.
-  Async<bool> stream() {
+  Async<bool> stream(std::string_view keep_alive) {
     const HttpOptions& options = shared_.options;
     size_t sent = 0;  // Of the output.
     Instant active = steady_now();
@@ -141,7 +146,8 @@ class HttpTurn {
       std::string events;
       const bool last = exchange_->poll_events(events);
       if (events.empty() && was_drained && seconds_between(active, now) >= options.sse_keep_alive) {
-        events = ": keep-alive\n\n";
+        events = keep_alive;
+        active = now;
       }
       append_stream_part(output_, events, last, framing_);
       const size_t taken = socket_.send_some(std::string_view(output_).substr(sent));
@@ -197,6 +203,7 @@ class HttpServer {
  public:
   /// Starts listening, or fails with the address and the cause.
   explicit HttpServer(const HttpOptions& options) : shared_{options} {
+    if (options.tls != TlsOptions{}) shared_.tls = std::make_unique<TlsContext>(options.tls);
     raise_file_limit(options.max_connections);
     try {
       const Tcp::endpoint address =
@@ -210,9 +217,11 @@ class HttpServer {
   std::string url() const {
     const Tcp::endpoint address = acceptor_.local_endpoint();
     const std::string host = address.address().to_string();
-    if (address.address().is_v6()) return fmt::format("http://[{}]:{}", host, address.port());
-    return fmt::format("http://{}:{}", host, address.port());
+    return fmt::format("{}://{}:{}", shared_.tls ? "https" : "http",
+                       address.address().is_v6() ? "[" + host + "]" : host, address.port());
   }
+
+  bool is_on_loopback() const { return acceptor_.local_endpoint().address().is_loopback(); }
 
   /// Serves until post_stop(), or until SIGTERM or SIGINT and the requests then open have ended.
   void run(Router& router) {
@@ -258,7 +267,8 @@ class HttpServer {
       Tcp::socket accepted = co_await acceptor_.async_accept(token);
       if (!acceptor_.is_open()) break;
       if (!error) {
-        if (make_room()) adopt(std::make_shared<HttpSocket>(std::move(accepted)));
+        if (make_room())
+          adopt(std::make_shared<HttpSocket>(std::move(accepted), shared_.tls.get()));
         continue;
       }
       // Most likely out of descriptors.

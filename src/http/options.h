@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +10,21 @@
 #include "service/options.h"
 
 namespace tokenmill {
+
+enum class ClientCertificates : uint8_t { none, optional, required };
+
+/// The files are PEM. Any setting at all asks for TLS, so that half of them never serve in the
+/// clear.
+struct TlsOptions {
+  bool operator==(const TlsOptions&) const = default;
+
+  std::optional<std::filesystem::path> certificate;
+  std::optional<std::filesystem::path> key;
+  std::optional<std::filesystem::path> authorities;  ///< Of clients' certificates.
+  ClientCertificates client_certificates = ClientCertificates::none;
+  std::optional<std::string> ciphers;
+  bool refresh = false;  ///< Files that change are read again.
+};
 
 /// Times are in seconds.
 struct HttpOptions {
@@ -24,6 +41,7 @@ struct HttpOptions {
   double client_timeout = 30;  ///< To send a request's head or body, or to take any of a reply.
   double sse_keep_alive = 5;   ///< A stream that is quiet for this long gets a comment.
   double drain_timeout = 30;   ///< How long requests may go on after SIGTERM.
+  TlsOptions tls;
 };
 
 struct AccessOptions {

@@ -41,8 +41,7 @@ void run_server(const ServerOptions& options) {
   Router router(options);
 
   log_info("listening on {}", url);
-  if (options.access.api_keys.empty() && !url.starts_with("http://127.") &&
-      !url.starts_with("http://[::1]")) {
+  if (options.access.api_keys.empty() && !server.is_on_loopback()) {
     log_warning("anyone who can reach this address can use the server; set --api-key");
   }
   router.loader().post([&] {

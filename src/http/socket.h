@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <utility>
@@ -18,6 +19,7 @@
 
 #include "base/clock.h"
 #include "http/exchange.h"
+#include "http/tls.h"
 #include "http/wire.h"
 
 namespace tokenmill {
@@ -35,8 +37,9 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
  public:
   using Tcp = boost::asio::ip::tcp;
 
-  explicit HttpSocket(Tcp::socket socket)
-      : socket_(std::move(socket)), timer_(socket_.get_executor()) {
+  /// `tls` may be null.
+  HttpSocket(Tcp::socket socket, TlsContext* tls)
+      : socket_(std::move(socket)), timer_(socket_.get_executor()), awaited_tls_(tls) {
     std::ignore = socket_.set_option(Tcp::no_delay(true), ignored_);
     std::ignore = socket_.non_blocking(true, ignored_);
     peer_ = socket_.remote_endpoint(ignored_).address().to_string();
@@ -46,6 +49,7 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
   std::string& input() { return input_; }
   bool peer_left() const { return peer_left_; }
   bool interrupted() const { return interrupted_; }
+  bool is_encrypted() const { return tls_.has_value(); }
 
   /// Only a body is read in large pieces, so that thousands of waiting connections hold little.
   void set_reads_body(bool reads_body) {
@@ -67,16 +71,16 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
   size_t send_some(std::string_view bytes) {
     size_t sent = 0;
     while (sent < bytes.size() && !blocked_ && !broken_) {
-      boost::system::error_code error;
-      sent += socket_.write_some(boost::asio::buffer(bytes.substr(sent)), error);
-      if (error == boost::asio::error::would_block) {
+      const auto [taken, next] = write_some(bytes.substr(sent));
+      sent += taken;
+      if (next == Transfer::Next::wait_for_room) {
         blocked_ = true;
         socket_.async_wait(Tcp::socket::wait_write, [self = shared_from_this()](auto /*error*/) {
           self->blocked_ = false;
           self->woken_ = true;
           self->timer_.cancel();
         });
-      } else if (error) {
+      } else if (next != Transfer::Next::go_on) {
         broken_ = peer_left_ = true;
       }
     }
@@ -128,6 +132,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
 
   /// Closing with unread input resets the connection, which could destroy the reply just sent.
   Async<> discard_input(Instant deadline) {
+    if (tls_) tls_->shut_down();
+    tls_.reset();
     std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored_);
     reads_body_ = true;
     while (can_wait(deadline)) {
@@ -140,6 +146,8 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
 
   /// Every wait ends, as if the peer had left.
   void close() {
+    if (tls_) tls_->shut_down();
+    tls_.reset();  // Its descriptor may soon be another connection's.
     std::ignore = socket_.close(ignored_);
     broken_ = peer_left_ = true;
     timer_.cancel();
@@ -162,24 +170,56 @@ class HttpSocket : public std::enable_shared_from_this<HttpSocket>, public IdleH
     return timer_.async_wait(boost::asio::redirect_error(boost::asio::use_awaitable, ignored_));
   }
 
-  void read_when_ready() {
+  void read_when_ready(Tcp::socket::wait_type event = Tcp::socket::wait_read) {
     if (std::exchange(reading_, true)) return;
-    socket_.async_wait(Tcp::socket::wait_read,
-                       [self = shared_from_this()](auto /*error*/) { self->read(); });
+    socket_.async_wait(event, [self = shared_from_this()](auto /*error*/) { self->read(); });
   }
 
   void read() {
-    std::array<char, size_t{64} << 10> bytes;
-    boost::system::error_code error;
-    const auto room = boost::asio::buffer(bytes, reads_body_ ? bytes.size() : kHeadReadBytes);
-    input_.append(bytes.data(), socket_.read_some(room, error));
-    if (error && error != boost::asio::error::would_block) peer_left_ = true;
+    std::array<char, 4 * TlsSession::kRecordBytes> bytes;
+    const auto [count, next] = awaited_tls_ != nullptr ? start_tls() : read_some(bytes);
+    input_.append(bytes.data(), count);
+    if (next == Transfer::Next::closed) peer_left_ = true;
     reading_ = false;
+    if (next == Transfer::Next::wait_for_room) read_when_ready(Tcp::socket::wait_write);
     timer_.cancel();
+  }
+
+  /// A client that starts in plain HTTP is left so, to be told of its mistake.
+  Transfer start_tls() {
+    char first = 0;
+    boost::system::error_code error;
+    socket_.receive(boost::asio::buffer(&first, 1), Tcp::socket::message_peek, error);
+    if (error) return {.next = next_after(error, Transfer::Next::wait_for_input)};
+    if (first == TlsSession::kHandshakeRecord) tls_ = awaited_tls_->accept(socket_.native_handle());
+    awaited_tls_ = nullptr;
+    return {};
+  }
+
+  Transfer read_some(std::span<char> bytes) {
+    if (tls_) return tls_->read(bytes);
+    boost::system::error_code error;
+    const size_t room = reads_body_ ? bytes.size() : kHeadReadBytes;
+    const size_t count = socket_.read_some(boost::asio::buffer(bytes.data(), room), error);
+    return {count, next_after(error, Transfer::Next::wait_for_input)};
+  }
+
+  Transfer write_some(std::string_view bytes) {
+    if (tls_) return tls_->write(bytes);
+    boost::system::error_code error;
+    const size_t count = socket_.write_some(boost::asio::buffer(bytes), error);
+    return {count, next_after(error, Transfer::Next::wait_for_room)};
+  }
+
+  static Transfer::Next next_after(const boost::system::error_code& error, Transfer::Next wait) {
+    if (error == boost::asio::error::would_block) return wait;
+    return error ? Transfer::Next::closed : Transfer::Next::go_on;
   }
 
   Tcp::socket socket_;
   boost::asio::steady_timer timer_;
+  TlsContext* awaited_tls_;  ///< Until the client's first byte.
+  std::optional<TlsSession> tls_;
   boost::system::error_code ignored_;
   std::string peer_;
   std::string input_;

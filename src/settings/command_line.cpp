@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "settings/foreign_flags.h"
 #include "settings/names.h"
 #include "settings/sources.h"
 
@@ -11,7 +12,7 @@ bool looks_like_flag(const std::string& word) {
   return word.size() > 1 && word.starts_with('-') && word != "--";
 }
 
-const Flag* flag_typed_as(const Flags& flags, const std::string& typed) {
+const Flag* flag_named(const Flags& flags, const std::string& typed) {
   const std::string name = canonical_name(typed);
   for (const Flag& flag : flags.all()) {
     if (name == "--" + flag.name || (!flag.short_name.empty() && typed == "-" + flag.short_name) ||
@@ -20,6 +21,12 @@ const Flag* flag_typed_as(const Flags& flags, const std::string& typed) {
     }
   }
   return nullptr;
+}
+
+const Flag* flag_typed_as(const Flags& flags, const std::string& typed) {
+  if (const Flag* flag = flag_named(flags, typed)) return flag;
+  const Synonym* synonym = find_synonym(typed);
+  return synonym != nullptr ? flag_named(flags, fmt::format("--{}", synonym->name)) : nullptr;
 }
 
 using Word = std::vector<std::string>::const_iterator;
@@ -43,6 +50,12 @@ std::string switch_value(const Flag& flag, const std::string& typed, const std::
   const std::string value = text.empty() ? "true" : text;
   const bool negated = canonical_name(typed) == "--no-" + flag.name;
   return negated ? negated_switch(value, "--" + flag.name) : value;
+}
+
+/// llama.cpp's switches may be followed by one of these words.
+std::string take_switch_word(Word& next, Word end) {
+  if (next == end || (*next != "on" && *next != "off" && *next != "auto")) return "";
+  return *next++ == "off" ? "false" : "true";
 }
 
 [[noreturn]] void fail_on_unknown_flag(const Flags& flags, const std::string& word) {
@@ -94,12 +107,18 @@ Assignments read_command_line(const Flags& flags, const std::vector<std::string>
     const bool has_equals = typed.size() < word.size();
     std::vector<std::string> values = {has_equals ? word.substr(typed.size() + 1) : ""};
     if (flag->arity == Flag::Arity::none) {
+      if (flag->foreign && !has_equals) values = {take_switch_word(next, arguments.end())};
       values = {switch_value(*flag, typed, values.front())};
     } else if (!has_equals) {
       values = take_values(flags, *flag, next, arguments.end());
     }
     Assignment& assignment = assignments[flag->name];
     assignment.origin = "--" + flag->name;
+    if (flag_named(flags, typed) == nullptr) {
+      assignment.origin = typed;
+      const std::string_view unset = find_synonym(typed)->unset;
+      if (!unset.empty()) std::erase(values, unset);
+    }
     // The last one counts, so that a wrapper script's flags can be overridden.
     if (flag->arity != Flag::Arity::many) assignment.values.clear();
     assignment.values.insert(assignment.values.end(), values.begin(), values.end());

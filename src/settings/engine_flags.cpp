@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "settings/foreign_flags.h"
 #include "settings/names.h"
 
 namespace tokenmill {
@@ -56,8 +57,10 @@ void add_device_flags(Flags& flags, BackendOptions& options) {
       .add("gpu-memory-utilization", options.gpu.memory_utilization,
            "With --device cuda: the KV cache grows until this share of the GPU's memory is in use")
       .range(0.01, 1);
-  flags.add("batch-invariant", options.gpu.batch_invariant,
-            "With --device cuda: do without cuBLASLt, so that load changes no answer");
+  flags
+      .add_custom("batch-invariant", "Changes nothing: answers never depend on the load",
+                  [](const std::string& text) { parse_switch(text); })
+      .arity = Flag::Arity::none;
   flags
       .add_custom("enforce-eager", "With --device cuda: launch every kernel, and replay no graphs",
                   [&options](const std::string& text) { options.gpu.graphs = !parse_switch(text); })
@@ -211,6 +214,7 @@ Flag& add_engine_flags(Flags& flags, RuntimeOptions& options) {
   add_image_encoder_flags(flags, options);
   flags.group(outer);
   add_vllm_flags(flags);
+  add_llama_cpp_flags(flags);
   return model;
 }
 

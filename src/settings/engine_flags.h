@@ -27,9 +27,4 @@ void add_parallel_flags(Flags& flags, ParallelSizes& sizes);
 /// --[no-]speculation, and --speculative-config as vLLM spells it.
 void add_speculation_flags(Flags& flags, RuntimeOptions& options);
 
-/// Adds the flags of vLLM that have no counterpart here, so that its command lines and files work.
-/// One that changes no answer is ignored with a notice; one that asks for other answers or for
-/// protection is refused. A flag that the command declares itself, before or after, wins.
-void add_vllm_flags(Flags& flags);
-
 }  // namespace tokenmill

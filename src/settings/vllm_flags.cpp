@@ -1,24 +1,9 @@
-#include <algorithm>
-
-#include "base/error.h"
-#include "base/log.h"
-#include "settings/engine_flags.h"
-#include "settings/names.h"
+#include "settings/foreign_flags.h"
 
 namespace tokenmill {
 namespace {
 
-enum class Verdict : uint8_t { ignored, refused };
-
-struct VllmFlagGroup {
-  Verdict verdict;
-  std::string_view reason;
-  /// Separated by spaces. "name" is a switch, "name=" takes a value and "name..." several. After
-  /// the "=" come the values, separated by "|", that ask for what happens anyway and pass silently.
-  std::string_view flags;
-};
-
-constexpr VllmFlagGroup kVllmFlagGroups[] = {
+constexpr ForeignFlags kVllmFlags[] = {
     {Verdict::ignored, "weights keep their stored precision; see --quantization", "dtype=auto"},
     {Verdict::ignored, "it concerns GPU memory; see --kv-cache-memory-bytes",
      "swap-space= cpu-offload-gb= num-gpu-blocks-override= enable-sleep-mode"},
@@ -57,14 +42,14 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
     {Verdict::ignored, "the server needs no such setting",
      "disable-fastapi-docs enable-request-id-headers enable-prompt-tokens-details root-path= "
      "max-logprobs=20"},
+    {Verdict::ignored, "this command opens no port",
+     "ssl-keyfile= ssl-certfile= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh"},
 
     {Verdict::refused, "it can only be 1; start several servers behind a router instead",
      "data-parallel-size,dp=1"},
     {Verdict::refused, "LoRA adapters are not supported; merge the adapter into the weights",
      "enable-lora lora-modules... max-loras= max-lora-rank= max-cpu-loras= lora-dtype= "
      "fully-sharded-loras"},
-    {Verdict::refused, "TLS is not built in; end it at a gateway such as nginx",
-     "ssl-keyfile= ssl-certfile= ssl-ca-certs= ssl-cert-reqs=0 enable-ssl-refresh"},
     {Verdict::refused, "the server has no such setting, and ignoring it could expose the server",
      "middleware... uds= allowed-origins= allowed-methods= allowed-headers= allow-credentials"},
     {Verdict::refused, "Python plug-ins cannot run here",
@@ -83,35 +68,10 @@ constexpr VllmFlagGroup kVllmFlagGroups[] = {
     {Verdict::refused, "set HF_TOKEN instead", "hf-token="},
 };
 
-void add_vllm_flag(Flags& flags, std::string_view entry, const VllmFlagGroup& group) {
-  const std::string_view names = entry.substr(0, entry.find_first_of("=."));
-  const std::string name(names.substr(0, names.find(',')));
-  if (flags.find(name) != nullptr) return;
-  std::string_view form = entry.substr(names.size());
-  if (form.empty()) form = "=false";
-  const bool many = form == "...";
-  const bool is_switch = form == "=true" || form == "=false";
-  const auto neutral = split_list(many ? "" : form.substr(1), '|');
-
-  Flag& flag = flags.add_custom(names, group.reason, [=, &group](const std::string& text) {
-    std::string value = lowercase(trimmed(text));
-    if (is_switch) value = parse_switch(text) ? "true" : "false";
-    if (std::find(neutral.begin(), neutral.end(), value) != neutral.end()) return;
-    if (group.verdict == Verdict::refused) fail<UsageError>("{}", group.reason);
-    log_warning("--{} is ignored: {}", name, group.reason);
-  });
-  flag.foreign = true;
-  if (many) flag.arity = Flag::Arity::many;
-  if (is_switch) flag.arity = Flag::Arity::none;
-}
-
 }  // namespace
 
 void add_vllm_flags(Flags& flags) {
-  for (const VllmFlagGroup& group : kVllmFlagGroups) {
-    for (const std::string& entry : split_list(group.flags, ' '))
-      add_vllm_flag(flags, entry, group);
-  }
+  add_foreign_flags(flags, kVllmFlags);
 }
 
 }  // namespace tokenmill

@@ -265,7 +265,33 @@ TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {
   EXPECT_ERROR(parse({"-dp", "2"}), "can only be 1");
   EXPECT_ERROR(parse({"--quantization", "bitsandbytes"}), "bitsandbytes is not supported");
   EXPECT_ERROR(parse({"--lora-modules", "a=b", "c=d"}), "LoRA");
-  EXPECT_ERROR(parse_file("ssl_keyfile: key.pem"), "TLS");
+  EXPECT_ERROR(parse_file("uds: socket"), "could expose");
+}
+
+TEST_F(SettingsTest, LlamaCppFlagsWorkOrNameOurs) {
+  const Settings s = parse({"-m", "a.gguf", "-c", "8192", "-t", "3", "-np", "4", "--temp", "0.5",
+                            "-n", "9", "-a", "name", "-fa", "on", "--jinja"});
+  EXPECT_EQ(s.runtime.model, "a.gguf");
+  EXPECT_EQ(s.runtime.engine.max_model_len, 8192);
+  EXPECT_EQ(s.runtime.threads, 3);
+  EXPECT_EQ(s.runtime.engine.max_num_seqs, 4);
+  EXPECT_EQ(s.sampling.temperature, 0.5F);
+  EXPECT_EQ(s.sampling.max_tokens, 9);
+  EXPECT_THAT(s.names, ElementsAre("name"));
+  EXPECT_EQ(parse({"-fa", "-hf", "org/model:Q8_0"}).runtime.model, "org/model:Q8_0");
+  EXPECT_EQ(parse({"-p", "-c"}).prompt, "-c");
+
+  const Settings unset = parse({"-c", "64", "--ctx-size=0", "-n", "-1"});
+  EXPECT_EQ(unset.runtime.engine.max_model_len, std::nullopt);
+  EXPECT_EQ(unset.sampling.max_tokens, std::nullopt);
+
+  EXPECT_EQ(notices({"--jinja", "-ngl", "0", "-fa", "auto", "--no-context-shift", "-s", "-1"}), "");
+  EXPECT_THAT(notices({"-ngl", "99"}), HasSubstr("--device cuda"));
+  EXPECT_THAT(notices({"-ctk", "q8_0"}), HasSubstr("--kv-cache-dtype"));
+  EXPECT_ERROR(parse({"-c", "many"}), "-c: expected a token count");
+  EXPECT_ERROR(parse({"--repeat-penalty", "1.1"}), "--repetition-penalty");
+  EXPECT_ERROR(parse({"--api-key-file", "keys"}), "TOKENMILL_API_KEY");
+  EXPECT_ERROR(parse({"-sys", "Be brief."}), "unknown flag '-sys'");
 }
 
 TEST_F(SettingsTest, SpeculativeConfigIsReadAsVllmWritesIt) {

@@ -46,7 +46,7 @@ def test_each_command_has_help_that_fits(tokenmill):
         (["serve"], "MODEL is required"),
         (["serve", "m", "--prot", "1"], "did you mean '--port'?"),
         (["serve", "m", "--data_parallel_size", "2"], "can only be 1"),
-        (["serve", "m", "--ssl-keyfile", "key.pem"], "TLS"),
+        (["serve", "m", "--ssl-keyfile", "key.pem"], "need --ssl-certfile"),
     ],
 )
 def test_a_wrong_call_exits_with_2(tokenmill, arguments, message):
