@@ -1,4 +1,4 @@
-# Each target installs what it lacks. docs/development.md describes them.
+# Each target installs what it lacks. docs/contributing/development.md describes them.
 
 MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
 ARGS ?= --quantization int8

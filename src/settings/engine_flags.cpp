@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "settings/foreign_flags.h"
+#include "settings/gpu_steps.h"
 #include "settings/names.h"
 
 namespace tokenmill {
@@ -209,6 +210,7 @@ Flag& add_engine_flags(Flags& flags, RuntimeOptions& options) {
       .range(1, kMaxThreadsFlag);
   add_parallel_flags(flags, options.loading.parallel);
   add_scheduling_flags(flags, options.engine);
+  size_steps_by_device(flags, options);
   add_speculation_flags(flags, options);
   flags.group("Images");
   add_image_encoder_flags(flags, options);

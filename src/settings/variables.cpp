@@ -51,7 +51,9 @@ Assignments read_variables(const Flags& flags) {
     const std::string opposite =
         flag.arity == Flag::Arity::none ? variable_name("no-" + flag.name) : "";
     if (const auto text = variable_text(own, holds_keys)) {
-      const bool many = flag.arity == Flag::Arity::many && !text->empty();
+      // The commas of JSON are its own.
+      const bool is_json = !flag.is_secret && (text->starts_with('{') || text->starts_with('['));
+      const bool many = flag.arity == Flag::Arity::many && !text->empty() && !is_json;
       assignments[flag.name] = {own, many ? split_list(*text, ',') : std::vector{*text}};
     } else if (const auto negated = variable_text(opposite, false)) {
       assignments[flag.name] = {opposite, {negated_switch(*negated, opposite)}};

@@ -42,14 +42,15 @@ constexpr ForeignFlags kVllmFlags[] = {
     {Verdict::ignored, "the server needs no such setting",
      "disable-fastapi-docs enable-request-id-headers enable-prompt-tokens-details root-path= "
      "max-logprobs=20"},
+    {Verdict::ignored, "any number of adapters share a batch; see --lora-memory-bytes",
+     "enable-lora=true max-loras= max-lora-rank= max-cpu-loras= lora-dtype=auto|float16 "
+     "fully-sharded-loras"},
     {Verdict::ignored, "this command opens no port",
      "ssl-keyfile= ssl-certfile= ssl-ca-certs= ssl-cert-reqs=0 ssl-ciphers= enable-ssl-refresh"},
 
     {Verdict::refused, "it can only be 1; start several servers behind a router instead",
      "data-parallel-size,dp=1"},
-    {Verdict::refused, "LoRA adapters are not supported; merge the adapter into the weights",
-     "enable-lora lora-modules... max-loras= max-lora-rank= max-cpu-loras= lora-dtype= "
-     "fully-sharded-loras"},
+    {Verdict::refused, "this command takes no adapters; serve does", "lora-modules..."},
     {Verdict::refused, "the server has no such setting, and ignoring it could expose the server",
      "middleware... uds= allowed-origins= allowed-methods= allowed-headers= allow-credentials"},
     {Verdict::refused, "Python plug-ins cannot run here",

@@ -248,7 +248,7 @@ TEST_F(SettingsTest, AServicesAddressIsNoPort) {
 
 TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {
   EXPECT_EQ(notices({"-tp", "1", "--pipeline-parallel-size=1", "--no-speculation", "--dtype",
-                     "auto", "--enable-chunked-prefill", "--no-enable-lora", "--device", "cpu"}),
+                     "auto", "--enable-chunked-prefill", "--enable-lora", "--device", "cpu"}),
             "");
   EXPECT_THAT(notices({"--swap-space", "4"}), HasSubstr("is ignored"));
   EXPECT_FALSE(parse({"--enforce-eager"}).runtime.loading.backend.gpu.graphs);
@@ -264,7 +264,7 @@ TEST_F(SettingsTest, VllmFlagsPassOnlyIfTheyChangeNoAnswer) {
   EXPECT_EQ(parse({"-tp", "2"}).runtime.loading.parallel.tensor, 2);
   EXPECT_ERROR(parse({"-dp", "2"}), "can only be 1");
   EXPECT_ERROR(parse({"--quantization", "bitsandbytes"}), "bitsandbytes is not supported");
-  EXPECT_ERROR(parse({"--lora-modules", "a=b", "c=d"}), "LoRA");
+  EXPECT_ERROR(parse({"--lora-modules", "a=b", "c=d"}), "takes no adapters");
   EXPECT_ERROR(parse_file("uds: socket"), "could expose");
 }
 
