@@ -1,6 +1,10 @@
 # Each target installs what it lacks. docs/contributing/development.md describes them.
 
-MODEL ?= HuggingFaceTB/SmolLM2-360M-Instruct
+ifndef MODEL
+MODEL := HuggingFaceTB/SmolLM3-3B
+# On a CPU its thinking takes minutes, so a request has to ask for it.
+ARGS ?= --quantization int8 --default-chat-template-kwargs '{"enable_thinking": false}'
+endif
 ARGS ?= --quantization int8
 JOBS ?= $(shell nproc)
 WERROR ?= OFF
@@ -22,6 +26,7 @@ export JOBS
 
 .PHONY: build run test test-clients soak sanitize tsan lint format clean configure venv
 .PHONY: library install deb wheel test-packages test-ray test-scaling gpu-check test-cuda
+.PHONY: cuda-venv
 .NOTPARALLEL:
 
 build: configure
@@ -71,7 +76,7 @@ test-scaling: build
 	scripts/make-venv $(SCALING_VENV) tests/scaling/requirements.txt
 	$(SCALING_VENV)/bin/pytest tests/scaling
 
-gpu-check: configure
+gpu-check: cuda-venv configure
 	@scripts/install-packages test
 	cmake -B build/release -DTOKENMILL_TESTS=ON -DTOKENMILL_WERROR=$(WERROR) -DTOKENMILL_CUDA=ON
 	cmake --build build/release -j $(JOBS) --target gpu-check
@@ -107,7 +112,7 @@ clean:
 	rm -rf build
 
 # A first build compiles each folder as one file, which is much quicker from cold.
-configure:
+configure: $(if $(filter ON,$(CUDA)),cuda-venv)
 	@scripts/install-packages build
 	@test -f build/release/build.ninja || \
 	  cmake --preset release -DCMAKE_UNITY_BUILD=ON -DTOKENMILL_TESTS=OFF
@@ -116,3 +121,8 @@ configure:
 venv:
 	@scripts/install-packages test
 	scripts/make-venv $(VENV) tests/python/requirements.txt
+
+# CUTLASS's headers.
+cuda-venv:
+	@scripts/install-packages cuda
+	scripts/make-venv build/cuda-venv src/backend/cuda/requirements.txt
