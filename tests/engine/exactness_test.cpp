@@ -9,9 +9,13 @@
 #include <utility>
 
 #include "base/cache_needs.h"
+#include "engine/digest.h"
 #include "engine/engine.h"
+#include "model/adapter/load_adapter.h"
+#include "model/network.h"
 #include "support/generations.h"
 #include "support/observed_model.h"
+#include "support/random_adapter.h"
 #include "support/word_tokenizer.h"
 #include "text/grammar/grammar.h"
 
@@ -49,7 +53,31 @@ std::vector<Request> exactness_requests(bool prompt_logits) {
   return requests;
 }
 
-/// Names each logit row by a hash of the tokens up to it, which it follows through the blocks.
+/// With a term for each matrix.
+std::shared_ptr<const Adapter> random_adapter(const ModelConfig& config, int rank) {
+  const auto adapter = std::make_shared<Adapter>(adapter_layout(config));
+  std::mt19937 random(rank);
+  const Network network(config, whole_shard(config));
+  for (int index = 0; const TensorSpec& spec : network.inventory.matrices) {
+    const auto id = static_cast<MatrixId>(index++);
+    const int rows = spec.rows.size;
+    const int columns = spec.columns.size;
+    add_random_term(*adapter, id, Adapter::Use::product, columns, rank, rows, 0.02, random);
+    if (!spec.is_table()) continue;
+    add_random_term(*adapter, id, Adapter::Use::lookup, rows, rank, columns, 0.002, random);
+  }
+  adapter->digest = digest_of(*adapter);
+  return adapter;
+}
+
+/// One prefix is shared under one adapter, and another must not be between the base and a second.
+void give_adapters(std::vector<Request>& requests, const ModelConfig& config) {
+  requests[0].adapter = requests[2].adapter = random_adapter(config, 5);
+  requests[4].adapter = requests[5].adapter = random_adapter(config, 24);
+}
+
+/// Names each logit row by a hash of the tokens up to it and of their adapter, which it follows
+/// through the blocks.
 class RowNames {
  public:
   explicit RowNames(int blocks) : slots_(blocks * kBlockTokens) {}
@@ -70,6 +98,9 @@ class RowNames {
       for (int row = sequence.first_row; row < sequence.first_row + sequence.row_count; ++row) {
         const int position = batch.positions[row];
         slot(position) = hash_step(position == 0 ? 0 : slot(position - 1), batch.tokens[row]);
+        if (const Adapter* adapter = batch.adapters.empty() ? nullptr : batch.adapters[row]) {
+          slot(position) = hash_step(slot(position), adapter->bytes());
+        }
         rows.push_back(slot(position));
       }
     }
@@ -88,7 +119,7 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
  protected:
   using Visit = std::function<void(uint64_t name, std::span<const float> logits)>;
 
-  static EngineStats run(const Conditions& conditions, const Visit& visit) {
+  EngineStats run(const Conditions& conditions, const Visit& visit) const {
     const auto [family, quantization, kv_type] = GetParam();
     ThreadPool pool(conditions.threads);
     ObservedModel model(family,
@@ -128,7 +159,9 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
       request.tenant = 1;
       interruptions.push_back(engine.submit(std::move(request)));
     };
-    for (const auto& generation : engine.submit_all(exactness_requests(conditions.prompt_logits))) {
+    std::vector<Request> requests = exactness_requests(conditions.prompt_logits);
+    if (has_adapters) give_adapters(requests, model.config());
+    for (const auto& generation : engine.submit_all(std::move(requests))) {
       EXPECT_EQ(collect(*generation).finish, FinishReason::length);
     }
     return engine.stats();
@@ -163,11 +196,14 @@ class Exactness : public testing::TestWithParam<std::tuple<const char*, Quantiza
     return {reinterpret_cast<const char*>(logits.data()), logits.size_bytes()};
   }
 
+  void expect_same_bits_everywhere();
+
+  bool has_adapters = false;
   std::unordered_map<uint64_t, std::string> alone;
   std::set<std::string> distinct;
 };
 
-TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
+void Exactness::expect_same_bits_everywhere() {
   run({.sequences = 1}, [&](uint64_t name, std::span<const float> logits) {
     EXPECT_TRUE(std::isfinite(logits[0]));
     distinct.insert(alone.emplace(name, bytes_of(logits)).first->second);
@@ -215,6 +251,17 @@ TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
   EXPECT_GT(expect_same_bits("after a restart", stored).restored_tokens, 500);
 }
 
+TEST_P(Exactness, LogitsAreTheSameBitsHoweverTheyAreComputed) {
+  expect_same_bits_everywhere();
+}
+
+class ExactnessWithAdapters : public Exactness {};
+
+TEST_P(ExactnessWithAdapters, LogitsAreTheSameBitsHoweverTheyAreComputed) {
+  has_adapters = true;
+  expect_same_bits_everywhere();
+}
+
 std::string exactness_name(const testing::TestParamInfo<Exactness::ParamType>& info) {
   const auto [family, quantization, kv_type] = info.param;
   constexpr std::array kWeights = {"bf16", "int8", "int4"};
@@ -229,6 +276,12 @@ INSTANTIATE_TEST_SUITE_P(Models, Exactness,
                                           testing::Values(Quantization::none, Quantization::int8,
                                                           Quantization::int4),
                                           testing::Values(KvType::f16, KvType::int8)),
+                         exactness_name);
+
+INSTANTIATE_TEST_SUITE_P(Models, ExactnessWithAdapters,
+                         testing::Values(std::tuple("llama", Quantization::int8, KvType::f16),
+                                         std::tuple("qwen3_5_text", Quantization::none,
+                                                    KvType::f16)),
                          exactness_name);
 
 // These add windows, experts, recurrent state and learned positions to the same products.

@@ -1,7 +1,7 @@
 // Teacher forcing, for comparisons with other implementations:
 //
-//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [dummy] [rows=FILE]
-//               [lora=ADAPTER]
+//   dump_logits MODEL [reference] [int8] [int4] [kv-int8] [kv-f16] [kv-f32] [dummy]
+//               [rows=FILE] [lora=ADAPTER]
 //
 // Each line of standard input is a sequence of token ids. Standard output gets fp32 logits for
 // every position. The longest sequence sets the context, and so chooses LongRoPE's factors.
@@ -32,6 +32,8 @@ ModelOptions options_from(std::span<char*> words, std::ifstream& given_rows, std
       options.random_weights = true;
     } else if (word == "kv-int8" || word == "kv-f16") {
       options.backend.kv_type = word == "kv-int8" ? KvType::int8 : KvType::f16;
+    } else if (word == "kv-f32") {
+      options.backend.kv_type = KvType::f32;
     } else if (word == "int8" || word == "int4") {
       options.quantization = word == "int8" ? Quantization::int8 : Quantization::int4;
     } else if (word.starts_with("rows=")) {
