@@ -1,5 +1,7 @@
 #include "hub/gguf_choice.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -7,6 +9,7 @@
 #include <ranges>
 #include <tuple>
 
+#include "base/error.h"
 #include "formats/gguf.h"
 
 namespace tokenmill {
@@ -101,13 +104,25 @@ std::vector<std::string> gguf_models(const std::set<std::string>& files) {
   return models;
 }
 
-std::vector<std::string> choose_gguf_models(const std::vector<std::string>& models,
-                                            const std::string& type) {
+std::optional<std::string> choose_gguf_model(const std::set<std::string>& files,
+                                             const std::string& choice) {
+  if (choice.ends_with(".gguf"))
+    return files.contains(choice) ? std::optional(choice) : std::nullopt;
+  const std::vector<std::string> models = gguf_models(files);
   // Whole words, since F16 must not choose BF16.
-  const std::string ending = name_as_words(type.empty() ? kDefaultGgufType : type);
+  const std::string ending = name_as_words(choice.empty() ? kDefaultGgufType : choice);
   std::vector<std::string> matches = models;
   std::erase_if(matches, [&](const auto& file) { return !name_as_words(file).ends_with(ending); });
-  return likeliest_models(matches.empty() && type.empty() ? models : matches);
+  matches = likeliest_models(matches.empty() && choice.empty() ? models : matches);
+  return matches.size() == 1 ? std::optional(matches[0]) : std::nullopt;
+}
+
+std::string choose_cached_gguf(const HubName& name, const std::set<std::string>& files) {
+  if (const auto file = choose_gguf_model(files, name.choice)) return *file;
+  const std::vector<std::string> models = gguf_models(files);
+  fail<UsageError>("{}{}{} is not one model in the cache, which has of that repository: {}",
+                   name.id, name.choice.empty() ? "" : ":", name.choice,
+                   models.empty() ? "no GGUF model" : fmt::to_string(fmt::join(models, ", ")));
 }
 
 std::string choose_projector(const std::set<std::string>& files, const std::string& model) {

@@ -1,7 +1,5 @@
 #include "hub/removal.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <set>
 
@@ -34,18 +32,6 @@ std::vector<CachedFile> files_of_all_revisions(const std::filesystem::path& repo
     }
   }
   return files;
-}
-
-std::string choose_cached_gguf(const HubName& name, const std::vector<CachedFile>& files) {
-  std::set<std::string> names;
-  for (const CachedFile& file : files) names.insert(file.name);
-  if (names.contains(name.choice) && name.choice.ends_with(".gguf")) return name.choice;
-  const std::vector<std::string> models = gguf_models(names);
-  const std::vector<std::string> matches = choose_gguf_models(models, name.choice);
-  if (matches.size() == 1) return matches[0];
-  fail<UsageError>("{}:{} is not one model in the cache, which has of that repository: {}", name.id,
-                   name.choice,
-                   models.empty() ? "no GGUF model" : fmt::to_string(fmt::join(models, ", ")));
 }
 
 /// A blob goes with the last file that leads to it.
@@ -97,7 +83,9 @@ Removal plan_removal(const std::string& model) {
   const std::vector<CachedFile> files = files_of_all_revisions(repository);
   Removal removal;
   if (!name->choice.empty()) {
-    const std::string chosen = choose_cached_gguf(*name, files);
+    std::set<std::string> names;
+    for (const CachedFile& file : files) names.insert(file.name);
+    const std::string chosen = choose_cached_gguf(*name, names);
     removal.what = name->id + ":" + chosen;
     add_gguf(repository, files, chosen, removal);
     return removal;

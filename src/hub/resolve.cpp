@@ -43,9 +43,8 @@ void require_file(Repository& repository, const std::string& name) {
 
 std::string choose_gguf(Repository& repository, const std::string& type) {
   const Repository::Listing listing = repository.list();
+  if (const auto file = choose_gguf_model(listing.files, type)) return *file;
   const std::vector<std::string> models = gguf_models(listing.files);
-  const std::vector<std::string> matches = choose_gguf_models(models, type);
-  if (matches.size() == 1) return matches[0];
   if (!listing.failure.empty()) fail_without_listing(repository, listing.failure);
   if (models.empty()) fail("{0} lists no GGUF files; name one as {0}:FILE.gguf", repository.id());
   fail<UsageError>("choose one of the GGUF files of {0}, as {0}:TYPE or {0}:FILE.gguf: {1}",
@@ -316,11 +315,7 @@ std::filesystem::path find_local_model(const std::string& model, const std::stri
   Repository repository(HubSettings::from_environment(), name.id, name.revision);
   const FileNames files = repository.cached_files();
   if (name.choice.empty() && has_safetensors(files)) return repository.snapshot();
-  if (!gguf_models(files).empty()) {
-    const bool names_file = name.choice.ends_with(".gguf");
-    const std::string file = names_file ? name.choice : choose_gguf(repository, name.choice);
-    if (files.contains(file)) return repository.snapshot() / file;
-  }
+  if (!gguf_models(files).empty()) return repository.snapshot() / choose_cached_gguf(name, files);
   fail("{0} is not on this machine; 'tokenmill pull {0}' downloads it", model);
 }
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "hub/ollama_store.h"
 #include "model/checkpoint/weight_files.h"
+#include "model/load.h"
 #include "model/resolve.h"
 
 namespace tokenmill {
@@ -30,24 +31,40 @@ LocalModel inspect_model(std::string name, const std::filesystem::path& path) {
   return model;
 }
 
+std::vector<StoredModel> stored_models() {
+  std::vector<StoredModel> models;
+  for (const std::string& id : cached_model_ids()) {
+    for (const std::filesystem::path& path : cached_model_paths(id)) {
+      models.push_back({is_directory(path) ? id : id + ":" + name_in_repository(path), path});
+    }
+  }
+  for (const OllamaModel& model : ollama_models()) models.push_back({model.name, model.file});
+  std::ranges::stable_sort(models, {}, &StoredModel::name);
+  return models;
+}
+
 std::vector<LocalModel> local_models() {
   std::vector<LocalModel> models;
-  // Other programs share these caches, and keep models of all kinds there.
-  const auto add = [&](const std::string& name, const std::filesystem::path& path) {
+  for (const auto& [name, path] : stored_models()) {
+    // Other programs share these caches, and keep models of all kinds there.
     try {
       models.push_back(inspect_model(name, path));
     } catch (const std::runtime_error& error) {
       log_line(LogLevel::debug, fmt::format("not listing {}: {}", name, error.what()));
     }
-  };
-  for (const std::string& id : cached_model_ids()) {
-    for (const std::filesystem::path& path : cached_model_paths(id)) {
-      add(is_directory(path) ? id : id + ":" + name_in_repository(path), path);
+  }
+  return models;
+}
+
+Removal plan_model_removal(const std::string& model) {
+  Removal removal = plan_removal(model);
+  for (const std::filesystem::path& path : removal.models) {
+    for (const auto rounding : {Quantization::none, Quantization::int8, Quantization::int4}) {
+      const auto cache = weight_cache_path(path, {.quantization = rounding});
+      if (cache && exists(*cache)) removal.paths.push_back(*cache);
     }
   }
-  for (const OllamaModel& model : ollama_models()) add(model.name, model.file);
-  std::ranges::stable_sort(models, {}, &LocalModel::name);
-  return models;
+  return removal;
 }
 
 }  // namespace tokenmill

@@ -8,21 +8,10 @@
 #include "cli/chat/printable.h"
 #include "cli/command.h"
 #include "engine/sizing.h"
-#include "hub/removal.h"
-#include "model/load.h"
+#include "model/local_models.h"
 
 namespace tokenmill {
 namespace {
-
-/// What `build` has packed of those models for one rank.
-void add_weight_caches(Removal& removal) {
-  for (const std::filesystem::path& model : removal.models) {
-    for (const auto rounding : {Quantization::none, Quantization::int8, Quantization::int4}) {
-      const auto cache = weight_cache_path(model, {.quantization = rounding});
-      if (cache && exists(*cache)) removal.paths.push_back(*cache);
-    }
-  }
-}
 
 class RemoveCommand final : public Command {
  public:
@@ -43,8 +32,7 @@ class RemoveCommand final : public Command {
         fail<UsageError>("rm takes {} only from the command line, not from {}", typed, flag.origin);
       }
     }
-    Removal removal = plan_removal(model_);
-    add_weight_caches(removal);
+    const Removal removal = plan_model_removal(model_);
     const std::string what = printable_text(removal.what);
     const std::string size = describe_bytes(removal.bytes());
     if (!yes_) confirm(what, size);
