@@ -102,6 +102,7 @@ export async function* stream(path, fields, signal) {
  * @property {string} id
  * @property {number} context In tokens; infinite if the server does not say.
  * @property {string} task Such as "generate" or "embed".
+ * @property {boolean} [loaded] Only where models load on request.
  * @property {boolean} chats Whether it has a chat template.
  * @property {boolean} switchesThinking
  * @property {boolean} seesImages Whether it may: the server has the last word.
@@ -112,13 +113,13 @@ export async function* stream(path, fields, signal) {
  * @returns {Promise<Model[]>}
  */
 export async function listModels(signal) {
-  /** @type {{data: {id: string, max_model_len?: number, task?: string}[]}} */
+  /** @type {{data: {id: string, max_model_len?: number, task?: string, loaded?: boolean}[]}} */
   const { data } = await (await request("v1/models", { signal })).json();
   const generating = data.filter(({ task = "generate" }) => task === "generate");
   const offered = generating.length > 0 ? generating : data;
-  return offered.map(({ id, max_model_len, task = "generate" }) => {
+  return offered.map(({ id, max_model_len, task = "generate", loaded }) => {
     const context = max_model_len ?? Infinity;
-    return { id, task, context, chats: true, switchesThinking: false, seesImages: true };
+    return { id, task, context, loaded, chats: true, switchesThinking: false, seesImages: true };
   });
 }
 
@@ -127,9 +128,15 @@ export async function listModels(signal) {
  * @param {Model} model
  */
 export async function readTemplate(model) {
-  // A gateway may keep this route to itself; most models chat.
-  const template = await request(`tokenizer_info?model=${encodeURIComponent(model.id)}`)
-    .then(async (reply) => (await reply.json()).chat_template)
+  // Asking about a tokenizer would load its model.
+  const asked =
+    model.loaded === undefined
+      ? request(`tokenizer_info?model=${encodeURIComponent(model.id)}`)
+      : request("api/show", { body: { model: model.id } });
+  // A gateway may keep these routes to itself; most models chat.
+  const template = await asked
+    .then((reply) => reply.json())
+    .then((about) => about.chat_template ?? about.template ?? null)
     .catch(() => "");
   model.switchesThinking = !!template?.includes("enable_thinking");
   model.seesImages = template === "" || !!template?.includes("image");

@@ -74,7 +74,7 @@ export class Connection extends EventTarget {
     return model;
   }
 
-  /** Of the chosen model alone, since asking about a model may make the server load it. */
+  /** Of the chosen model alone, since there may be many. */
   #readTemplate() {
     if (!this.model) return;
     this.#templateRead = readTemplate(this.model).then(() => {
@@ -150,8 +150,9 @@ export class Connection extends EventTarget {
       return false;
     }
     this.#models = await listModels(signal);
-    const chosen = picker.value || stored.model.readText();
     const ids = this.#models.map(({ id }) => id);
+    const wanted = picker.value || stored.model.readText() || "";
+    const chosen = ids.includes(wanted) ? wanted : this.#models.find(({ loaded }) => loaded)?.id;
     // Without its owner or folder, a name has room on a phone.
     const short = ids.map((id) => id.split("/").at(-1) || id);
     const labels = new Set(short).size === ids.length ? short : ids;

@@ -162,6 +162,9 @@ function showModel() {
   if (state === "loading") {
     title = "The model is loading";
     text = "A message sent now is answered when it is ready.";
+  } else if (!model && state === "ready") {
+    title = "There is no model to chat with";
+    text = "Download one, as with “tokenmill pull smollm2”, and reload this page.";
   } else if (model && model.task !== "generate") {
     title = "There is no model to chat with";
     text = `${model.id} generates no text. Use the API to ${model.task} with it.`;

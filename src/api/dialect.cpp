@@ -77,10 +77,11 @@ Endpoint endpoint_of(const Dialect& dialect, const Route* route) {
 }
 
 Endpoint find_endpoint(std::string_view method, std::string_view path) {
-  Endpoint found = endpoint_of(kOpenAiDialect, nullptr);
+  Endpoint found =
+      endpoint_of(path.starts_with("/api/") ? kOllamaDialect : kOpenAiDialect, nullptr);
   for (const Dialect* dialect :
        {&kOpenAiDialect, &kResponsesDialect, &kAnthropicDialect, &kAudioDialect, &kLlamaCppDialect,
-        &kPoolingDialect, &kAdminDialect}) {
+        &kOllamaDialect, &kPoolingDialect, &kAdminDialect}) {
     for (const Route& route : dialect->routes) {
       if (!route.matches(path)) continue;
       if (found.route == nullptr) {
@@ -106,7 +107,7 @@ void check_route(const Endpoint& endpoint, std::string_view method, std::string_
 
 StreamPtr<std::string> post_to_dialect(Service& service, const ApiRequest& request, Call& call) {
   Endpoint endpoint = find_endpoint("POST", request.path);
-  if (endpoint.route != nullptr && endpoint.route->guard == Guard::admin) endpoint.route = nullptr;
+  if (endpoint.route != nullptr && endpoint.route->guard >= Guard::admin) endpoint.route = nullptr;
   check_route(endpoint, "POST", request.path);
   ApiReply reply = endpoint.route->handler(service, request, call);
   if (reply.content_type == "application/json") return std::move(reply.parts);

@@ -54,7 +54,13 @@ struct ApiReply {
 };
 
 /// The key that a route needs.
-enum class Guard : uint8_t { none, metrics, api, admin };
+enum class Guard : uint8_t {
+  none,
+  metrics,
+  api,
+  admin,
+  owner,  ///< The admin key, or on a server without any keys a caller on its own machine.
+};
 
 /// Where a route's handler runs.
 enum class Lane : uint8_t {
@@ -90,7 +96,8 @@ struct Dialect {
   std::span<const Route> routes;
   std::string (*write_error)(const ApiError& error);
   std::string_view last_event;  ///< Ends every stream, if given.
-  bool names_events = false;  ///< Each starts with its "type", which is also its name in a stream.
+  bool names_events = false;   ///< Each starts with its "type", which is also its name in a stream.
+  bool streams_lines = false;  ///< Of JSON, in place of server-sent events.
 };
 
 extern const Dialect kOpenAiDialect;
@@ -98,11 +105,12 @@ extern const Dialect kResponsesDialect;
 extern const Dialect kAnthropicDialect;
 extern const Dialect kAudioDialect;
 extern const Dialect kLlamaCppDialect;
+extern const Dialect kOllamaDialect;
 extern const Dialect kPoolingDialect;
 extern const Dialect kAdminDialect;
 
 struct Endpoint {
-  const Dialect* dialect;  ///< OpenAI's, for a path that none has.
+  const Dialect* dialect;  ///< For a path that none has OpenAI's, or under /api/ Ollama's.
   const Route* route;      ///< Null then. It has another method if the path lacks this one.
   std::string methods;     ///< All that the path takes, as the header Allow lists them.
 };

@@ -165,7 +165,7 @@ void ThreadPool::work(int worker) {
       if (!wanted()) wake_signal_.wait(signal);
       --sleepers_;
     }
-    claim_tasks(worker);
+    if (worker < share_) claim_tasks(worker);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/strings.h"
+#include "http/owner.h"
 
 namespace tokenmill {
 namespace {
@@ -74,6 +75,10 @@ void Access::check_origin(const HttpHead& head) const {
 
 void Access::check_key(const HttpHead& head, Guard guard, Call& call) const {
   if (guard == Guard::none || (guard == Guard::metrics && public_metrics_)) return;
+  if (guard == Guard::owner) {
+    if (admin_keys_.empty()) return require_owner(head, !api_keys_.empty());
+    guard = Guard::admin;
+  }
   if (guard == Guard::admin && admin_keys_.empty()) {
     throw ApiError(404, "The admin routes are off. The server's --admin-key turns them on.");
   }

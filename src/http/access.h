@@ -19,7 +19,7 @@ class Access {
   /// Throws a 403 if a browser sent the request for a page that is not allowed.
   void check_origin(const HttpHead& head) const;
 
-  /// Notes the request's key in `call`, if the route needs one. Throws a 401.
+  /// Notes the request's key in `call`, if the route needs one. Throws a 401 or a 403.
   void check_key(const HttpHead& head, Guard guard, Call& call) const;
 
  private:

@@ -25,6 +25,10 @@ ServiceOptions service_options(const ServerOptions& options) {
 }
 
 void append_event(std::string& out, std::string_view data, const Dialect& dialect) {
+  if (dialect.streams_lines) {
+    out.append(data) += '\n';
+    return;
+  }
   if (dialect.names_events) {
     constexpr size_t kStart = std::string_view(R"({"type":")").size();
     out.append("event: ").append(data.substr(kStart, data.find('"', kStart) - kStart)) += '\n';
@@ -39,7 +43,7 @@ std::string_view method_of(const HttpHead& head) {
 /// Anthropic's clients get its errors also where their path is shared, or unknown.
 Endpoint endpoint_for(const HttpHead& head, std::string_view path) {
   Endpoint endpoint = find_endpoint(method_of(head), path);
-  if (endpoint.route == nullptr) endpoint = endpoint_of(kOpenAiDialect, find_page_route(path));
+  if (endpoint.route == nullptr) endpoint = endpoint_of(*endpoint.dialect, find_page_route(path));
   const bool shared = endpoint.route == nullptr || endpoint.route->method == "GET";
   if (shared && !head.header("anthropic-version").empty()) endpoint.dialect = &kAnthropicDialect;
   return endpoint;
@@ -106,14 +110,9 @@ class Router::Exchange final : public HttpExchange {
   void start(std::string body) override {
     call_->request.body = std::move(body);
     if (route_->lane == Lane::probe) call_->log.enabled = false;
-    auto make = [call = call_, handler = route_->handler, &service = service_] {
-      ApiReply reply = handler(service, call->request, *call);
-      call->drop_body();
-      return reply;
-    };
     attempt([&] {
       enter_lane(call_->request.body.size());
-      reply_.emplace(call_->queue, make, call_->wake);
+      call_handler();
     });
   }
 
@@ -213,15 +212,38 @@ class Router::Exchange final : public HttpExchange {
     }
   }
 
+  /// A reply without parts stands for one whose model is yet to load.
+  void call_handler() {
+    const auto make = [call = call_, handler = route_->handler, &service = service_] {
+      try {
+        ApiReply reply = handler(service, call->request, *call);
+        call->drop_body();
+        return reply;
+      } catch (const ModelPending&) {
+        return ApiReply();
+      }
+    };
+    reply_.emplace(call_->queue, make, call_->wake);
+  }
+
   std::optional<HttpReply> ready_reply() {
     ApiReply* made = reply_->get();
+    if (made != nullptr && !made->parts) {
+      if (call_->lease->is_settled()) call_handler();
+      return std::nullopt;
+    }
     if (made == nullptr || !made->parts->accepted()) return std::nullopt;
     if (made->streamed) {
       name_unenforced();
       write_failure_ = made->write_failure;
-      return HttpReply{.content_type = "text/event-stream; charset=utf-8",
-                       .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
-                       .streamed = true};
+      HttpReply reply{.content_type = "text/event-stream; charset=utf-8",
+                      .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
+                      .streamed = true};
+      if (endpoint_.dialect->streams_lines) {
+        reply.content_type = "application/x-ndjson";
+        reply.keep_alive = {};
+      }
+      return reply;
     }
     std::vector<std::string> body;
     if (!made->parts->poll(body)) return std::nullopt;
@@ -272,8 +294,9 @@ Router::Router(const ServerOptions& options)
     : log_(options.log), service_(service_options(options)), access_(options.access) {}
 
 bool Router::takes_images() {
+  if (service_.pool) return true;
   const auto has_vision = [this](const ServedModel& model) {
-    return service_.takes_images(model.names.front());
+    return service_.models.find(model.names.front())->takes_images();
   };
   return service_.loaded() && std::ranges::any_of(service_.options.models, has_vision);
 }

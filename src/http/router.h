@@ -18,7 +18,10 @@ class Router {
   /// The thread on which models load. The destructor waits for it.
   TaskQueue& loader() { return loader_; }
 
-  /// Whether any model does.
+  /// Whether a model is being loaded or downloaded, which the destructor would wait for.
+  bool busy() { return loader_.busy() || (service_.pool && service_.pool->is_loading()); }
+
+  /// Whether any model does, or one that does may be loaded.
   bool takes_images();
 
   std::unique_ptr<HttpExchange> open(HttpHead head, Wake wake);

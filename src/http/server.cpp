@@ -59,7 +59,7 @@ void run_server(const ServerOptions& options) {
   if (loaded.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loaded.get();
   log_info("stopped");
   // A load cannot be interrupted, and may take minutes. It leaves no file half written.
-  if (router.loader().busy()) {
+  if (router.busy()) {
     flush_log();
     std::_Exit(0);
   }

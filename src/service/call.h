@@ -14,6 +14,9 @@
 
 namespace tokenmill {
 
+class ModelLease;
+struct ServedAdapter;
+
 /// What the request log says of a completion.
 struct CompletionRecord {
   std::string model;  ///< A cascade's own name, until one of its models answers.
@@ -64,6 +67,10 @@ struct Call : std::enable_shared_from_this<Call> {
   // The worker's, and then the answer's.
   std::optional<CompletionRecord> completion;
   Omissions omissions;
+
+  // From Service::hold(). Either may be null.
+  std::shared_ptr<ModelLease> lease;
+  std::shared_ptr<const ServedAdapter> adapter;
 };
 
 }  // namespace tokenmill

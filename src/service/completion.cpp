@@ -21,7 +21,7 @@ class Completion final : public Stream<Event> {
         metrics_(request_->model->metrics),
         ticket_(std::move(ticket)),
         unfinished_(request_->choices()) {
-    record_.model = request_->model->name();
+    record_.model = request_->model_name;
     record_.usage.prompt = request_->prompt_tokens;
     choices_.reserve(unfinished_);
     for (auto& generation : generations) {

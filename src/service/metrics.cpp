@@ -209,6 +209,19 @@ void ModelMetrics::set_load(int running, int waiting, double kv_usage) {
   series_->kv_usage.Set(kv_usage);
 }
 
+void ModelMetrics::set_residence(size_t bytes, int loads) {
+  prometheus::BuildGauge()
+      .Name("tokenmill:model_memory_bytes")
+      .Help("Memory set aside for a model; 0 while it is not loaded.")
+      .Register(series_->registry)
+      .Add(series_->labels)
+      .Set(static_cast<double>(bytes));
+  prometheus::Counter& counter =
+      counter_family(series_->registry, "tokenmill:model_loads_total", "Loads of a model.")
+          .Add(series_->labels);
+  counter.Increment(loads - counter.Value());
+}
+
 void ModelMetrics::set_cache_config(int kv_blocks, bool prefix_caching) {
   prometheus::Labels labels = series_->labels;
   labels["block_size"] = std::to_string(kBlockTokens);

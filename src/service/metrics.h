@@ -42,6 +42,8 @@ class ModelMetrics {
   void count_engine_work(const EngineStats& before, const EngineStats& after);
 
   void set_load(int running, int waiting, double kv_usage);
+  /// For a model that loads on demand: the memory set aside for it now, and its loads so far.
+  void set_residence(size_t bytes, int loads);
   void set_cache_config(int kv_blocks, bool prefix_caching);
 
  private:

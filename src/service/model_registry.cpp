@@ -11,12 +11,13 @@
 
 namespace tokenmill {
 
-ModelVersion::ModelVersion(ServedModel served_as, int version_number,
+ModelVersion::ModelVersion(ServedModel served_as, std::filesystem::path path, int version_number,
                            const GenerationOptions& generation, ModelMetrics& series)
     : served(std::move(served_as)),
       number(version_number),
       metrics(series),
-      loaded_(load_runtime(served.runtime, resolve_for(served.runtime))) {
+      path_(std::move(path)),
+      loaded_(load_runtime(served.runtime, path_)) {
   if (task() != Task::generate) return;
   defaults = generation.defaults(runtime().sampling_defaults());
   formats_.emplace(runtime());
@@ -41,6 +42,22 @@ EngineStats ModelVersion::report() {
   const EngineStats stats = loaded_->stats();
   metrics.count_engine_work(std::exchange(reported_, stats), stats);
   return stats;
+}
+
+void ModelVersion::report_cache_config() {
+  metrics.set_cache_config(report().kv_tokens / kBlockTokens, served.runtime.engine.prefix_caching);
+}
+
+const ModelCard& ModelVersion::card() {
+  std::call_once(card_read_, [this] {
+    try {
+      card_ = read_model_card(path_, served.runtime);
+    } catch (const std::runtime_error& error) {
+      log_warning("cannot describe '{}': {}", name(), error.what());
+      card_ = {.path = path_, .task = task(), .modified = created};
+    }
+  });
+  return card_;
 }
 
 ModelRegistry::ModelRegistry(const ServiceOptions& options, Metrics& metrics)
@@ -87,6 +104,9 @@ const CascadeOptions* ModelRegistry::cascade(const Name& name) const {
 }
 
 ModelRegistry::Slot& ModelRegistry::slot(const Name& name) {
+  if (slots_.empty()) {
+    throw ApiError(400, "This needs a server that was started with a MODEL.");
+  }
   if (!name || name->empty()) return slots_.front();
   for (Slot& each : slots_) {
     const std::vector<std::string>& names = each.served.names;
@@ -118,7 +138,8 @@ std::optional<ModelRegistry::Cascade> ModelRegistry::find_cascade(const Name& na
 ModelRegistry::Versions ModelRegistry::install(Slot& slot, const ServedModel& served) {
   // The last holder may be the connections' thread, which must not wait for an unload.
   const std::shared_ptr<ModelVersion> version(
-      new ModelVersion(served, slot.versions_loaded + 1, generation_, *slot.metrics),
+      new ModelVersion(served, resolve_for(served.runtime), slot.versions_loaded + 1, generation_,
+                       *slot.metrics),
       [this](ModelVersion* unused) { unloader_.post([unused] { delete unused; }); });
   ++slot.versions_loaded;
   announce(*version);
@@ -131,8 +152,7 @@ ModelRegistry::Versions ModelRegistry::install(Slot& slot, const ServedModel& se
 }
 
 void ModelRegistry::announce(ModelVersion& version) const {
-  version.metrics.set_cache_config(version.report().kv_tokens / kBlockTokens,
-                                   version.served.runtime.engine.prefix_caching);
+  version.report_cache_config();
   if (!log_versions_) return;
   log_info("serving '{}' version {} from {}", version.name(), version.number,
            version.served.runtime.model);

@@ -9,6 +9,7 @@
 
 #include "engine/runtime.h"
 #include "service/metrics.h"
+#include "service/model_card.h"
 #include "service/options.h"
 #include "service/reply_format.h"
 #include "service/task_queue.h"
@@ -18,8 +19,9 @@ namespace tokenmill {
 /// One loaded and warmed model. Requests share it, so it lives until the last of them ends.
 class ModelVersion {
  public:
-  ModelVersion(ServedModel served_as, int version_number, const GenerationOptions& generation,
-               ModelMetrics& series);
+  /// `path` is from resolve_for().
+  ModelVersion(ServedModel served_as, std::filesystem::path path, int version_number,
+               const GenerationOptions& generation, ModelMetrics& series);
   ModelVersion(const ModelVersion&) = delete;
   ModelVersion& operator=(const ModelVersion&) = delete;
   ~ModelVersion();
@@ -38,6 +40,7 @@ class ModelVersion {
   }
 
   Runtime& runtime() { return as<Runtime>(Task::generate); }
+  bool takes_images() { return task() == Task::generate && runtime().vision().encoder; }
   ReplyFormats& formats() {
     require(Task::generate);
     return *formats_;
@@ -45,6 +48,11 @@ class ModelVersion {
 
   /// Reads the engine's statistics, and brings the counters in `metrics` up to date.
   EngineStats report();
+  /// Makes `metrics` describe this version's KV cache.
+  void report_cache_config();
+
+  /// The first call reads the model's files. Of files that are gone it knows little.
+  const ModelCard& card();
 
   const ServedModel served;
   const int number;
@@ -55,10 +63,13 @@ class ModelVersion {
  private:
   void require(Task wanted) const;
 
+  const std::filesystem::path path_;
   std::unique_ptr<ModelRuntime> loaded_;
   std::optional<ReplyFormats> formats_;
   std::mutex mutex_;
   EngineStats reported_;
+  std::once_flag card_read_;
+  ModelCard card_;
 };
 
 /// The models that are served, by name. Thread-safe, but one thread at a time changes versions.

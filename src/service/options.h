@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -56,13 +57,21 @@ struct CascadeOptions {
   int opening_tokens = kDefaultOpeningTokens;
 };
 
+/// For a service that loads the machine's models on demand.
+struct PoolOptions {
+  RuntimeOptions runtime;              ///< For every model.
+  std::optional<size_t> memory_bytes;  ///< For all of them. Default: what is free.
+  double keep_alive = 300;             ///< Seconds that an idle one stays. Negative is for good.
+};
+
 struct ServiceOptions {
   /// For the callers inside this process, who have no keys and are never refused for load.
   static ServiceOptions local(ServedModel model, const GenerationOptions& generation = {});
 
   std::vector<ServedModel> models;  ///< The first answers requests that name none.
   std::vector<CascadeOptions> cascades;
-  int keys = 0;  ///< Each is a tenant.
+  std::optional<PoolOptions> pool;  ///< In place of those two.
+  int keys = 0;                     ///< Each is a tenant.
   int max_open_requests = std::numeric_limits<int>::max();
   AdmissionOptions admission;
   GenerationOptions generation;

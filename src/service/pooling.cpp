@@ -134,7 +134,7 @@ void score_by_cosine(Pooled& pooled, size_t width) {
 
 StreamPtr<Pooled> start_embedding(Service& service, const EmbeddingRequest& request, Call& call) {
   service.address(call, request.options.model);
-  std::shared_ptr<ModelVersion> model = service.models.find(request.options.model);
+  std::shared_ptr<ModelVersion> model = service.find(call, request.options.model);
   auto& runtime = model->as<PoolingRuntime>(Task::embed);
   check_input_count(request.inputs.size(), "input");
   const int width = request.dimensions.value_or(embedding_width(runtime));
@@ -149,7 +149,7 @@ StreamPtr<Pooled> start_embedding(Service& service, const EmbeddingRequest& requ
 
 StreamPtr<Pooled> start_rerank(Service& service, const RerankRequest& request, Call& call) {
   service.address(call, request.options.model);
-  std::shared_ptr<ModelVersion> model = service.models.find(request.options.model);
+  std::shared_ptr<ModelVersion> model = service.find(call, request.options.model);
   const bool embeds = model->task() == Task::embed;
   auto& runtime = model->as<PoolingRuntime>(embeds ? Task::embed : Task::rerank);
   check_input_count(request.documents.size(), "documents");

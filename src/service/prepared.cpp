@@ -1,6 +1,7 @@
 #include "service/prepared.h"
 
 #include "scheduler/image_runs.h"
+#include "service/adapters.h"
 #include "service/image_loading.h"
 #include "service/sha256.h"
 
@@ -59,7 +60,8 @@ Request request_for(const Call& call, const CompletionParams& params, const Enco
           .priority = params.priority,
           .tenant = static_cast<uint64_t>(call.tenant),
           .cache_salt = params.cache_salt,
-          .grammar = prompt.grammar};
+          .grammar = prompt.grammar,
+          .adapter = call.adapter ? call.adapter->weights : nullptr};
 }
 
 }  // namespace
@@ -68,6 +70,7 @@ PreparedCompletion::PreparedCompletion(std::shared_ptr<ModelVersion> version,
                                        const CompletionRequest& request, const Call& call,
                                        const GenerationOptions& generation)
     : model(std::move(version)),
+      model_name(call.adapter ? call.adapter->name : model->name()),
       options(&generation),
       params(params_for(request, model->defaults)),
       prompts(encode_prompts(model->runtime(), request, params, generation, &call.cancelled)) {

@@ -31,6 +31,7 @@ struct PreparedCompletion {
   int choices() const { return static_cast<int>(prompts.size()) * params.n; }
 
   std::shared_ptr<ModelVersion> model;
+  std::string model_name;  ///< That the reply gives: an adapter's, if there is one.
   const GenerationOptions* options;
   CompletionParams params;
   std::vector<EncodedPrompt> prompts;

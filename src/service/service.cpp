@@ -1,5 +1,6 @@
 #include "service/service.h"
 
+#include "base/log.h"
 #include "base/machine.h"
 #include "service/cascade.h"
 #include "service/completion.h"
@@ -27,6 +28,9 @@ Service::Service(ServiceOptions service_options)
       open_requests({static_cast<size_t>(options.max_open_requests), options.keys > 1 ? 0.875 : 1},
                     guest() + 1),
       models(options, metrics),
+      pool(options.pool ? std::make_unique<ModelPool>(*options.pool, options.generation, metrics)
+                        : nullptr),
+      adapters(options, models),
       responses(guest()),
       media(options.generation.media, admission.memory()),
       workers_({.tenants = guest() + 1,
@@ -41,6 +45,12 @@ Service::Service(ServiceOptions service_options)
 
 void Service::load() {
   models.load_all();
+  adapters.load_all();
+  if (pool) {
+    const size_t count = pool->list().size();
+    log_info("{} model{} on this machine will load on request; 'tokenmill pull' downloads more",
+             count, count == 1 ? "" : "s");
+  }
   workers_.start();
   loaded_ = true;
 }
@@ -56,19 +66,54 @@ void Service::assign_queues(Call& call, size_t input_bytes) {
   if (small) call.patient_queue = workers(TaskSize::large);
 }
 
+std::vector<ListedModel> Service::list() {
+  if (pool) return pool->list();
+  std::vector<ListedModel> listed;
+  for (const ModelRegistry::Versions& versions : models.all()) {
+    for (const std::string& name : versions.current->served.names) {
+      listed.push_back({name, versions.current});
+    }
+  }
+  for (const CascadeOptions& cascade : options.cascades) listed.push_back(describe(cascade.name));
+  for (const auto& adapter : adapters.all()) {
+    listed.push_back(
+        {.name = adapter->name, .version = models.find(adapter->base), .adapter = adapter});
+  }
+  return listed;
+}
+
+ListedModel Service::describe(const std::string& model) {
+  if (pool) return pool->find(model);
+  const auto adapter = adapters.find(model);
+  return {
+      .name = model, .version = models.find(adapter ? adapter->base : model), .adapter = adapter};
+}
+
+void Service::hold(Call& call, const ModelRegistry::Name& model) {
+  if (model && !call.adapter) call.adapter = adapters.find(*model);
+  if (!pool) return;
+  if (!call.lease) {
+    if (!model || model->empty()) {
+      refuse_field("model", "is required, since this server has many. /v1/models lists them.");
+    }
+    call.lease = pool->lease(*model, call.wake);
+  }
+  if (!call.lease->is_settled()) throw ModelPending();
+  call.lease->model();
+}
+
 void Service::address(Call& call, const ModelRegistry::Name& model) {
+  hold(call, model);
   if (const auto cascade = models.find_cascade(model)) {
     call.completion = {.model = cascade->options.name, .cascade = cascade->options.name};
   } else {
-    call.completion = {.model = models.find(model)->name()};
+    call.completion = {.model = call.adapter ? call.adapter->name : find(call, model)->name()};
   }
 }
 
-bool Service::takes_images(const ModelRegistry::Name& model) {
-  // A cascade's large model answers what the small one cannot.
-  const auto cascade = models.find_cascade(model);
-  const std::shared_ptr<ModelVersion> version = cascade ? cascade->large : models.find(model);
-  return version->task() == Task::generate && version->runtime().vision().encoder;
+std::shared_ptr<ModelVersion> Service::find(const Call& call, const ModelRegistry::Name& model) {
+  if (call.lease) return call.lease->model();
+  return models.find(call.adapter ? call.adapter->base : model);
 }
 
 ChatInput Service::with_defaults(const ChatInput& chat) const {
@@ -78,7 +123,7 @@ ChatInput Service::with_defaults(const ChatInput& chat) const {
 
 StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
   address(call, request.model);
-  if (must_fetch(request)) {
+  if (must_fetch(request, call)) {
     return media.fetch_then<Event>(std::move(request), call,
                                    std::bind_front(&Service::submit, this));
   }
@@ -91,7 +136,7 @@ StreamPtr<Event> Service::submit(CompletionRequest request, Call& call) {
     if (const auto cascade = models.find_cascade(request.model)) {
       return start_cascade(*this, call, *cascade, request);
     }
-    PreparedCompletion prepared(models.find(request.model), request, call, options.generation);
+    PreparedCompletion prepared(find(call, request.model), request, call, options.generation);
     prepared.note_unenforced(call);
     auto ticket = prepared.admit(admission, call);
     return start_completion(admission, call, std::move(prepared), std::move(ticket));

@@ -172,7 +172,7 @@ StreamPtr<TranscriptEvent> start_transcription(Service& service, TranscriptionRe
                                                Call& call) {
   service.address(call, request.model);
   auto feed = std::make_shared<RecordingFeed>();
-  feed->model = service.models.find(request.model);
+  feed->model = service.find(call, request.model);
   auto& runtime = feed->model->as<SpeechRuntime>(Task::transcribe);
   feed->file = std::move(request.file);
   const double seconds = reading_recording([&] {

@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <chrono>
+#include <cstdlib>
 
 namespace tokenmill {
 namespace {
@@ -36,6 +38,42 @@ TEST(ThreadPool, SleepingWorkersWakeAndASleepingCallerIsWoken) {
     });
     EXPECT_EQ(finished, 3);
   }
+}
+
+size_t threads_used(ThreadPool& pool) {
+  std::vector<std::atomic<int>> tasks(pool.size());
+  pool.run(8 * pool.size(), [&](int /*task*/, int worker) {
+    ++tasks[worker];
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  });
+  return std::ranges::count_if(tasks, [](const std::atomic<int>& count) { return count > 0; });
+}
+
+TEST(ThreadPool, PoolsThatShareTheCoresDivideThemOnlyWhileBothWork) {
+  // In a process of its own, since the setting lasts.
+  const auto check = [] {
+    ThreadPool::share_cores();
+    ThreadPool one(4);
+    ThreadPool other(4);
+    std::atomic<bool> started = false;
+    std::atomic<bool> released = false;
+    std::thread rival([&] {
+      other.run(2, [&](int /*task*/, int /*worker*/) {
+        started = true;
+        started.notify_one();
+        released.wait(false);
+      });
+    });
+    started.wait(false);
+    const size_t beside_other = threads_used(one);
+    released = true;
+    released.notify_all();
+    rival.join();
+    while (threads_used(one) < 4) {
+    }
+    std::_Exit(static_cast<int>(beside_other > 2));
+  };
+  EXPECT_EXIT(check(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace

@@ -43,7 +43,10 @@ def test_each_command_has_help_that_fits(tokenmill):
     [
         ([], "a command is needed"),
         (["server"], "did you mean 'serve'?"),
-        (["serve"], "MODEL is required"),
+        (["run"], "MODEL is required"),
+        (["serve", "--served-model-name", "a"], "needs a MODEL"),
+        (["serve", "m", "--keep-alive", "1m"], "without a MODEL"),
+        (["serve", "--keep-alive", "soon"], "such as 90s"),
         (["serve", "m", "--prot", "1"], "did you mean '--port'?"),
         (["serve", "m", "--data_parallel_size", "2"], "can only be 1"),
         (["serve", "m", "--ssl-keyfile", "key.pem"], "need --ssl-certfile"),

@@ -1,4 +1,4 @@
-// The operator's routes: probes, metrics and models' versions.
+// The operator's routes: probes, metrics, models' versions and adapters.
 #include "api/dialect.h"
 #include "api/fields.h"
 #include "api/openai/reply_writer.h"
@@ -30,10 +30,19 @@ struct VersionChange {
   std::optional<std::string> revision;
 };
 
-/// A mistyped field is refused, since without `name` the first model would be changed.
-VersionChange read_change(const Service& service, const ApiRequest& request, bool loads) {
+Json body_of_change(const Service& service, const ApiRequest& request) {
   if (!service.loaded()) throw ApiError(503, "The models could not be loaded.");
-  const Json body = request.body.empty() ? Json::object() : request.json();
+  return request.body.empty() ? Json::object() : request.json();
+}
+
+/// A mistyped field is refused, since without its name the first model would be changed.
+void refuse_unread(const Fields& fields) {
+  for (const std::string& name : fields.unread())
+    refuse_field(name, "is not a field of this route");
+}
+
+VersionChange read_change(const Service& service, const ApiRequest& request, bool loads) {
+  const Json body = body_of_change(service, request);
   Fields fields(body, "The request");
   VersionChange change{.name = fields.text("name")};
   if (loads) {
@@ -41,8 +50,7 @@ VersionChange read_change(const Service& service, const ApiRequest& request, boo
     change.revision = fields.text("revision");
     if (!change.model) refuse_field("model", "is required");
   }
-  for (const std::string& name : fields.unread())
-    refuse_field(name, "is not a field of this route");
+  refuse_unread(fields);
   return change;
 }
 
@@ -74,6 +82,47 @@ ApiReply answer_commit(Service& service, const ApiRequest& request, Call& /*call
   return versions_answer(service.models.commit(read_change(service, request, false).name));
 }
 
+/// In plain text, as vLLM answers.
+ApiReply adapter_answer(const std::string& name, std::string_view outcome) {
+  ApiReply reply =
+      ApiReply::of(fmt::format("Success: LoRA adapter '{}' {} successfully.", name, outcome));
+  reply.content_type = "text/plain; charset=utf-8";
+  return reply;
+}
+
+ApiReply answer_load_adapter(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const Json body = body_of_change(service, request);
+  Fields fields(body, "The request");
+  const AdapterSource source{fields.required_text("lora_name"), fields.required_text("lora_path"),
+                             fields.text("base_model_name").value_or("")};
+  const bool replaces = fields.flag("load_inplace").value_or(false);
+  fields.flag("is_3d_lora_weight");  // A layout of terms for experts, which are refused in any.
+  refuse_unread(fields);
+  if (!replaces && service.adapters.find(source.name)) {
+    refuse_field("lora_name", "is loaded already; set 'load_inplace' to replace it");
+  }
+  try {
+    service.adapters.load(source, replaces);
+  } catch (const std::exception& error) {
+    throw ApiError(400, fmt::format("The load failed, and nothing changed: {}", error.what()),
+                   {.code = "load_failed"});
+  }
+  return adapter_answer(source.name, "added");
+}
+
+ApiReply answer_unload_adapter(Service& service, const ApiRequest& request, Call& /*call*/) {
+  const Json body = body_of_change(service, request);
+  Fields fields(body, "The request");
+  const std::string name = fields.required_text("lora_name");
+  fields.integer("lora_int_id", 0);  // vLLM takes it too, and goes by the name.
+  refuse_unread(fields);
+  if (!service.adapters.unload(name)) {
+    throw ApiError(404, "No adapter has that name. /v1/models lists those that are loaded.",
+                   {.param = "lora_name", .code = "model_not_found"});
+  }
+  return adapter_answer(name, "removed");
+}
+
 ApiReply answer_health(Service& /*service*/, const ApiRequest& /*request*/, Call& /*call*/) {
   return ApiReply::of(R"({"status":"ok"})");
 }
@@ -84,7 +133,7 @@ ApiReply answer_ready(Service& service, const ApiRequest& request, Call& call) {
 }
 
 ApiReply answer_metrics(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
-  service.models.report();
+  service.report();
   ApiReply reply = ApiReply::of(service.metrics.text());
   reply.content_type = "text/plain; version=0.0.4; charset=utf-8";
   return reply;
@@ -103,6 +152,8 @@ constexpr auto kAdminRoutes = std::to_array<Route>({
     {"POST", "/admin/models/load", Guard::admin, Lane::loader, answer_load},
     {"POST", "/admin/models/rollback", Guard::admin, Lane::loader, answer_rollback},
     {"POST", "/admin/models/commit", Guard::admin, Lane::loader, answer_commit},
+    {"POST", "/v1/load_lora_adapter", Guard::admin, Lane::loader, answer_load_adapter},
+    {"POST", "/v1/unload_lora_adapter", Guard::admin, Lane::loader, answer_unload_adapter},
 });
 
 }  // namespace

@@ -122,7 +122,7 @@ class MessageWriter final : public BlockWriter {
   std::string message(const Delta* last) const {
     return json_object([&](JsonWriter& json) {
       json.field("id", id_).field("type", "message").field("role", "assistant");
-      json.field("model", prepared()->model->name()).key("content").raw_array(content_);
+      json.field("model", prepared()->model_name).key("content").raw_array(content_);
       write_stop(json, last);
       write_usage(json);
     });

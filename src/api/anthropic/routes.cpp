@@ -15,7 +15,7 @@ ApiReply answer_message(Service& service, const ApiRequest& request, Call& call)
   const Json body = request.json();
   const auto model = Fields(body, "The request").text("model");
   service.address(call, model);
-  ParsedRequest parsed = parse_request(body, service.takes_images(model));
+  ParsedRequest parsed = parse_request(body, service.takes_images(call, model));
   discount_images(service, request, parsed.request, call);
   call.omissions = std::move(parsed.omissions);
   return start_message(service, std::move(parsed.request), parsed.reply,
@@ -24,7 +24,9 @@ ApiReply answer_message(Service& service, const ApiRequest& request, Call& call)
 
 ApiReply answer_count_tokens(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
-  const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
+  const auto model = Fields(body, "The request").text("model");
+  service.hold(call, model);
+  const bool takes_images = service.takes_images(call, model);
   ParsedRequest parsed = parse_request(body, takes_images);
   discount_images(service, request, parsed.request, call);
   const auto write = [&service](const CompletionRequest& whole, const Call& same) {

@@ -50,7 +50,7 @@ void discount_images(Service& service, const ApiRequest& given, const Completion
 ApiReply answer_with_images(
     Service& service, CompletionRequest request, Call& call,
     std::function<std::string(const CompletionRequest&, const Call&)> write) {
-  if (!service.must_fetch(request)) return ApiReply::of(write(request, call));
+  if (!service.must_fetch(request, call)) return ApiReply::of(write(request, call));
   auto answer = [write = std::move(write)](const CompletionRequest& whole, Call& same) {
     return ApiReply::of(write(whole, same)).parts;
   };

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "base/json.h"
-#include "service/api_error.h"
 
 namespace tokenmill {
 namespace {
@@ -90,16 +89,16 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"max_output_tokens"},
 });
 
+}  // namespace
+
 void require_neutral(Fields& fields, const UnsupportedField& field) {
   const Json* value = fields.find_unread(field.name);
   if (value == nullptr) return;
   const Json neutral = parse_json(field.neutral, field.name);
   if (std::find(neutral.begin(), neutral.end(), *value) != neutral.end()) return;
-  if (neutral.empty()) refuse_field(field.name, "is not supported");
-  refuse_field(field.name, fmt::format("is not supported, except as {}", dump_json(neutral[0])));
+  if (neutral.empty()) fields.refuse(field.name, "is not supported");
+  fields.refuse(field.name, fmt::format("is not supported, except as {}", dump_json(neutral[0])));
 }
-
-}  // namespace
 
 void refuse_or_ignore_rest(Fields& fields, Omissions& omissions,
                            std::initializer_list<UnsupportedField> route) {

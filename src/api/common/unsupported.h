@@ -13,6 +13,9 @@ struct UnsupportedField {
   std::string_view neutral = "[]";  ///< A JSON array of the values that ask for nothing.
 };
 
+/// Throws a 400 if the field is unread, and asks for anything.
+void require_neutral(Fields& fields, const UnsupportedField& field);
+
 /// For when a dialect has read all that it knows. Throws a 400 for any field that is left and asks
 /// for another answer, be it one of the `route`'s own or of any API, and notes the others as
 /// ignored.

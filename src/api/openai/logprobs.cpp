@@ -58,6 +58,15 @@ void LogprobList::add_output(const ScoredToken& token) {
     add_score(token);
     return;
   }
+  add_entry(token);
+}
+
+void LogprobList::flush_entries(JsonWriter& json) {
+  json.begin_array().raw(scores_).end_array();
+  std::string().swap(scores_);
+}
+
+void LogprobList::add_entry(const ScoredToken& token) {
   JsonWriter json(scores_);
   write_chat_fields(json.begin_object(), token.token, token.logprob);
   json.key("top_logprobs").begin_array();
@@ -105,7 +114,7 @@ void LogprobList::flush(JsonWriter& json) {
   };
   json.begin_object();
   if (params_->chat) {
-    write("content", scores_);
+    flush_entries(json.key("content"));
     json.key("refusal").null();
   } else {
     write("tokens", names_);

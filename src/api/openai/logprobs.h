@@ -25,6 +25,10 @@ class LogprobList {
 
   void add_output(const ScoredToken& token);
 
+  /// In a chat's shape, whatever the route, for flush_entries().
+  void add_entry(const ScoredToken& token);
+  void flush_entries(JsonWriter& json);
+
   size_t bytes() const {
     return names_.size() + offsets_.size() + scores_.size() + alternatives_.size();
   }

@@ -134,7 +134,7 @@ void ReplyWriter::start(Started started) {
   json.begin_object();
   json.field("id", fmt::format("{}-{}", params.chat ? "chatcmpl" : "cmpl", call_->id));
   json.field("object", params.chat ? chat_object : "text_completion");
-  json.field("created", std::time(nullptr)).field("model", request_->model->name());
+  json.field("created", std::time(nullptr)).field("model", request_->model_name);
   json.key("choices").begin_array();
 
   call_ids_ = ToolCallIds(call_->id, *request_, "call_");

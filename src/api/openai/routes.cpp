@@ -26,31 +26,32 @@ ApiReply answer_completion(Service& service, const ApiRequest& request, Call& ca
           parsed.reply.stream};
 }
 
-constexpr std::array kTaskNames = {"generate", "embed", "rerank", "transcribe"};
-
 /// With the members that OpenAI's, vLLM's and Anthropic's clients read.
-void write_model(JsonWriter& json, std::string_view name, ModelVersion& model) {
-  json.field("id", name).field("object", "model").field("created", model.created);
-  json.field("owned_by", "tokenmill").field("root", model.served.runtime.model);
-  const int context = model.any().max_model_len();
+void write_model(JsonWriter& json, const ListedModel& model) {
+  const ModelVersion* loaded = model.version.get();
+  std::time_t time = model.stored ? model.stored->modified : loaded->created;
+  if (model.adapter) time = model.adapter->created;
+  json.field("id", model.name).field("object", "model").field("created", time);
+  json.field("owned_by", "tokenmill");
+  if (model.adapter) {
+    json.field("root", model.adapter->path).field("parent", model.adapter->base);
+  } else {
+    json.field("root", loaded != nullptr ? loaded->served.runtime.model : model.name);
+  }
+  const int context = loaded != nullptr ? loaded->any().max_model_len() : model.stored->context;
   json.field("max_model_len", context).field("max_input_tokens", context);
-  json.field("task", kTaskNames.at(static_cast<size_t>(model.task())));
-  json.field("type", "model").field("display_name", name).field("lifecycle", "active");
+  json.field("task", task_name(loaded != nullptr ? loaded->task() : model.stored->task));
+  if (model.stored) json.flag("loaded", loaded != nullptr);
+  json.field("type", "model").field("display_name", model.name).field("lifecycle", "active");
   std::tm created{};
-  json.field("created_at", fmt::format("{:%FT%TZ}", *gmtime_r(&model.created, &created)));
+  json.field("created_at", fmt::format("{:%FT%TZ}", *gmtime_r(&time, &created)));
 }
 
 ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*call*/) {
   return ApiReply::object([&](JsonWriter& json) {
     json.field("object", "list").flag("has_more", false).key("data").begin_array();
-    for (const ModelRegistry::Versions& versions : service.models.all()) {
-      for (const std::string& name : versions.current->served.names) {
-        write_model(json.begin_object(), name, *versions.current);
-        json.end_object();
-      }
-    }
-    for (const CascadeOptions& cascade : service.options.cascades) {
-      write_model(json.begin_object(), cascade.name, *service.models.find(cascade.name));
+    for (const ListedModel& model : service.list()) {
+      write_model(json.begin_object(), model);
       json.end_object();
     }
     json.end_array();
@@ -58,15 +59,20 @@ ApiReply answer_models(Service& service, const ApiRequest& /*request*/, Call& /*
 }
 
 ApiReply answer_model(Service& service, const ApiRequest& request, Call& /*call*/) {
-  const std::string name = request.path_after("/models/");
-  const auto model = service.models.find(name);
-  return ApiReply::object([&](JsonWriter& json) { write_model(json, name, *model); });
+  const ListedModel model = service.describe(request.path_after("/models/"));
+  return ApiReply::object([&](JsonWriter& json) { write_model(json, model); });
 }
 
-ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*call*/) {
+std::shared_ptr<ModelVersion> held_model(Service& service, const ModelRegistry::Name& name,
+                                         Call& call) {
+  service.hold(call, name);
+  return service.find(call, name);
+}
+
+ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
   Fields fields(body, "The request");
-  const auto model = service.models.find(fields.text("model"));
+  const auto model = held_model(service, fields.text("model"), call);
   const std::optional<std::vector<TokenId>> tokens = fields.tokens("tokens");
   if (!tokens) refuse_field("tokens", "is required");
   const int size = model->task() == Task::generate ? model->runtime().model().config().vocab_size
@@ -80,8 +86,8 @@ ApiReply answer_detokenize(Service& service, const ApiRequest& request, Call& /*
   });
 }
 
-ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call& /*call*/) {
-  const auto model = service.models.find(request.model);
+ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call& call) {
+  const auto model = held_model(service, request.model, call);
   const Tokenizer& tokenizer = model->any().tokenizer();
   const auto spelling = [&](std::optional<TokenId> token) {
     return token ? tokenizer.token_bytes(*token) : std::string_view();
@@ -100,7 +106,7 @@ ApiReply answer_tokenizer_info(Service& service, const ApiRequest& request, Call
 ApiReply answer_tokenize(Service& service, const ApiRequest& request, Call& call) {
   const auto body = std::make_shared<const Json>(request.json());
   Fields fields(*body, "The request");
-  const auto model = service.models.find(fields.text("model"));
+  const auto model = held_model(service, fields.text("model"), call);
   const bool spells = fields.flag("return_token_strs").value_or(false);
   const auto write = [model, spells](const std::vector<TokenId>& tokens) {
     return json_object([&](JsonWriter& json) {

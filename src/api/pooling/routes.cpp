@@ -1,68 +1,18 @@
 // OpenAI's route for embeddings, and Cohere's and Jina's for reranking as vLLM serves them.
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <numeric>
 
 #include "api/common/base64_text.h"
 #include "api/dialect.h"
 #include "api/openai/reply_writer.h"
+#include "api/pooling/pooled_writer.h"
 #include "api/pooling/protocol.h"
 #include "base/json.h"
 #include "service/service.h"
 
 namespace tokenmill {
 namespace {
-
-/// A larger reply is written by a worker, since one thread serves all connections.
-constexpr size_t kMostValuesWrittenAtOnce = 16'384;
-
-class PooledWriter final : public Stream<std::string> {
- public:
-  using Write = std::function<std::string(const Pooled& pooled)>;
-
-  /// `is_large` says that the reply is, however few its values.
-  PooledWriter(StreamPtr<Pooled> results, Call& call, bool is_large, Write write)
-      : call_(call.shared_from_this()),
-        results_(std::move(results)),
-        is_large_(is_large),
-        write_(std::move(write)) {}
-
-  bool poll(std::vector<std::string>& out) override {
-    if (!text_) {
-      std::vector<Pooled> pooled;
-      if (!results_->poll(pooled)) return false;
-      const bool is_slow = is_large_ || pooled[0].values.size() > kMostValuesWrittenAtOnce;
-      const Executor& queue = call_->patient_queue ? call_->patient_queue : call_->queue;
-      auto make = [write = std::move(write_), pooled = std::move(pooled[0])] {
-        return write(pooled);
-      };
-      text_.emplace(is_slow ? queue : nullptr, std::move(make), call_->wake);
-    }
-    if (text_->get() == nullptr) return false;
-    results_.reset();  // The reply's holder counts its memory from here on.
-    out.push_back(std::move(*text_->get()));
-    return true;
-  }
-
- private:
-  const std::shared_ptr<Call> call_;
-  StreamPtr<Pooled> results_;
-  const bool is_large_;
-  Write write_;
-  std::optional<Deferred<std::string>> text_;
-};
-
-/// The shortest digits that read back as the same 32 bits.
-void write_float(JsonWriter& json, float value) {
-  std::array<char, 32> digits{};
-  char* end = std::to_chars(digits.begin(), digits.end(), value).ptr;
-  // Without a point, clients would read an integer.
-  if (std::none_of(digits.data(), end, [](char c) { return c == '.' || c == 'e'; })) {
-    end = std::copy_n(".0", 2, end);
-  }
-  json.raw({digits.data(), end});
-}
 
 void write_model_and_usage(JsonWriter& json, const CompletionRecord& record) {
   json.field("model", record.model).key("usage").begin_object();
@@ -78,9 +28,7 @@ void write_embeddings(JsonWriter& json, const Pooled& pooled, bool base64) {
     if (base64) {
       json.raw('"' + encode_base64(as_bytes(values)) + '"');
     } else {
-      json.begin_array();
-      for (const float value : values) write_float(json, value);
-      json.end_array();
+      write_floats(json, values);
     }
     json.end_object();
   }
@@ -116,7 +64,7 @@ ApiReply answer_embeddings(Service& service, const ApiRequest& request, Call& ca
       write_model_and_usage(json, record);
     });
   };
-  return {std::make_unique<PooledWriter>(std::move(results), call, false, std::move(write))};
+  return {write_pooled(std::move(results), call, false, std::move(write))};
 }
 
 ApiReply answer_rerank(Service& service, const ApiRequest& request, Call& call) {
@@ -134,7 +82,7 @@ ApiReply answer_rerank(Service& service, const ApiRequest& request, Call& call) 
       write_model_and_usage(json, record);
     });
   };
-  return {std::make_unique<PooledWriter>(std::move(results), call, is_large, std::move(write))};
+  return {write_pooled(std::move(results), call, is_large, std::move(write))};
 }
 
 constexpr auto kPoolingRoutes = std::to_array<Route>({

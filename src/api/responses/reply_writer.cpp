@@ -118,7 +118,7 @@ class ResponseWriter final : public BlockWriter {
     JsonWriter json(reply_.turn.fields.back() = "");
     json.field("id", id_).field("object", "response").field("created_at", created_);
     json.field("status", status);
-    json.field("model", prepared() ? prepared()->model->name() : reply_.model);
+    json.field("model", prepared() ? prepared()->model_name : reply_.model);
     if (status == "completed") json.field("completed_at", std::time(nullptr));
     if (error != nullptr) {
       json.key("error").begin_object().field("code", failure_code(*error));

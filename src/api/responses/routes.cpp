@@ -17,7 +17,7 @@ ApiReply answer_response(Service& service, const ApiRequest& request, Call& call
   const auto model = Fields(body, "The request").text("model");
   service.address(call, model);
   ParsedRequest parsed =
-      parse_request(body, service.responses, call.tenant, service.takes_images(model));
+      parse_request(body, service.responses, call.tenant, service.takes_images(call, model));
   discount_images(service, request, parsed.request, call);
   parsed.reply.model = call.completion->model;
   call.omissions = std::move(parsed.omissions);
@@ -29,7 +29,9 @@ ApiReply answer_response(Service& service, const ApiRequest& request, Call& call
 
 ApiReply answer_input_tokens(Service& service, const ApiRequest& request, Call& call) {
   const Json body = request.json();
-  const bool takes_images = service.takes_images(Fields(body, "The request").text("model"));
+  const auto model = Fields(body, "The request").text("model");
+  service.hold(call, model);
+  const bool takes_images = service.takes_images(call, model);
   ParsedRequest parsed = parse_request(body, service.responses, call.tenant, takes_images);
   discount_images(service, request, parsed.request, call);
   const auto write = [&service](const CompletionRequest& whole, const Call& same) {
@@ -46,6 +48,7 @@ template <auto kHandler>
 ApiReply answer_patiently(Service& service, const ApiRequest& request, Call& call) {
   const Json body = call.patient_queue ? request.json() : Json();
   if (!recalls_items(body)) return kHandler(service, request, call);
+  service.hold(call, Fields(body, "The request").text("model"));
   const auto write_failure = std::make_shared<ApiReply::FailureWriter>();
   auto answer = [&service, request, write_failure, held = call.shared_from_this()] {
     ApiReply reply = kHandler(service, request, *held);

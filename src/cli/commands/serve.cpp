@@ -3,9 +3,12 @@
 #include "base/json.h"
 #include "cli/command.h"
 #include "cli/ranks.h"
+#include "cli/tls_flags.h"
 #include "http/server.h"
+#include "settings/adapter_flags.h"
 #include "settings/engine_flags.h"
 #include "settings/media_flags.h"
+#include "settings/pool_flags.h"
 #include "settings/sampling_flags.h"
 
 namespace tokenmill {
@@ -17,16 +20,46 @@ constexpr double kLongestTimeout = 1e6;
 class ServeCommand final : public Command {
  public:
   void declare(Flags& flags) override {
-    add_engine_flags(flags, first_.runtime).required();
+    flags_ = &flags;
+    add_engine_flags(flags, first_.runtime);
+    add_adapter_flags(flags, options_.service.adapters);
+    add_pool_flags(flags, pool_);
     add_template_kwargs_flag(flags, options_.service.generation);
     add_media_flags(flags, options_.service.generation.media);
     declare_server(flags);
     declare_access(flags);
+    add_tls_flags(flags, options_.http.tls);
     declare_limits(flags);
     add_sampling_flags(flags, options_.service.generation.overrides);
   }
 
   void run() override {
+    flags_->given("model") ? serve_named_models() : serve_local_models();
+    options_.log.enabled = !no_access_log_;
+    run_server(options_);
+  }
+
+ private:
+  void refuse_flags(std::initializer_list<std::string_view> names, std::string_view reason) const {
+    for (const std::string_view name : names) {
+      if (flags_->given(name)) fail<UsageError>("--{} {}", name, reason);
+    }
+  }
+
+  void serve_local_models() {
+    refuse_flags({"served-model-name", "extra-model", "cascade", "revision", "chat-template",
+                  "lora-modules"},
+                 "needs a MODEL");
+    const RuntimeOptions& runtime = first_.runtime;
+    if (runtime.loading.parallel.ranks() > 1) fail<UsageError>("several ranks need a MODEL");
+    if (runtime.loading.random_weights) fail<UsageError>("--load-format dummy needs a MODEL");
+    if (!runtime.draft.model.empty()) fail<UsageError>("a draft model needs a MODEL");
+    pool_.runtime = runtime;
+    options_.service.pool = pool_;
+  }
+
+  void serve_named_models() {
+    refuse_flags({"model-memory-bytes", "keep-alive"}, "is for a server without a MODEL");
     join_ranks(first_.runtime);
     if (first_.names.empty()) first_.names = {first_.runtime.model};
     options_.service.models = {first_};
@@ -37,11 +70,8 @@ class ServeCommand final : public Command {
                                           .loading = first_.runtime.loading,
                                           .engine = first_.runtime.engine}});
     }
-    options_.log.enabled = !no_access_log_;
-    run_server(options_);
   }
 
- private:
   void declare_server(Flags& flags) {
     flags.group("Server");
     flags.add("host", options_.http.host, "Address to listen on").value("ADDRESS");
@@ -156,13 +186,16 @@ class ServeCommand final : public Command {
     }
   }
 
+  Flags* flags_ = nullptr;
   ServerOptions options_;
+  PoolOptions pool_;
   ServedModel first_;
   std::vector<std::pair<std::string, std::string>> extra_models_;
   bool no_access_log_ = false;
 };
 
-const Registration<ServeCommand> kServe("serve", "Serve a model over the OpenAI API");
+const Registration<ServeCommand> kServe("serve",
+                                        "Serve a model, or all on this machine, over HTTP");
 
 }  // namespace
 }  // namespace tokenmill
