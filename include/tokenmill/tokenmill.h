@@ -53,6 +53,7 @@ struct TOKENMILL_API SamplingParams {
   std::optional<std::uint64_t> seed{};
   std::vector<std::string> stop{};
   std::string json_schema{};  ///< If not empty, the answer is JSON that fits this schema.
+  std::string adapter{};      ///< A name from the flag --lora-modules. Default: the model alone.
 };
 
 struct TOKENMILL_API PoolingParams {

@@ -44,6 +44,8 @@ class SamplingParams:
     prompt_logprobs: int | None = None
     """The same for the prompt. Only `LLM.generate` takes it."""
     structured_outputs: StructuredOutputsParams | None = None
+    adapter: str | None = None
+    """A name from `LLM(..., lora_modules=["NAME=PATH"])`. vLLM takes a `lora_request` instead."""
 
 
 @dataclass(kw_only=True)
@@ -69,6 +71,7 @@ def request_fields(params: SamplingParams, chat: bool) -> dict[str, Any]:
         given = vars(params.structured_outputs).items()
         fields["structured_outputs"] = {name: value for name, value in given if value is not None}
     del fields["prompt_logprobs"]
+    fields["model"] = fields.pop("adapter")
     if chat:
         fields |= {"logprobs": params.logprobs is not None, "top_logprobs": params.logprobs}
     elif params.prompt_logprobs is not None:

@@ -72,6 +72,7 @@ CompletionRequest request_with(const SamplingParams& params) {
                    finite("presence_penalty", params.presence_penalty),
                    finite("frequency_penalty", params.frequency_penalty),
                    finite("repetition_penalty", params.repetition_penalty), params.max_tokens}};
+  if (!params.adapter.empty()) request.model = params.adapter;
   request.params.sampling.seed = params.seed;
   for (const std::string& stop : params.stop)
     request.params.text.stop.push_back(checked_text(stop));

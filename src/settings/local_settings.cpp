@@ -1,5 +1,6 @@
 #include "settings/local_settings.h"
 
+#include "settings/adapter_flags.h"
 #include "settings/engine_flags.h"
 #include "settings/media_flags.h"
 
@@ -7,6 +8,7 @@ namespace tokenmill {
 
 void LocalSettings::declare(Flags& flags) {
   add_engine_flags(flags, model.runtime).required();
+  add_adapter_flags(flags, adapters);
   const std::string outer = flags.group("Requests");
   flags.add("served-model-name", model.names, "The only names that requests may give the model")
       .value("NAME");
@@ -19,6 +21,12 @@ void LocalSettings::declare(Flags& flags) {
   add_media_flags(flags, generation.media);
   add_sampling_flags(flags, generation.overrides);
   add_template_kwargs_flag(flags, generation);
+}
+
+ServiceOptions LocalSettings::service_options() const {
+  ServiceOptions options = ServiceOptions::local(model, generation);
+  options.adapters = adapters;
+  return options;
 }
 
 }  // namespace tokenmill

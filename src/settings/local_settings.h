@@ -8,10 +8,11 @@ namespace tokenmill {
 /// The part of `serve`'s settings that applies without a socket: to `batch` and the libraries.
 struct LocalSettings {
   void declare(Flags& flags);
-  ServiceOptions service_options() const { return ServiceOptions::local(model, generation); }
+  ServiceOptions service_options() const;
 
   ServedModel model;
   GenerationOptions generation;
+  AdapterOptions adapters;
 };
 
 }  // namespace tokenmill

@@ -83,7 +83,9 @@ void EntryParser::read_request(const Line& line, Entry& entry) {
   body.erase("stream");
   body.erase("stream_options");
   if (route == "/responses") body["store"] = false;  // Lines run in any order.
-  if (const auto model = body.find("model"); !check_model_ && model != body.end()) {
+  const bool keeps_model = check_model_ || std::ranges::count(adapters_, json_text(body, "model"),
+                                                              &AdapterSource::name) > 0;
+  if (const auto model = body.find("model"); !keeps_model && model != body.end()) {
     if (model->is_string()) {
       entry.model = model->get<std::string>();
     } else if (!model->is_null()) {

@@ -4,7 +4,10 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
+#include "service/adapter_options.h"
 #include "tools/batch/digest.h"
 #include "tools/batch/line_reader.h"
 #include "tools/batch/reply.h"
@@ -33,8 +36,9 @@ struct Entry {
 class EntryParser {
  public:
   /// A request without a seed gets one from `seed` and its custom_id. Unless `check_model`, the
-  /// model that it names moves out of its body.
-  EntryParser(uint64_t seed, bool check_model) : seed_(seed), check_model_(check_model) {}
+  /// model that it names moves out of its body, but for one of `adapters`.
+  EntryParser(uint64_t seed, bool check_model, std::vector<AdapterSource> adapters = {})
+      : seed_(seed), check_model_(check_model), adapters_(std::move(adapters)) {}
 
   Entry parse(const Line& line);
 
@@ -49,6 +53,7 @@ class EntryParser {
 
   uint64_t seed_;
   bool check_model_;
+  std::vector<AdapterSource> adapters_;
   uint64_t parsed_ = 0;
   std::set<Digest> ids_;
   std::set<Digest> requests_;

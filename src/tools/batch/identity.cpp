@@ -8,6 +8,7 @@
 #include "engine/pooling/pooling_config.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/weight_files.h"
+#include "model/resolve.h"
 #include "model/task.h"
 #include "model/vision/mmproj.h"
 #include "tools/batch/digest.h"
@@ -64,6 +65,12 @@ Digest digest_of_files(const std::set<fs::path>& files) {
   return digest;
 }
 
+Digest digest_of_adapter(const std::string& source) {
+  const fs::path path = resolve_adapter(source);
+  if (!is_directory(path)) return digest_of_files({path});
+  return digest_of_files({path / "adapter_config.json", path / "adapter_model.safetensors"});
+}
+
 template <typename Value>
 Json value_or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
@@ -91,6 +98,9 @@ Json job_identity(const JobOptions& options, const fs::path& model) {
   identity["--default-chat-template-kwargs"] =
       kwargs ? Json(Digest::of(dump_json(*kwargs)).hex()) : Json();
   identity["--served-model-name"] = settings.model.names;
+  for (const AdapterSource& adapter : settings.adapters.sources) {
+    identity["adapter " + adapter.name] = digest_of_adapter(adapter.path).hex();
+  }
   identity["--generation-config"] = settings.generation.model_defaults;
   identity["--allow-special-tokens"] = settings.generation.special_tokens_in_messages;
   identity["--seed"] = options.seed;

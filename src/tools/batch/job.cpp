@@ -64,7 +64,8 @@ class BatchJob {
   explicit BatchJob(const JobOptions& options)
       : options_(options),
         input_(options.input),
-        parser_(options.seed, !options.settings.model.names.empty()),
+        parser_(options.seed, !options.settings.model.names.empty(),
+                options.settings.adapters.sources),
         model_names_(options.settings.model.runtime.model),
         output_(options.output),
         journal_(output_.path().string() + ".journal"),
