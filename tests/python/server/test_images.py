@@ -121,6 +121,16 @@ def test_tiny_models_match_transformers(tokenmill, tmp_path, case):
             assert top_error(reply, expected) < 1e-3
         assert server.metric(ENCODED) == 3
 
+        # In Ollama's API a message's images come before its text.
+        message = {
+            "role": "user",
+            "content": "So?",
+            "images": [base64.b64encode(png(wide)).decode()],
+        }
+        asked = {"stream": False, "logprobs": True, "options": {"temperature": 0, "num_predict": 1}}
+        reply = server.post("/api/chat", model=str(tmp_path), messages=[message], **asked)
+        assert reply["logprobs"][0]["logprob"] == scores(ask(server, wide, "So?"))[0]["logprob"]
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("file", "splits"), [("grace_hopper.jpg", True), ("logo2.png", False)])
