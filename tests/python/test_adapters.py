@@ -292,7 +292,7 @@ def test_what_would_not_be_applied_is_refused(settings, tensors, cause, plain, t
     assert cause in refusal(tokenmill, base, changed(adapter, tmp_path, settings, tensors))
 
 
-def test_so_are_routers_and_another_architecture(plain, tokenmill, tmp_path):
+def test_so_are_experts_and_other_architectures(plain, tokenmill, tmp_path):
     base, adapter = plain
     mixture = tiny("qwen3-moe").save(tmp_path / "mixture")
     router = changed(adapter, tmp_path, tensors=factors("model.layers.0.mlp.gate", 6))
@@ -302,6 +302,9 @@ def test_so_are_routers_and_another_architecture(plain, tokenmill, tmp_path):
     norm = [("blk.0.attn_norm.weight", np.ones(64, np.float32))]
     file = save_as_gguf("mistral", adapter, tmp_path / "norm.gguf", norm)
     assert "blk.0.attn_norm.weight" in refusal(tokenmill, base, file)
+    experts = [("blk.0.ffn_up_exps.weight.lora_a", np.ones((6, 4, 64), np.float32))]
+    file = save_as_gguf("mistral", adapter, tmp_path / "experts.gguf", experts)
+    assert "a term for the experts in 'blk.0.ffn_up_exps.weight'" in refusal(tokenmill, base, file)
     assert "has no adapter_config.json" in refusal(tokenmill, base, base)
     assert "serve its base with --lora-modules" in refusal(tokenmill, adapter, adapter)
 

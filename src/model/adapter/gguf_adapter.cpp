@@ -28,6 +28,9 @@ AdapterFile read_gguf_adapter(const std::filesystem::path& path) {
       refuse_in_adapter(adapter.source, "the extra tensor " + quoted_name(entry.name));
     }
     const std::string name(entry.name.substr(0, entry.name.rfind('.')));
+    if (name.ends_with("_exps.weight")) {
+      refuse_in_adapter(adapter.source, "a term for the experts in " + quoted_name(name));
+    }
     Tensor& factor = is_a ? adapter.modules[name].a : adapter.modules[name].b;
     if (factor.rows > 0) {
       fail("{} is damaged: tensor {} appears twice", adapter.source, quoted_name(entry.name));
