@@ -37,7 +37,7 @@ if(can_emulate)
   set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX SKIP_UNITY_BUILD_INCLUSION ON
     COMPILE_OPTIONS "${kernel_options}")
   set_source_files_properties(shim/emulated_ptx.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
-    COMPILE_OPTIONS "-O3;-mavx;-mf16c")
+    COMPILE_OPTIONS -O3)
   set_source_files_properties(shim/fibers.cpp shim/runtime.cpp PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON)
 

@@ -5,32 +5,36 @@
 #include <map>
 #include <mutex>
 
+// By function, so that the library's inline code, which all files share, needs no such
+// instructions.
+#define WITH_F16C __attribute__((target("avx,f16c")))
+
 namespace tokenmill::cuda {
 namespace {
 
-__m128 widen(uint64_t halves) {
+WITH_F16C __m128 widen(uint64_t halves) {
   return _mm_cvtph_ps(_mm_cvtsi64_si128(static_cast<int64_t>(halves)));
 }
 
-uint32_t narrow(__m128 values) {
+WITH_F16C uint32_t narrow(__m128 values) {
   return _mm_cvtsi128_si32(_mm_cvtps_ph(values, _MM_FROUND_TO_NEAREST_INT));
 }
 
 }  // namespace
 
-uint32_t make_pair(float first, float second) {
+WITH_F16C uint32_t make_pair(float first, float second) {
   return narrow(_mm_setr_ps(first, second, 0, 0));
 }
 
-float first_of(uint32_t pair) {
+WITH_F16C float first_of(uint32_t pair) {
   return widen(pair)[0];
 }
 
-uint32_t subtract_pairs(uint32_t a, uint32_t b) {
+WITH_F16C uint32_t subtract_pairs(uint32_t a, uint32_t b) {
   return narrow(widen(a) - widen(b));
 }
 
-uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
+WITH_F16C uint32_t multiply_add_pairs(uint32_t a, uint32_t b, uint32_t c) {
   return narrow(widen(a) * widen(b) + widen(c));
 }
 
@@ -54,7 +58,7 @@ void perform_ballot(void* const* lanes) {
 }
 
 // "Matrix Fragments for mma.m16n8k16 with floating point type", in the manual's own terms.
-void perform_mma(void* const* lanes) {
+WITH_F16C void perform_mma(void* const* lanes) {
   float a[16][16];
   __m256 b[16];
   __m256 c[16];
