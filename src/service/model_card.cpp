@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
+#include "base/error.h"
 #include "formats/gguf.h"
 #include "formats/json_fields.h"
 #include "formats/safetensors.h"
 #include "model/checkpoint/checkpoint.h"
+#include "model/checkpoint/weight_files.h"
 #include "model/encoder/text_encoder_config.h"
 #include "model/families/rope.h"
 #include "model/local_models.h"
@@ -33,9 +36,22 @@ std::optional<uint64_t> vision_part_bytes(const ModelCard& card) {
   return card.file_bytes - std::min(card.file_bytes, static_cast<uint64_t>(text));
 }
 
+/// That of a folder's largest tensor.
+DType stored_float_type(const std::filesystem::path& folder) {
+  const SafetensorsFile file(WeightFiles(folder).files().back());
+  std::optional<StoredArray> largest;
+  for (const std::string& name : file.names()) {
+    std::optional<StoredArray> array = file.array(name);
+    if (!largest || array->bytes.size() > largest->bytes.size()) largest = std::move(array);
+  }
+  if (!largest) fail("{} has no tensors", file.path().string());
+  return largest->floats().type;
+}
+
 void read_decoder_card(const RuntimeOptions& options, ModelCard& card) {
   const ModelOptions& loading = options.loading;
-  card.config = read_model_config(card.path);
+  // config.json may not state the weights' type, or state another.
+  card.config = open_weights(card.path, loading)->config();
   card.context = default_context(card.config);
   card.cost = model_cost(card.path, card.config, loading.quantization,
                          kv_type_for(loading.backend.kv_type, card.config, loading.quantization,
@@ -73,6 +89,7 @@ ModelCard read_model_card(const std::filesystem::path& path, const RuntimeOption
     card.config = card.task == Task::transcribe ? read_whisper_config(path).decoder
                                                 : read_text_encoder_config(path).layers;
     card.config.architecture = type;
+    if (!options.loading.random_weights) card.config.weight_type = stored_float_type(path);
     card.context = card.config.max_positions;
   } else {
     read_decoder_card(options, card);

@@ -64,6 +64,11 @@ def test_models_are_listed_and_shown_without_loading(client, server):
         "gguf",
         "Q8_0",
     )
+    # As the files have it, whatever config.json says.
+    assert [models[name].details.quantization_level for name in (MINILM, SCRIPTED)] == [
+        "F32",
+        "F16",
+    ]
     assert len({model.digest for model in models.values()}) == 4
     assert client.show(SCRIPTED).capabilities == ["completion", "tools", "thinking"]
     assert client.show(MINILM).capabilities == ["embedding"]
