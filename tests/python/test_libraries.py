@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from conftest import ROOT
 from pooling_models import EMBEDDINGS, LONG, MINILM, MS_MARCO, QUERY, RERANK, TEXTS, hub_folder
@@ -337,3 +338,45 @@ def test_chat_takes_an_image_in_every_form(tm, tmp_path):
     assert score_with({"type": "image", "image": turned}) != expected
     turned.getexif()[0x0112] = 6  # Orientation: turn it back.
     assert score_with({"type": "image", "image": turned}) == expected
+
+
+def save_random_adapter(folder):
+    """For SmolLM2-135M's first layer."""
+    folder.mkdir(exist_ok=True)
+    config = {"peft_type": "LORA", "r": 4, "lora_alpha": 4, "target_modules": ["o_proj"]}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    values = np.random.default_rng(0).standard_normal((2, 4 * 576), np.float32)
+    module = "base_model.model.model.layers.0.self_attn.o_proj"
+    factors = {"lora_A": values[0].reshape(4, -1), "lora_B": values[1].reshape(-1, 4)}
+    named = {f"{module}.{name}.weight": factor for name, factor in factors.items()}
+    save_file(named, folder / "adapter_model.safetensors")
+
+
+def test_an_adapter_answers_alike_through_every_interface(tm, tokenmill, smollm, tmp_path):
+    save_random_adapter(tmp_path / "tuned")
+    module = f"tuned={tmp_path / 'tuned'}"
+    greedy = {"temperature": 0, "max_tokens": 6}
+    llm = tm.LLM(smollm, threads=1, lora_modules=[module])
+    params = [tm.SamplingParams(**greedy, adapter=name) for name in (None, "tuned")]
+    texts = [result.outputs[0].text for result in llm.generate([FRANCE] * 2, params)]
+    assert texts[0] != texts[1]
+    with pytest.raises(ValueError, match="absent"):
+        llm.generate(FRANCE, tm.SamplingParams(adapter="absent"))
+
+    flags = [smollm, "--threads", "1", "--lora-modules", module]
+    bodies = [{"model": name, "prompt": FRANCE, **greedy} for name in (str(smollm), "tuned")]
+    lines = [
+        json.dumps({"custom_id": body["model"], "method": "POST", "url": COMPLETIONS, "body": body})
+        for body in bodies
+    ]
+    command = [tokenmill, "batch", *flags, "-i", "-", "-o", tmp_path / "out.jsonl"]
+    subprocess.run(command, input="\n".join(lines), text=True, check=True)
+    results = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
+    assert [each["response"]["body"]["choices"][0]["text"] for each in results] == texts
+
+    with serve(tokenmill, *flags) as server:
+        tag = server.http.get("/api/tags").json()["models"][-1]
+        assert (tag["name"], tag["details"]["parent_model"]) == ("tuned", str(smollm))
+        asked = {"raw": True, "stream": False, "options": {"temperature": 0, "num_predict": 6}}
+        reply = server.post("/api/generate", model="tuned:latest", prompt=FRANCE, **asked)
+        assert reply["response"] == texts[1]
