@@ -7,9 +7,11 @@ namespace {
 
 constexpr int kDeltaLength = 45;
 
-/// Sizes that fill no vector in both orders of heads, and those of real models.
-constexpr std::array<RecurrentShape, 3> kDeltaShapes = {
-    {{2, 6, 11, 21, 4, false}, {3, 6, 8, 5, 2, true}, {1, 2, 128, 128, 4, false}}};
+/// Sizes that fill no vector in both orders of heads, and those of real models, and wider keys.
+constexpr std::array<RecurrentShape, 4> kDeltaShapes = {{{2, 6, 11, 21, 4, false},
+                                                         {3, 6, 8, 5, 2, true},
+                                                         {1, 2, 128, 128, 4, false},
+                                                         {1, 1, 132, 6, 3, false}}};
 
 /// A layer's weights, and its inputs for several texts.
 struct DeltaProblem {

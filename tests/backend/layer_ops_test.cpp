@@ -6,7 +6,10 @@
 namespace tokenmill {
 namespace {
 
-class LayerOpsTest : public SoloOpTest {};
+class LayerOpsTest : public SoloOpTest {
+ protected:
+  double product_error_ = std::max(kSummationError, GetParam()->rounding);
+};
 
 TEST_P(LayerOpsTest, RowMaps) {
   using Mode = RowMap::Mode;
@@ -26,6 +29,20 @@ TEST_P(LayerOpsTest, RowMaps) {
       check({.input_widths = {80, 70}, .prepare = prepare}, kSummationError);
     }
   }
+}
+
+TEST_P(LayerOpsTest, RowMapsOfWideRuns) {
+  const auto prepare = [](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
+    const RowMap gate{{inputs[0], 1, 701}, {inputs[1], 0, 700}, 700, 2, RowMap::Mode::multiply};
+    const RowMap norm{
+        gate.output, gate.output, 700, 2, RowMap::Mode::assign, 0.1F, noise_vector(ops, 1400)};
+    return [&ops, gate, norm](int rows) {
+      ops.map_rows(gate, rows);
+      ops.map_rows(norm, rows);
+      return norm.output.buffer;
+    };
+  };
+  check({.input_widths = {1402, 1400}, .prepare = prepare, .length = 20}, kSummationError);
 }
 
 TEST_P(LayerOpsTest, LayerNormInPlaceAndClamp) {
@@ -49,17 +66,31 @@ TEST_P(LayerOpsTest, LayerNormInPlaceAndClamp) {
   check({.input_widths = {70}, .prepare = prepare}, kSummationError);
 }
 
-TEST_P(LayerOpsTest, ExactGelu) {
-  const std::vector<float> weights = normal_values(40 * 16, 7);
-  const auto prepare = [](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
-    return [&ops, inputs](int rows) {
-      ops.linear({"", inputs[0], 0, rows},
-                 std::array{LinearOutput{{MatrixId{0}}, inputs[1], false, Activation::gelu}});
-      return inputs[1];
+TEST_P(LayerOpsTest, EveryActivation) {
+  // Products of about 4, so that some pass the limit of the clamped one.
+  const std::vector<float> weights = normal_values(41 * 16, 7);
+  for (const Activation activation :
+       {Activation::silu, Activation::gelu_tanh, Activation::gelu, Activation::sigmoid,
+        Activation::relu_squared, Activation::clamped_swiglu}) {
+    SCOPED_TRACE(static_cast<int>(activation));
+    const auto prepare = [=](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
+      return [&ops, inputs, activation](int rows) {
+        const LinearInput input{"", inputs[0], 0, rows};
+        if (activation == Activation::clamped_swiglu) {
+          ops.gated_linear(input, {{MatrixId{0}}, {MatrixId{1}}, activation}, inputs[1]);
+        } else {
+          ops.linear(input, std::array{LinearOutput{{MatrixId{0}}, inputs[1], false, activation}});
+        }
+        return inputs[1];
+      };
     };
-  };
-  check({.matrices = {float_matrix(weights, 16)}, .input_widths = {16, 40}, .prepare = prepare},
-        kSummationError);
+    check({.matrices = {float_matrix(std::span(weights).first(40 * 16), 16),
+                        float_matrix(std::span(weights).last(40 * 16), 16)},
+           .input_widths = {16, 40},
+           .prepare = prepare,
+           .length = 20},
+          product_error_);
+  }
 }
 
 TEST_P(LayerOpsTest, ProductsByHead) {
@@ -71,11 +102,12 @@ TEST_P(LayerOpsTest, ProductsByHead) {
     };
   };
   for (const DType type : {DType::f32, DType::q8_0, DType::rotated_int8}) {
+    if (type == DType::rotated_int8 && !GetParam()->rotated_types) continue;
     check({.matrices = {float_matrix(weights, 64, type)},
            .input_widths = {210, 240},
            .prepare = prepare,
            .length = 150},
-          type == DType::f32 ? kSummationError : kActivationError);
+          type == DType::f32 ? product_error_ : kActivationError);
   }
 }
 
@@ -83,6 +115,7 @@ TEST_P(LayerOpsTest, MambaAndPlainConvolutions) {
   using Kind = RecurrentShape::Kind;
   for (const RecurrentShape state : {RecurrentShape{2, 6, 11, 21, 4, false, Kind::mamba2},
                                      {1, 12, 32, 16, 2, false, Kind::mamba2},
+                                     {2, 2, 132, 3, 18, false, Kind::mamba2},
                                      {3, 3, 0, 21, 3, false, Kind::convolution}}) {
     const auto prepare = [=](Backend& ops, KvCacheId cache,
                              const std::vector<BufferId>& inputs) -> Op {
@@ -109,37 +142,43 @@ TEST_P(LayerOpsTest, MambaAndPlainConvolutions) {
 
 TEST_P(LayerOpsTest, ExpertsWithBiasesAndARouterOfTheirOwnRows) {
   using Scoring = ExpertShape::Scoring;
-  static constexpr int kCount = 12;
-  const std::vector<float> weights = normal_values(40 * 40 + 3 * kCount, 9);
-  std::vector<MatrixSource> matrices;
-  matrices.reserve(3 * kCount + 1);
-  for (int i = 0; i < 3 * kCount; ++i)
-    matrices.push_back(float_matrix(std::span(weights).subspan(i, 40 * 40), 40));
-  matrices.push_back(float_matrix(std::span(weights).first(kCount * 3), 3));
+  // With nothing to round on the way to its logits, a router chooses as the reference does.
+  std::vector<float> weights = normal_values(40 * 40 + 3 * 72, 9);
+  round_to_halves(weights);
   for (const ExpertShape shape :
-       {ExpertShape{kCount, 3, 40, true, Scoring::sigmoid, 1, 2.5F, 4, 2,
-                    Activation::clamped_swiglu},
-        {kCount, 2, 40, false, Scoring::sigmoid, 1, 1, 1, 1, Activation::relu_squared, false},
-        {kCount, 2, 40, true, Scoring::softmax, 0.3F, 1, 1, 1, Activation::gelu_tanh},
-        {kCount, 2, 40, true, Scoring::softmax, 1, 1, 1, 1, Activation::sigmoid}}) {
+       {ExpertShape{12, 3, 40, true, Scoring::sigmoid, 1, 2.5F, 4, 2, Activation::clamped_swiglu},
+        {72, 4, 40, true, Scoring::sigmoid, 1, 1, 36, 5},
+        {12, 2, 40, false, Scoring::sigmoid, 1, 1, 1, 1, Activation::relu_squared, false},
+        {12, 2, 40, true, Scoring::softmax, 0.3F, 1, 1, 1, Activation::gelu_tanh},
+        {12, 2, 40, false, Scoring::softmax, 0.3F, 1, 1, 1, Activation::sigmoid}}) {
+    SCOPED_TRACE(static_cast<int>(shape.activation));
+    const int count = shape.count;
+    std::vector<MatrixSource> matrices;
+    matrices.reserve(3 * count + 1);
+    for (int i = 0; i < 3 * count; ++i)
+      matrices.push_back(float_matrix(std::span(weights).subspan(i, 40 * 40), 40));
+    matrices.push_back(float_matrix(std::span(weights).first(count * 3), 3));
     const auto prepare = [=](Backend& ops, KvCacheId, const std::vector<BufferId>& inputs) -> Op {
-      std::vector<Expert> held(kCount);
-      for (int i = 0; i < kCount; ++i) {
+      std::vector<Expert> held(count);
+      for (int i = 0; i < count; ++i) {
         held[i] = {MatrixId{3 * i},          MatrixId{3 * i + 1},
                    MatrixId{3 * i + 2},      noise_vector(ops, 40, 1, i),
                    noise_vector(ops, 40, 2), noise_vector(ops, 40, 9, i)};
       }
-      ExpertSet set{shape, 0, held, {}, noise_vector(ops, kCount)};
-      if (shape.scoring == Scoring::sigmoid) set.selection_bias = noise_vector(ops, kCount, 0.2F);
-      return [&ops, inputs, id = ops.group_experts(set)](int rows) {
+      ExpertSet set{shape, 0, held, {}, noise_vector(ops, count)};
+      if (shape.scoring == Scoring::sigmoid) set.selection_bias = noise_vector(ops, count, 0.2F);
+      return [&ops, inputs, count, id = ops.group_experts(set)](int rows) {
         ops.mix_experts({"", inputs[0], 0, rows},
-                        {{MatrixId{3 * kCount}}, LinearInput{"", inputs[1], 0, rows}}, id,
+                        {{MatrixId{3 * count}}, LinearInput{"", inputs[1], 0, rows}}, id,
                         inputs[2]);
         return inputs[2];
       };
     };
-    check({.matrices = matrices, .input_widths = {40, 3, 40}, .prepare = prepare},
-          2 * kSummationError);
+    check({.matrices = matrices,
+           .input_widths = {40, 3, 40},
+           .prepare = prepare,
+           .has_half_inputs = true},
+          2 * product_error_);
   }
 }
 

@@ -5,6 +5,10 @@
 
 namespace tokenmill {
 
+inline void round_to_halves(std::span<float> values) {
+  for (float& value : values) value = half_to_float(float_to_half(value));
+}
+
 /// Loads what an op needs, and returns the way to run it on the first `rows` of the inputs.
 using Op = std::function<BufferId(int rows)>;
 
@@ -15,6 +19,7 @@ struct SoloOp {
   std::vector<int> input_widths;
   std::function<Op(Backend&, KvCacheId, const std::vector<BufferId>& inputs)> prepare;
   int length = 45;
+  bool has_half_inputs = false;  ///< So that no back end rounds them.
 
   /// The outputs for one sequence, in steps of `step` rows.
   std::vector<float> run(const Subject* subject, int step, int threads,
@@ -31,8 +36,10 @@ struct SoloOp {
     SoloBatch solo({.state_blocks = ops.state_blocks(shape)}, length, step);
     ops.allocate_kv_cache(shape, solo.blocks(), length);
     std::vector<std::vector<float>> values(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i)
+    for (size_t i = 0; i < inputs.size(); ++i) {
       values[i] = normal_values(length * input_widths[i], i);
+      if (has_half_inputs) round_to_halves(values[i]);
+    }
     std::vector<float> outputs;
     for (int first = 0; first < length; first += step) {
       const int rows = std::min(step, length - first);

@@ -6,9 +6,11 @@
 #include "backend/cuda/attention_ops.h"
 #include "backend/cuda/cuda_accelerator.h"
 #include "backend/cuda/expert_layers.h"
+#include "backend/cuda/head_products.h"
 #include "backend/cuda/linear_ops.h"
 #include "backend/cuda/recurrent_states.h"
 #include "backend/cuda/refusals.h"
+#include "backend/cuda/row_maps.h"
 #include "backend/cuda/row_ops.h"
 #include "backend/cuda/row_packer.h"
 #include "base/arithmetic.h"
@@ -33,22 +35,15 @@ class CudaBackend : public Backend {
                    std::span<const std::string_view> host_ops) const override {
     if (!host_ops.empty()) fail_without(host_ops[0]);
     AttentionOps::require(shape);
-    const RecurrentShape& delta = shape.recurrent;
-    require_op(experts.chosen <= kMaxChosenExperts, "routing to more than 32 experts",
-               experts.chosen);
-    require_op(experts.count <= kMaxHeldExperts, "routing among more than 4096 experts",
-               experts.count);
-    require_op(delta.value_dim <= kMaxThreads &&
-                   recurrence_shared_bytes(delta.key_dim, delta.value_dim) <= kMaxSharedBytes,
-               "delta rule for heads with more than about 24000 values of state",
-               delta.key_dim * delta.value_dim);
+    ExpertLayers::require(experts);
+    RecurrentStates::require(shape.recurrent);
     shape_ = shape;
   }
 
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& /*cache*/) override {
     linear_.emplace(context_, sources, pool_);
-    experts_.emplace(context_.gpu, context_.queue, linear_->matrices(), linear_->products());
+    experts_.emplace(context_, *linear_);
     for (const Matrix& each : linear_->matrices().all()) {
       tallest_ = std::max(tallest_, each.outputs);
     }
@@ -77,6 +72,7 @@ class CudaBackend : public Backend {
   size_t scratch_bytes(int rows) const override {
     return linear_->scratch_bytes(rows) + experts_->scratch_bytes(rows) +
            CudaAccelerator::scratch_bytes(rows, tallest_) + attention_.scratch_bytes(shape_, rows) +
+           HeadProducts::scratch_bytes(shape_, rows) +
            RecurrentStates::scratch_bytes(shape_.recurrent, rows);
   }
 
@@ -89,6 +85,7 @@ class CudaBackend : public Backend {
     max_rows_ = rows;
     linear_->reserve(rows);
     experts_->reserve(rows);
+    head_products_.reserve(rows);
     accelerator_.reserve(rows, tallest_);
   }
 
@@ -100,8 +97,7 @@ class CudaBackend : public Backend {
     char* memory = attention_.allocate(shape, {max_rows_, blocks, context});
     std::optional<RecurrentStates>& made = states_.emplace_back();
     if (shape.recurrent_layers > 0) {
-      made.emplace(shape.recurrent, memory, kv_block_bytes(shape), max_rows_, context_.gpu,
-                   context_.queue);
+      made.emplace(context_, shape.recurrent, memory, kv_block_bytes(shape), max_rows_);
     }
     return static_cast<KvCacheId>(states_.size() - 1);
   }
@@ -135,41 +131,27 @@ class CudaBackend : public Backend {
     linear_->gated_linear(input, weights, output);
   }
 
-  // require_ops() has refused the models that need these.
-  void linear_by_head(const HeadLinear& /*product*/, int /*rows*/, BufferId /*output*/) override {
-    fail_without("products by head");
+  void linear_by_head(const HeadLinear& product, int rows, BufferId output) override {
+    head_products_.multiply(product, linear_->matrices()[product.weight], rows, output);
   }
-  void map_rows(const RowMap& /*map*/, int /*rows*/) override { fail_without("maps of rows"); }
-  void state_space(const StateSpace& /*layer*/, BufferId /*output*/) override {
-    fail_without("Mamba-2");
-  }
-  void convolve(const Convolution& /*layer*/, BufferId /*output*/) override {
-    fail_without("short convolution");
-  }
+
+  void map_rows(const RowMap& map, int rows) override { queue_map(context_, map, rows); }
 
   void mix_experts(const LinearInput& input, const Router& router, ExpertsId experts,
                    BufferId output) override {
-    if (input.rows == 0) return;
-    context_.queue.begin_op(input.label);
-    experts_->mix(context_.buffers.normed(input), input.rows, linear_->product(router.linear),
-                  experts, context_.buffers.address(output));
+    experts_->mix(input, router, experts, output);
   }
 
   void delta_rule(const DeltaRule& layer, BufferId output) override {
-    const Buffers& buffers = context_.buffers;
-    context_.queue.begin_op("delta rule");
-    states(layer.cache)
-        .advance(context_.batch, layer.layer,
-                 {.channels = buffers.address(layer.channels),
-                  .gates = buffers.address(layer.gates),
-                  .strengths = buffers.address(layer.strengths),
-                  .decays = buffers.address(layer.decays),
-                  .decay_rates = buffers.values(layer.decay_rates),
-                  .decay_biases = buffers.values(layer.decay_biases),
-                  .convolution = buffers.values(layer.convolution),
-                  .norm = buffers.values(layer.output_norm.weight),
-                  .output = buffers.address(output),
-                  .epsilon = layer.output_norm.epsilon});
+    states(layer.cache).delta_rule(layer, output);
+  }
+
+  void state_space(const StateSpace& layer, BufferId output) override {
+    states(layer.convolution.cache).state_space(layer, output);
+  }
+
+  void convolve(const Convolution& layer, BufferId output) override {
+    states(layer.cache).convolve(layer, output);
   }
 
   void rotate_and_store(const Attention& attention) override {
@@ -202,6 +184,7 @@ class CudaBackend : public Backend {
   Context context_;
   CudaAccelerator accelerator_{context_};
   AttentionOps attention_{context_};
+  HeadProducts head_products_{context_};
   std::optional<LinearOps> linear_;
   std::optional<ExpertLayers> experts_;
   std::deque<std::optional<RecurrentStates>> states_;  ///< For each cache.

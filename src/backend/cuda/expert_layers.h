@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "backend/cuda/kernels/routing.h"
-#include "backend/cuda/products.h"
+#include "backend/cuda/linear_ops.h"
 
 namespace tokenmill::cuda {
 
@@ -11,27 +11,32 @@ namespace tokenmill::cuda {
 /// routing.
 class ExpertLayers {
  public:
-  ExpertLayers(const Gpu& gpu, CommandQueue& queue, const Matrices& matrices, Products& products)
-      : gpu_(gpu), queue_(queue), matrices_(matrices), products_(products) {}
+  ExpertLayers(Context& context, LinearOps& linear) : context_(context), linear_(linear) {}
+
+  /// Fails, naming the op, if the kernels cannot route so.
+  static void require(const ExpertShape& shape);
 
   ExpertsId add(const ExpertSet& experts);
   size_t scratch_bytes(int rows) const;
   void reserve(int rows);
 
-  void mix(const NormedRows& input, int rows, Product router, ExpertsId id, float* output);
+  void mix(const LinearInput& input, const Router& router, ExpertsId id, BufferId output);
 
  private:
   /// The gate, up or down matrices of a layer's experts.
   struct Role {
     Matrix first{};
     DeviceArray<MatrixView> views;
+    DeviceArray<float> biases;  ///< A padded row for each expert, or null.
   };
 
   struct Layer {
     ExpertShape shape;
     int first;
     int held;
-    Role gate;
+    const float* selection_bias;
+    const float* scales;
+    Role gate;  ///< Empty unless the shape is gated.
     Role up;
     Role down;
   };
@@ -41,14 +46,17 @@ class ExpertLayers {
     int tiles;
   };
 
-  Role collect(std::span<const Expert> experts, MatrixId Expert::* role) const;
-  Pass route(const Layer& layer, const NormedRows& input, int rows, Product router);
+  using Bias = std::optional<VectorId>;
+
+  Role collect(std::span<const Expert> experts, MatrixId Expert::* weight,
+               Bias Expert::* bias) const;
+  void choose(const Layer& layer, const LinearInput& input, const Linear& router);
+  Pass sort(const Layer& layer, int rows);
+  void run_experts(const Layer& layer, const LinearInput& input);
   Term multiply(const Role& role, const Pass& pass, int choices_per_input, float* sums);
 
-  const Gpu& gpu_;
-  CommandQueue& queue_;
-  const Matrices& matrices_;
-  Products& products_;
+  Context& context_;
+  LinearOps& linear_;
   std::vector<Layer> layers_;
   // The most of any layer; widths are padded.
   size_t experts_ = 0;

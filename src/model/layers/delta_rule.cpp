@@ -39,7 +39,6 @@ class DeltaRuleLayer final : public Layer {
                scope.linear("out_proj", hidden, values), "attention output"};
     shape_.key_heads = key_heads.kept_size();
     shape_.value_heads = value_heads.kept_size();
-    scope.host_op("LayerNorm over a head", scope.config.layer_norm);
   }
 
   CacheSpec cache() const override { return {.kind = CacheSpec::Kind::recurrent, .state = shape_}; }

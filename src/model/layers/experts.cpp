@@ -30,13 +30,6 @@ class ExpertsLayer final : public Layer {
           scope.buffer("shared gate", 1), false, Activation::sigmoid};
       shared_width_ = scope.shard.shared_inner.count;
     }
-    const ExpertShape& shape = config.experts;
-    scope.host_op("routing by sigmoids", shape.scoring != ExpertShape::Scoring::softmax);
-    scope.host_op("experts but gated SiLU ones",
-                  !shape.gated || shape.activation != Activation::silu);
-    scope.host_op("biases or scales of experts", parts.biases || parts.beside_mlp);
-    scope.host_op("gate on a shared expert", parts.shared_gate);
-    scope.host_op("latent experts", parts.latent_size > 0);
   }
 
   Output forward(Backend& backend, const Input& input) const override {

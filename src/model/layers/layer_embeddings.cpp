@@ -67,7 +67,6 @@ class LayerInput final : public Layer {
                 RowMap::Mode::multiply};
     output_ = {gate_.buffer, linear("per_layer_projection", config.hidden_size, size),
                "layer embeddings", true};
-    scope.host_op("per-layer embeddings");
   }
 
   Output forward(Backend& backend, const Input& input) const override {

@@ -40,7 +40,6 @@ class MambaLayer final : public Layer {
                "attention output", groups.kept_size() == groups.size};
     shape_.key_heads = groups.kept_size();
     shape_.value_heads = heads.kept_size();
-    scope.host_op("Mamba-2");
   }
 
   CacheSpec cache() const override { return {.kind = CacheSpec::Kind::recurrent, .state = shape_}; }

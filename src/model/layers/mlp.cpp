@@ -10,9 +10,7 @@ class MlpLayer final : public Layer {
   MlpLayer(const Scope& scope, const Axis& inner)
       : weights_(scope, inner, scope.config.hidden_size, scope.config.mlp_bias),
         activation_(scope.config.activation),
-        inner_(scope.buffer("inner", inner.kept_size())) {
-    scope.host_op("squared ReLU", activation_ == Activation::relu_squared);
-  }
+        inner_(scope.buffer("inner", inner.kept_size())) {}
 
   Output forward(Backend& backend, const Input& input) const override {
     const LinearInput rows = input.labelled("gate and up");

@@ -25,7 +25,6 @@ class ShortConvolutionLayer final : public Layer {
     before_ = {{projections_[0].buffer}, {op_.channels}, width, 1, RowMap::Mode::multiply};
     after_ = {{projections_[1].buffer}, {output_.buffer}, width, 1, RowMap::Mode::multiply};
     shape_.key_heads = shape_.value_heads = heads.kept_size();
-    scope.host_op("short convolution");
   }
 
   CacheSpec cache() const override { return {.kind = CacheSpec::Kind::recurrent, .state = shape_}; }

@@ -3,15 +3,11 @@
 
 namespace tokenmill {
 
-// The suite asks for the same bits in any batch, which cuBLASLt does not give; products_test.cpp
-// has the tests of that path.
 const std::vector<Subject>& subjects() {
   static const std::vector<Subject> kSubjects = {{
       .name = "cuda",
-      .make =
-          [](KvType type, ThreadPool& pool) {
-            return make_cuda_backend({.kv_type = type, .gpu = {.batch_invariant = true}}, pool);
-          },
+      .make = [](KvType type,
+                 ThreadPool& pool) { return make_cuda_backend({.kv_type = type}, pool); },
       // An input, a scale and a weight are each rounded to 11 bits, by up to 4.9e-4.
       .rounding = 1e-3,
       .mixed_experts = false,

@@ -51,7 +51,7 @@ TEST(CudaModel, Fp8StaysCloseToUnroundedWeights) {
   EXPECT_LT(error_of(tiny_llama(), on_gpu(Quantization::fp8)), kFp8ModelError);
 }
 
-// Real widths take the largest blocks and cuBLASLt's real algorithms. Slow on the emulator.
+// Real widths take the largest blocks and tiles. Slow on the emulator.
 TEST(CudaFullWidth, ALayerOfLlama8bMatchesTheReference) {
   ModelConfig config = llama_8b();
   config.layers = 1;
@@ -62,9 +62,9 @@ TEST(CudaFullWidth, ALayerOfLlama8bMatchesTheReference) {
   EXPECT_LT(error_of(config, on_gpu(Quantization::fp8), steps), kFp8ModelError);
 }
 
-TEST(CudaModel, WithoutBlasTheSizeOfStepsChangesNoBit) {
+TEST(CudaModel, TheSizeOfStepsChangesNoBit) {
   for (const ModelConfig& config : tiny_models()) {
-    SoloRun run(config, on_gpu(Quantization::none, {.batch_invariant = true}));
+    SoloRun run(config, on_gpu());
     EXPECT_TRUE(same_bits(run.logits(kSteps), run.logits({43})));
   }
 }
@@ -85,13 +85,8 @@ TEST(CudaModel, WhatItLacksIsRefusedAtLoad) {
   busy.experts = {64, 40, 32};
   EXPECT_ERROR(SoloRun(busy, on_gpu()), "no routing to more than 32 experts");
   ModelConfig deep = tiny_with_delta_rule();
-  deep.recurrent.key_dim = deep.recurrent.value_dim = 256;
-  EXPECT_ERROR(SoloRun(deep, on_gpu()), "no delta rule");
-  EXPECT_ERROR(SoloRun(tiny_with_mamba(), on_gpu()), "no Mamba-2");
-  EXPECT_ERROR(SoloRun(tiny_with_latent_attention(), on_gpu()), "no latent attention");
-  EXPECT_ERROR(SoloRun(tiny_with_layer_embeddings(), on_gpu()), "no attention sinks");
-  EXPECT_ERROR(SoloRun(tiny_with_shared_kv(), on_gpu()), "keys and values that layers share");
-  EXPECT_ERROR(SoloRun(tiny_with_every_part_of_a_mixture(), on_gpu()), "no routing by sigmoids");
+  deep.recurrent.key_dim = 1024;
+  EXPECT_ERROR(SoloRun(deep, on_gpu()), "no recurrent state for keys wider than 512");
 }
 
 TEST(CudaModel, LowBitTypesAreRefusedByName) {

@@ -5,40 +5,89 @@
 namespace tokenmill::cuda {
 namespace {
 
+/// The greatest of `count` entries that ranks under `limit`.
+template <typename Entry>
+__device__ __forceinline__ Ranked best_under(Ranked limit, int count, const Entry& entry) {
+  Ranked best = 0;
+  for (int i = lane_index(); i < count; i += kWarp) {
+    const Ranked candidate = ranked(entry(i), i);
+    if (candidate < limit) best = greatest(best, candidate);
+  }
+  return reduce_lanes(best, Greatest());
+}
+
+/// A bit for each of the groups whose best two ranks have the highest sum.
+__device__ __forceinline__ uint64_t choose_groups(const ChooseArgs& args, const float* ranks) {
+  __syncwarp();
+  const int size = args.experts / args.groups;
+  const auto sum_of = [&](int group) {
+    float best = -INFINITY;
+    float second = size == 1 ? 0 : -INFINITY;
+    for (int i = group * size; group < args.groups && i < (group + 1) * size; ++i) {
+      if (size > 1) second = greatest(second, least(best, ranks[i]));
+      best = greatest(best, ranks[i]);
+    }
+    return best + second;
+  };
+  const float low = sum_of(lane_index());
+  const float high = sum_of(lane_index() + kWarp);
+  uint64_t chosen = 0;
+  Ranked previous = ~Ranked{0};
+  for (int place = 0; place < least(args.chosen_groups, args.groups); ++place) {
+    previous = best_under(previous, args.groups, [&](int i) { return i < kWarp ? low : high; });
+    chosen |= uint64_t{1} << index_of(previous);
+  }
+  return chosen;
+}
+
 __global__ void choose_experts(__grid_constant__ Params<ChooseArgs> args) {
   const size_t row = blockIdx.x;
   if (static_cast<int>(row) >= *args.rows) return;
-  // Even a row of NaNs must choose experts that exist.
-  const auto logit = [&](int i) { return fmaxf(args.logits[row * args.experts + i], -FLT_MAX); };
+  const auto score = [&](int i) {
+    const float logit = args.logits[row * args.experts + i];
+    return args.is_sigmoid != 0 ? sigmoid(logit) : logit * args.logit_scale;
+  };
+  auto* ranks = reinterpret_cast<float*>(shared_memory());
+  float top = -FLT_MAX;
+  for (int i = lane_index(); i < args.experts; i += kWarp) {
+    const float own = score(i);
+    const float rank = own + (args.selection_bias == nullptr ? 0 : args.selection_bias[i]);
+    // Even a row of NaNs must choose experts that exist.
+    ranks[i] = fminf(fmaxf(rank, -FLT_MAX), FLT_MAX);
+    top = fmaxf(top, own);
+  }
+  const uint64_t groups = args.groups > 1 ? choose_groups(args, ranks) : 1;
+  const int size = args.experts / args.groups;
+  for (int i = lane_index(); args.groups > 1 && i < args.experts; i += kWarp) {
+    if ((groups >> i / size & 1) == 0) ranks[i] = -INFINITY;
+  }
   Ranked previous = ~Ranked{0};
   int own = args.experts;
-  float top = 0;
   for (int place = 0; place < args.chosen; ++place) {
-    Ranked best = 0;
-    for (int i = lane_index(); i < args.experts; i += kWarp) {
-      const Ranked candidate = ranked(logit(i), i);
-      if (candidate < previous) best = greatest(best, candidate);
-    }
-    previous = reduce_lanes(best, Greatest());
-    if (place == 0) top = logit(index_of(previous));
+    previous = best_under(previous, args.experts, [&](int i) { return ranks[i]; });
     if (place == lane_index()) own = index_of(previous);
   }
 
-  const float weight = own < args.experts ? expf(logit(own) - top) : 0;
-  float total = weight;
-  if (args.normalize == 0) {
+  top = reduce_lanes(top, Greatest());
+  const auto share = [&](int i) { return args.is_sigmoid != 0 ? score(i) : expf(score(i) - top); };
+  const float weight = own < args.experts ? share(own) : 0;
+  float total = 1;
+  if (args.normalize != 0) {
+    total = reduce_lanes(weight, Sum()) + 1e-20F;
+  } else if (args.is_sigmoid == 0) {
     total = 0;
-    for (int i = lane_index(); i < args.experts; i += kWarp) total += expf(logit(i) - top);
+    for (int i = lane_index(); i < args.experts; i += kWarp) total += share(i);
+    total = reduce_lanes(total, Sum());
   }
-  total = reduce_lanes(total, Sum());
   int lower = 0;
   for (int place = 0; place < args.chosen; ++place) {
     lower += __shfl_sync(kAllLanes, own, place) < own ? 1 : 0;
   }
   if (own == args.experts) return;
   const int held = own - args.first_held;
+  const float factor = args.weight_scale * (args.scales == nullptr ? 1 : args.scales[own]);
   args.choices[row * args.chosen + lower] = {held >= 0 && held < args.held ? held : -1,
-                                             weight / total};
+                                             weight / total * factor};
 }
 
 // The order within an expert is left to chance, since no row's result depends on it.

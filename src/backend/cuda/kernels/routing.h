@@ -14,14 +14,22 @@ struct ExpertChoice {
 };
 
 BEGIN_ARGUMENTS
-/// A warp for each row. A row's choices are in order of number.
+/// A warp for each row, with a float of shared memory for each expert. A row's choices are in order
+/// of number. The rest is as in ExpertShape and ExpertSet.
 struct ChooseArgs {
   const float* logits;
+  const float* selection_bias;  ///< Or null, as is the next.
+  const float* scales;
   ExpertChoice* choices;
   const int32_t* rows;
-  int64_t normalize;
+  int32_t is_sigmoid;
+  int32_t normalize;
+  float logit_scale;
+  float weight_scale;
   int32_t experts;
   int32_t chosen;
+  int32_t groups;  ///< At most 64.
+  int32_t chosen_groups;
   int32_t first_held;
   int32_t held;
 };
