@@ -1,5 +1,5 @@
 # The tests of the op interface, for any program that defines subjects(); see op_suite.h.
-set(op_tests attention attention_variants delta_rule experts layer_ops linear row_ops)
+set(op_tests adapter attention attention_variants delta_rule experts layer_ops linear row_ops)
 list(TRANSFORM op_tests REPLACE "(.+)" "${CMAKE_CURRENT_SOURCE_DIR}/\\1_test.cpp")
 add_library(op_suite OBJECT ${op_tests})
 target_include_directories(op_suite PUBLIC ${PROJECT_SOURCE_DIR}/tests)

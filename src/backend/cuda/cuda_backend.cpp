@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "backend/cuda/adapted_ops.h"
 #include "backend/cuda/attention_ops.h"
 #include "backend/cuda/cuda_accelerator.h"
 #include "backend/cuda/expert_layers.h"
@@ -43,6 +44,7 @@ class CudaBackend : public Backend {
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& /*cache*/) override {
     linear_.emplace(context_, sources, pool_);
+    adapted_.emplace(context_, *linear_);
     experts_.emplace(context_, *linear_);
     for (const Matrix& each : linear_->matrices().all()) {
       tallest_ = std::max(tallest_, each.outputs);
@@ -84,6 +86,7 @@ class CudaBackend : public Backend {
     context_.queue.finish();
     max_rows_ = rows;
     linear_->reserve(rows);
+    adapted_->reserve(rows);
     experts_->reserve(rows);
     head_products_.reserve(rows);
     accelerator_.reserve(rows, tallest_);
@@ -102,9 +105,18 @@ class CudaBackend : public Backend {
     return static_cast<KvCacheId>(states_.size() - 1);
   }
 
-  void begin_step(const Batch& batch) override { accelerator_.begin_step(batch); }
+  void begin_step(const Batch& batch) override {
+    accelerator_.begin_step(batch);
+    adapt_rows(batch.adapters);
+  }
 
-  void embed(MatrixId table, BufferId output) override { linear_->look_up(table, output, false); }
+  bool takes_adapters() const override { return true; }
+
+  void adapt_rows(std::span<const Adapter* const> adapters) override {
+    adapted_->adapt_rows(adapters);
+  }
+
+  void embed(MatrixId table, BufferId output) override { adapted_->embed(table, output); }
 
   void add_positions(MatrixId table, BufferId output) override {
     linear_->look_up(table, output, true);
@@ -123,12 +135,12 @@ class CudaBackend : public Backend {
   }
 
   void linear(const LinearInput& input, std::span<const LinearOutput> outputs) override {
-    linear_->linear(input, outputs);
+    adapted_->linear(input, outputs);
   }
 
   void gated_linear(const LinearInput& input, const GatedLinear& weights,
                     BufferId output) override {
-    linear_->gated_linear(input, weights, output);
+    adapted_->gated_linear(input, weights, output);
   }
 
   void linear_by_head(const HeadLinear& product, int rows, BufferId output) override {
@@ -186,6 +198,7 @@ class CudaBackend : public Backend {
   AttentionOps attention_{context_};
   HeadProducts head_products_{context_};
   std::optional<LinearOps> linear_;
+  std::optional<AdaptedOps> adapted_;
   std::optional<ExpertLayers> experts_;
   std::deque<std::optional<RecurrentStates>> states_;  ///< For each cache.
   std::vector<float> read_;
