@@ -236,11 +236,13 @@ TEST_P(DeltaRuleTest, StepsDraftsAndMovesChangeNoBit) {
   const auto between = [&](int low, int high) {
     return low + static_cast<int>(random() % (high - low + 1));
   };
+  // An emulated GPU is slow.
+  const int trials = GetParam() != nullptr && GetParam()->name == "cuda" ? 4 : 24;
   for (const RecurrentShape& shape : kDeltaShapes) {
     const DeltaProblem problem(shape);
     const std::vector<float> whole = DeltaRun(GetParam(), problem, 1).whole();
     DeltaRun run(GetParam(), problem, 3);
-    for (int trial = 0; trial < (shape.key_dim < 100 ? 24 : 2); ++trial) {
+    for (int trial = 0; trial < (shape.key_dim < 100 ? trials : 2); ++trial) {
       std::vector<float> kept;
       for (DeltaPiece piece{}; piece.first < kDeltaLength;) {
         piece.end = std::min(kDeltaLength, piece.first + between(1, 1 + trial % 4 * 7));

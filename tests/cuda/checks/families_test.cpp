@@ -52,13 +52,14 @@ TEST_P(NewerFamily, MatchesTheReferenceWithTheSameBitsInStepsOfAnySize) {
 }
 
 TEST_P(NewerFamily, HasTheSameBitsAloneInABatchAndAfterAPrefixHit) {
-  Request request = test_request(1, 36, 6);
+  // Long enough for a checkpoint of a recurrent state.
+  Request request = test_request(1, 50, 5);
   request.sampling.logprobs = 0;
   const std::vector<float> alone =
       logprobs_of(Served(config_, {.speculation = {.enabled = false}}).answer({request}));
   Served busy(config_, {.max_num_batched_tokens = 13, .speculation = {.always_draft = true}});
   const GenerationUpdate among_others =
-      busy.answer({test_request(2, 3, 14), test_request(3, 20, 9), request});
+      busy.answer({test_request(2, 3, 10), test_request(3, 9, 7), request});
   EXPECT_TRUE(same_bits(logprobs_of(among_others), alone));
   const GenerationUpdate again = busy.answer({request});
   EXPECT_GT(again.cached_tokens, 0);
