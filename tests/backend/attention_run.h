@@ -14,6 +14,13 @@ struct AttentionCase {
   float softcap = 0;
   std::optional<int> rotated_pairs;
   bool gated = false;
+  bool is_latent = false;
+  int ahead = 0;
+  std::pair<int, int> span = {0, 0};  ///< The positions whose horizon is the last of them.
+
+  int horizon(int position) const {
+    return position >= span.first && position < span.second ? span.second - 1 : position;
+  }
 
   int pairs() const { return rotated_pairs.value_or(head_dim / 2); }
 };
@@ -45,6 +52,7 @@ class AttentionRun {
     std::iota(blocks_.begin(), blocks_.end(), 0);
     std::shuffle(blocks_.begin(), blocks_.end(), std::mt19937(threads));
     AttentionShape shape{2, layout.heads, layout.kv_heads, layout.head_dim, 2};
+    shape.is_latent = layout.is_latent;
     if (subject == nullptr || subject->delta_rule) {
       // Matrices that fill a block, for spoil_blocks().
       const auto heads = static_cast<int>(ops.kv_block_bytes(shape) / (sizeof(float) * 2 * 16) + 1);
@@ -69,7 +77,8 @@ class AttentionRun {
                   .group = 1,
                   .window = layout.window,
                   .scale = layout.scale,
-                  .softcap = layout.softcap};
+                  .softcap = layout.softcap,
+                  .ahead = layout.ahead};
     if (layout.gated) attention_.gates = ops.allocate_buffer(rows, query_width());
     output_ = ops.allocate_buffer(rows, query_width());
     frequencies_ = ops.load_vector(frequencies(layout.pairs()));
@@ -136,11 +145,13 @@ class AttentionRun {
 
   void add_sequence(Batch& batch, int first, int rows, int owner) const {
     batch.sequences.push_back({batch.rows(), rows, static_cast<int>(batch.blocks.size())});
-    for (int i = 0; i < rows; ++i) batch.positions.push_back(first + i);
+    for (int i = 0; i < rows; ++i) {
+      batch.positions.push_back(first + i);
+      if (layout_.ahead != 0) batch.horizons.push_back(layout_.horizon(first + i));
+    }
     batch.tokens.resize(batch.positions.size());
-    const int count = blocks_for(first + rows);
-    batch.blocks.insert(batch.blocks.end(), count, kNoBlock);
-    for (int i = 0; i < count; ++i) {
+    batch.blocks.insert(batch.blocks.end(), blocks_for(first + rows), kNoBlock);
+    for (int i = 0; i < blocks_for(layout_.horizon(first + rows - 1) + 1); ++i) {
       const bool passed =
           layout_.window != 0 && (i + 1) * kBlockTokens <= first + 1 - layout_.window;
       batch.blocks.push_back(passed ? kNoBlock : blocks_[owner * blocks_.size() / 2 + i]);

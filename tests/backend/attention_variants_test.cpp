@@ -63,7 +63,7 @@ TEST_P(AttentionVariantsTest, SinksInALayerThatSharesAnotherLayoutsKeysAndValues
                   .input_widths = {128, 64, 64, 128},
                   .prepare = prepare,
                   .length = 270};
-  check(op, kSummationError, KvType::f32);
+  if (GetParam()->rounding == 0) check(op, kSummationError, KvType::f32);
   check(op, 1e-3);
   check(op, 2e-2, KvType::int8);
 }

@@ -9,7 +9,14 @@
 namespace tokenmill::cuda {
 
 void AttentionOps::require(const AttentionShape& shape) {
-  require_op(shape.head_dim <= kMaxHeadDim, "attention for heads wider than 256", shape.head_dim);
+  for (int index = 0; index < shape.layouts(); ++index) {
+    const int dims = shape.layout(index).head_dim;
+    if (shape.is_latent) {
+      require_op(dims <= kWidestLatent, "attention for latents wider than 576", dims);
+    } else {
+      require_op(dims <= kWidestHead, "attention for heads wider than 512", dims);
+    }
+  }
 }
 
 size_t AttentionOps::block_bytes(const AttentionShape& shape) const {
@@ -17,66 +24,106 @@ size_t AttentionOps::block_bytes(const AttentionShape& shape) const {
 }
 
 size_t AttentionOps::scratch_bytes(const AttentionShape& shape, int rows) const {
-  return KvPages::scratch_bytes(rows, shape.heads * shape.head_dim);
+  return KvPages::scratch_bytes(shape, rows);
 }
 
 char* AttentionOps::allocate(const AttentionShape& shape, const KvPages::Limits& limits) {
-  return caches_.emplace_back(shape, context_.options.kv_type, limits, context_.gpu, context_.queue)
-      .blocks();
+  return caches_.emplace_back(shape, limits, context_).blocks();
 }
 
 void AttentionOps::rotate_and_store(const Attention& attention) {
-  CommandQueue& queue = context_.queue;
   const Buffers& buffers = context_.buffers;
-  queue.begin_op("rotate and store");
-  const CacheView view = view_of(attention);
-  const int pairs = attention.rotated_pairs.value_or(view.head_dim / 2);
+  const CacheView view = pages(attention).view(attention);
   const auto heads = [&](BufferId buffer, const std::optional<Norm>& norm) {
-    return RotatedHeads{buffers.address(buffer), norm ? buffers.values(norm->weight) : nullptr,
-                        norm ? norm->epsilon : 0};
+    const Term stored{
+        .sums = buffers.address(buffer), .row_stride = buffers.width(buffer), .splits = 1};
+    if (!norm) return NormedHeads{.term = stored};
+    return NormedHeads{stored, buffers.values(norm->weight), buffers.values(norm->bias),
+                       norm->epsilon};
   };
-  const int runs = ceil_div(view.heads + view.kv_heads, kRotateThreads / kWarp);
-  queue.launch(rotate_kernel(), {padded_rows(context_.rows()), runs, 1, kRotateThreads},
-               {view, heads(attention.queries, attention.query_norm),
-                heads(attention.keys, attention.key_norm), buffers.address(attention.values),
-                buffers.address(attention.rotations), queue.count(context_.rows()),
-                buffers.width(attention.rotations), pairs});
+  const int stored_heads = (view.format.kind == PageKind::latent ? 1 : 2) * view.kv_heads;
+  const int warps = view.heads + (attention.stores ? stored_heads : 0);
+  RotateArgs args{.cache = view,
+                  .queries = heads(attention.queries, attention.query_norm),
+                  .keys = heads(attention.keys, attention.key_norm),
+                  .values = heads(attention.values, {}).term,
+                  .rotations = buffers.address(attention.rotations),
+                  .rows = context_.queue.count(context_.rows()),
+                  .rotations_width = buffers.width(attention.rotations),
+                  .pairs = attention.rotated_pairs.value_or(view.head_dim / 2),
+                  .first_rotated = attention.first_rotated,
+                  .adjacent_pairs = attention.adjacent_pairs ? 1 : 0,
+                  .warps = warps};
+  take_over_finishing(args, gates_of(attention));
+  context_.queue.begin_op("rotate and store");
+  context_.queue.launch(rotate_kernel(view.format),
+                        {padded_rows(context_.rows()), ceil_div(warps, kRotateWarps), 1,
+                         kRotateWarps * kWarp, kRotateWarps * 4 * view.format.dims},
+                        args);
+}
+
+// The op may spoil its queries, keys and values, so nothing misses the rows that are never written.
+void AttentionOps::take_over_finishing(RotateArgs& args, const float* gates) {
+  const std::optional<FinishArgs> finish = context_.queue.last(finish_kernel());
+  if (!finish || finish->rows != args.rows) return;
+  RotateArgs fused = args;
+  for (const FinishedOutput& output : finish->outputs) {
+    if (output.values == nullptr) continue;
+    if (output.accumulate != 0 || output.activation != Activation::none ||
+        output.factor.sums != nullptr) {
+      return;
+    }
+    bool is_taken = output.values == gates;
+    if (is_taken) {
+      fused.gates = output.term;
+      fused.finished_gates = output.values;
+    }
+    for (Term* term : {&fused.queries.term, &fused.keys.term, &fused.values}) {
+      if (term->sums != output.values) continue;
+      *term = output.term;
+      is_taken = true;
+    }
+    if (!is_taken) return;
+  }
+  context_.queue.drop_last();
+  args = fused;
 }
 
 void AttentionOps::attend(const Attention& attention, bool /*logit_rows_only*/, BufferId output) {
-  const Buffers& buffers = context_.buffers;
-  const CacheView view = view_of(attention);
-  if (context_.options.profile != nullptr) begin_attention(view, attention.window);
+  const CacheView view = pages(attention).view(attention);
+  if (context_.options.profile != nullptr) begin_attention(view, attention);
   const float plain_scale = 1 / std::sqrt(static_cast<float>(view.head_dim));
   const float factor = attention.scale != 0 ? attention.scale : plain_scale;
   const float cap = attention.softcap;
-  pages(attention).attend(context_.batch,
-                          {.cache = view,
-                           .gates = attention.gates ? buffers.address(*attention.gates) : nullptr,
-                           .output = buffers.address(output),
-                           .window = attention.window,
-                           .scale = cap != 0 ? factor / cap : factor * kLog2E,
-                           .cap = cap * kLog2E});
+  pages(attention).attend(attention.layout, {.cache = view,
+                                             .gates = gates_of(attention),
+                                             .sinks = context_.buffers.values(attention.sinks),
+                                             .output = context_.buffers.address(output),
+                                             .window = attention.window,
+                                             .ahead = attention.ahead,
+                                             .scale = cap != 0 ? factor / cap : factor * kLog2E,
+                                             .cap = cap * kLog2E});
 }
 
-CacheView AttentionOps::view_of(const Attention& attention) {
-  return pages(attention).view(context_.batch, attention.layer, attention.group);
+const float* AttentionOps::gates_of(const Attention& attention) const {
+  return attention.gates ? context_.buffers.address(*attention.gates) : nullptr;
 }
 
-void AttentionOps::begin_attention(const CacheView& view, int window) {
+void AttentionOps::begin_attention(const CacheView& view, const Attention& attention) {
   const Batch& batch = *context_.batch.host;
-  const auto seen = [&](int row) {
-    return window == 0 ? batch.positions[row] + 1 : std::min(window, batch.positions[row] + 1);
+  const auto seen = [&](int first_row, int last_row) {
+    const int window = attention.window;
+    const int first = window == 0 ? 0 : std::max(0, batch.positions[first_row] + 1 - window);
+    return batch.last_seen(last_row, attention.ahead) + 1 - first;
   };
   double read = 0;
   double scored = 0;
   for (const Batch::Sequence& sequence : batch.sequences) {
-    read += seen(sequence.first_row + sequence.row_count - 1);
+    read += seen(sequence.first_row, sequence.first_row + sequence.row_count - 1);
   }
-  for (int row = 0; row < batch.rows(); ++row) scored += seen(row);
-  context_.queue.begin_op(
-      "attention", read / kPageTokens * view.kv_heads * page_bytes(view.padded_dim, view.is_int8),
-      4 * scored * view.heads * view.head_dim);
+  for (int row = 0; row < batch.rows(); ++row) scored += seen(row, row);
+  context_.queue.begin_op("attention", read / kPageTokens * view.kv_heads * view.format.bytes(),
+                          4 * scored * view.heads * view.head_dim);
 }
 
 }  // namespace tokenmill::cuda

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "backend/cuda/context.h"
+#include "backend/cuda/kernels/rotate.h"
 #include "backend/cuda/kv_pages.h"
 
 namespace tokenmill::cuda {
@@ -26,8 +27,11 @@ class AttentionOps {
 
  private:
   KvPages& pages(const Attention& attention) { return caches_[static_cast<int>(attention.cache)]; }
-  CacheView view_of(const Attention& attention);
-  void begin_attention(const CacheView& view, int window);
+  const float* gates_of(const Attention& attention) const;
+  void begin_attention(const CacheView& view, const Attention& attention);
+
+  /// If the last command only finishes what `args` reads, drops it and reads its sums instead.
+  void take_over_finishing(RotateArgs& args, const float* gates);
 
   Context& context_;
   std::deque<KvPages> caches_;

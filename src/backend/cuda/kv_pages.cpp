@@ -10,123 +10,80 @@ namespace {
 
 static_assert(kPageTokens == kBlockTokens);
 
-/// A sequence with more rows has enough work without splitting its context.
-constexpr int kMostSplitRows = 16;
 constexpr size_t kMostPartialBytes = size_t{128} << 20;
-constexpr size_t kMostChunkTiles = 1 << 15;
 
-int padded_dim(const AttentionShape& shape) {
-  return std::max<int>(64, std::bit_ceil<unsigned>(shape.head_dim));
+int padded_dims(const AttentionShape& shape, const HeadLayout& layout) {
+  if (!shape.is_latent) return std::max<int>(64, std::bit_ceil<unsigned>(layout.head_dim));
+  return layout.head_dim <= kLatentPartDims ? kLatentPartDims : kWidestLatent;
 }
 
-size_t partial_floats(const AttentionShape& shape) {
-  return static_cast<size_t>(shape.kv_heads) * (padded_dim(shape) + 2);
+// Keys take 8 bits only after a Hadamard transform, which values do not pass.
+PageFormat page_format(const AttentionShape& shape, const HeadLayout& layout, KvType type) {
+  const PageKind kind = type == KvType::int8 ? PageKind::bytes : PageKind::halves;
+  return {padded_dims(shape, layout), shape.is_latent ? PageKind::latent : kind};
+}
+
+template <typename Size>
+size_t most_of_layouts(const AttentionShape& shape, const Size& size) {
+  size_t most = 0;
+  for (int i = 0; i < shape.layouts(); ++i) most = std::max<size_t>(most, size(shape.layout(i)));
+  return most;
+}
+
+size_t query_halves(const AttentionShape& shape) {
+  return most_of_layouts(
+      shape, [&](const HeadLayout& layout) { return layout.heads * padded_dims(shape, layout); });
 }
 
 }  // namespace
 
-KvPages::KvPages(const AttentionShape& shape, KvType type, const Limits& limits, const Gpu& gpu,
-                 CommandQueue& queue)
+KvPages::KvPages(const AttentionShape& shape, const Limits& limits, Context& context)
     : shape_(shape),
-      is_int8_(type == KvType::int8),
-      queue_(queue),
-      blocks_(gpu.allocate<char>(limits.blocks * block_bytes(shape, type))),
-      queries_(gpu.allocate<uint16_t>(size_t{1} * limits.rows * shape.heads * padded_dim(shape))),
-      partial_capacity_(std::min(kMostPartialBytes / sizeof(float) / partial_floats(shape),
-                                 size_t{1} * limits.rows * (shape.heads / shape.kv_heads) *
-                                     ceil_div(limits.context, kChunkTokens))),
-      partials_(gpu.allocate<float>(partial_capacity_ * partial_floats(shape))),
-      upload_(gpu, queue) {}
+      context_(context),
+      block_bytes_(block_bytes(shape, context.options.kv_type)),
+      blocks_(context.gpu.allocate<char>(limits.blocks * block_bytes_)),
+      queries_(context.gpu.allocate<uint16_t>(limits.rows * query_halves(shape))) {
+  size_t most_floats = 0;
+  for (int index = 0; index < shape.layouts(); ++index) {
+    const HeadLayout layout = shape.layout(index);
+    const size_t floats = size_t{1} * layout.kv_heads * (padded_dims(shape, layout) + 2);
+    const size_t slots = size_t{1} * limits.rows * (layout.heads / layout.kv_heads);
+    const size_t partials = std::min(kMostPartialBytes / sizeof(float) / floats,
+                                     slots * ceil_div(limits.context, kChunkTokens));
+    plans_.emplace_back(context, layout, partials);
+    most_floats = std::max(most_floats, partials * floats);
+  }
+  partials_ = context.gpu.allocate<float>(most_floats);
+}
 
 size_t KvPages::block_bytes(const AttentionShape& shape, KvType type) {
-  return size_t{1} * shape.layers * shape.kv_heads *
-         page_bytes(padded_dim(shape), type == KvType::int8);
+  return most_of_layouts(shape, [&](const HeadLayout& layout) {
+    return size_t{1} * layout.layers * layout.kv_heads * page_format(shape, layout, type).bytes();
+  });
 }
 
-size_t KvPages::scratch_bytes(int rows, size_t query_width) {
-  return kMostPartialBytes + rows * query_width * 2 * sizeof(uint16_t);
+size_t KvPages::scratch_bytes(const AttentionShape& shape, int rows) {
+  return kMostPartialBytes + rows * query_halves(shape) * sizeof(uint16_t);
 }
 
-CacheView KvPages::view(const DeviceBatch& batch, int layer, int group) const {
-  const size_t layer_bytes = size_t{1} * shape_.kv_heads * page_bytes(padded_dim(shape_), is_int8_);
-  return {blocks_.get() + layer * layer_bytes,
-          shape_.layers * layer_bytes,
-          batch.rows,
-          batch.tables,
-          queries_.get(),
-          group,
-          shape_.heads,
-          shape_.kv_heads,
-          shape_.head_dim,
-          padded_dim(shape_),
-          is_int8_ ? 1 : 0};
+CacheView KvPages::view(const Attention& attention) const {
+  const HeadLayout layout = shape_.layout(attention.layout);
+  const PageFormat format = page_format(shape_, layout, context_.options.kv_type);
+  return {.pages = blocks_.get() + size_t{1} * attention.layer * layout.kv_heads * format.bytes(),
+          .block_bytes = block_bytes_,
+          .batch = context_.batch.rows,
+          .tables = context_.batch.tables,
+          .queries = queries_.get(),
+          .format = format,
+          .group = attention.group,
+          .heads = layout.heads,
+          .kv_heads = layout.kv_heads,
+          .head_dim = layout.head_dim};
 }
 
-bool KvPages::try_to_split(const Batch::Sequence& sequence, int chunks, size_t& partials) {
-  const int slots = sequence.row_count * (shape_.heads / shape_.kv_heads);
-  const size_t tiles = size_t{1} * ceil_div(slots, kWarpSlots) * chunks;
-  if (sequence.row_count > kMostSplitRows || chunks_.host.size() + tiles > kMostChunkTiles ||
-      partials + size_t{1} * slots * chunks > partial_capacity_) {
-    return false;
-  }
-  for (int first = 0; first < slots; first += kWarpSlots) {
-    AttentionTile tile{sequence.first_row, first, std::min(kWarpSlots, slots - first), 0,
-                       static_cast<int32_t>(partials)};
-    merges_.host.push_back(tile);
-    for (; tile.chunk < chunks; ++tile.chunk) chunks_.host.push_back(tile);
-    partials += size_t{1} * tile.slots * chunks;
-    most_merged_slots_ = std::max(most_merged_slots_, tile.slots);
-  }
-  return true;
-}
-
-void KvPages::plan(const Batch& batch) {
-  constexpr int kBlockSlots = kMaxAttentionWarps * kWarpSlots;
-  for (Tiles* tiles : {&chunks_, &merges_, &wholes_}) tiles->host.clear();
-  most_merged_slots_ = 0;
-  size_t partials = 0;
-  for (const Batch::Sequence& sequence : batch.sequences) {
-    const int end = batch.positions[sequence.first_row] + sequence.row_count;
-    if (try_to_split(sequence, ceil_div(end, kChunkTokens), partials)) continue;
-    // The last rows see the most, so they start first.
-    const int slots = sequence.row_count * (shape_.heads / shape_.kv_heads);
-    for (int first = round_up(slots, kBlockSlots) - kBlockSlots; first >= 0; first -= kBlockSlots) {
-      wholes_.host.push_back({sequence.first_row, first, std::min(kBlockSlots, slots - first), -1});
-    }
-  }
-  size_t bytes = 0;
-  for (Tiles* tiles : {&chunks_, &merges_, &wholes_}) {
-    const size_t count = tiles->host.size();
-    const bool may_recur = tiles != &wholes_ && count > 0;
-    tiles->padded = static_cast<int>(may_recur ? std::bit_ceil(std::max<size_t>(count, 8)) : count);
-    bytes += Upload::bytes_for<AttentionTile>(tiles->padded);
-  }
-  upload_.begin(bytes);
-  for (Tiles* tiles : {&chunks_, &merges_, &wholes_}) {
-    tiles->device = upload_.add_copy<AttentionTile>(tiles->host, tiles->padded);
-  }
-  upload_.send();
-}
-
-void KvPages::attend(const DeviceBatch& batch, AttendArgs args) {
-  if (planned_step_ != batch.number) plan(*batch.host);
-  planned_step_ = batch.number;
-  const int dim = padded_dim(shape_);
-  const int shared_bytes = kAttentionStages * kStepPages * page_bytes(dim, is_int8_);
+void KvPages::attend(int layout, AttendArgs args) {
   args.partials = partials_.get();
-  const auto run = [&](Kernel<AttendArgs> kernel, const Tiles& tiles, Launch shape) {
-    if (tiles.padded == 0) return;
-    shape.x = shape_.kv_heads;
-    shape.y = tiles.padded;
-    args.tiles = tiles.device;
-    queue_.launch(kernel, shape, args);
-  };
-  const Kernel<AttendArgs> kernel = attend_kernel(dim, is_int8_);
-  run(kernel, wholes_,
-      {.z = 1, .threads = kMaxAttentionWarps * kWarp, .shared_bytes = shared_bytes});
-  run(kernel, chunks_, {.z = 1, .threads = kWarp, .shared_bytes = shared_bytes});
-  run(merge_kernel(), merges_,
-      {.z = most_merged_slots_, .threads = round_up(shape_.head_dim, kWarp)});
+  plans_[layout].launch(args);
 }
 
 }  // namespace tokenmill::cuda

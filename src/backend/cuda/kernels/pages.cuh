@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backend/cuda/kernels/attention.h"
 #include "backend/cuda/kernels/device.cuh"
+#include "backend/cuda/kernels/pages.h"
 
 // A fragment is a 16 by 8 operand of mma(), of which each lane holds four elements. A lane's 16
 // bytes of a page are its share of two fragments in fp16, or four in 8 bits, so that reading is
@@ -28,13 +28,14 @@ __device__ __forceinline__ int value_index(int token, int dim, int padded_dim, b
          element_index(dim / 8, dim % 8 * 4 + token % 8 / 2, token / 8 * 2 + token % 2, is_int8);
 }
 
-__device__ __forceinline__ const int32_t* table_of(const CacheView& cache, const RowInfo& row) {
-  return cache.tables + row.table + cache.group * row.table_length;
+/// For a RowInfo or an AttentionTile.
+template <typename Rows>
+__device__ __forceinline__ const int32_t* table_of(const CacheView& cache, const Rows& rows) {
+  return cache.tables + rows.table + cache.group * rows.table_length;
 }
 
 __device__ __forceinline__ char* page_of(const CacheView& cache, int block, int kv_head) {
-  return cache.pages + block * cache.block_bytes +
-         kv_head * page_bytes(cache.padded_dim, cache.is_int8 != 0);
+  return cache.pages + block * cache.block_bytes + kv_head * cache.format.bytes();
 }
 
 }  // namespace tokenmill::cuda
