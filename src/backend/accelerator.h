@@ -44,11 +44,7 @@ class Accelerator {
   virtual std::span<const Drawn> wait_for_draws() = 0;
 
   /// Whether a batch may name tokens that are still being drawn, as kFirstDrawnToken says.
-  bool takes_drawn_tokens() const { return takes_drawn_tokens_; }
-  void set_takes_drawn_tokens(bool takes) { takes_drawn_tokens_ = takes; }
-
- private:
-  bool takes_drawn_tokens_ = true;
+  virtual bool takes_drawn_tokens() const { return false; }
 };
 
 }  // namespace tokenmill

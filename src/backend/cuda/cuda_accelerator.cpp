@@ -14,9 +14,9 @@ BufferId CudaAccelerator::allocate_logits(int rows, int vocab_size) {
 
 void CudaAccelerator::begin_step(const Batch& batch) {
   context_.queue.submit();
-  draws_.clear();
   context_.queue.set_decoding(batch.tokens.size() == batch.logit_rows.size());
   context_.batch.send(batch, batch_upload_);
+  draws_.begin_step(context_.batch);
 }
 
 void* CudaAccelerator::submit() {

@@ -30,6 +30,7 @@ class CudaAccelerator : public Accelerator {
   BufferId allocate_logits(int rows, int vocab_size) override;
   void queue_draws(BufferId logits, const Draws& draws) override;
   std::span<const Drawn> wait_for_draws() override { return draws_.wait(); }
+  bool takes_drawn_tokens() const override { return true; }
 
  private:
   Context& context_;

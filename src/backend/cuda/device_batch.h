@@ -9,7 +9,7 @@ namespace tokenmill::cuda {
 struct DeviceBatch {
   const Batch* host = nullptr;
   uint64_t number = 0;  ///< Counts steps.
-  const RowInfo* rows = nullptr;
+  RowInfo* rows = nullptr;
   const int32_t* logit_rows = nullptr;
   const int32_t* tables = nullptr;
 

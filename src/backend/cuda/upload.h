@@ -14,7 +14,7 @@ class Upload {
   template <typename T>
   struct Array {
     std::span<T> host;
-    const T* device;
+    T* device;
   };
 
   Upload(const Gpu& gpu, CommandQueue& queue)
@@ -32,7 +32,7 @@ class Upload {
   template <typename T>
   Array<T> add(size_t count) {
     const Array<T> array{{reinterpret_cast<T*>(host_.get() + used_), count},
-                         reinterpret_cast<const T*>(device_.get() + used_)};
+                         reinterpret_cast<T*>(device_.get() + used_)};
     std::fill_n(host_.get() + used_, bytes_for<T>(count), 0);
     used_ += bytes_for<T>(count);
     return array;

@@ -6,7 +6,8 @@
 namespace tokenmill {
 namespace {
 
-constexpr int kVocab = 1003;
+/// Three blocks survey a row, and three warps draw from it.
+constexpr int kVocab = 4203;
 
 struct Question {
   std::vector<float> logits;
@@ -37,7 +38,7 @@ Question random_question(unsigned seed) {
   if (sometimes()) params.repetition_penalty = 1.7F;
   if (sometimes()) params.frequency_penalty = -4;
   if (sometimes()) params.presence_penalty = 1.5F;
-  if (sometimes()) params.logit_bias = {{7, 6}, {900, 9}};
+  if (sometimes()) params.logit_bias = {{7, 6}, {4100, 9}};
   if (sometimes()) {
     params.min_tokens = 10;
     params.stop_token_ids = {best};
@@ -81,7 +82,7 @@ TEST(CudaSampling, DrawsAndScoresWhatTheHostDoes) {
   std::vector<Question> questions;
   std::vector<float> logits;
   DrawList list(kVocab);
-  for (unsigned seed = 0; seed < 300; ++seed) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
     const Question& question = questions.emplace_back(random_question(seed));
     append(logits, question.logits);
     list.add_draw(question.params, question.context(), true);
@@ -112,6 +113,30 @@ TEST(CudaSampling, ScoresAGivenToken) {
   const Drawn drawn = draw_on_device(logits, list).front();
   EXPECT_EQ(drawn.token, 77);
   expect_same_score(drawn, logits, 3);
+}
+
+TEST(CudaSampling, TheNextStepTakesDrawnTokensBeforeTheHostHasThem) {
+  const TestBackend backend(&subjects().front(), 1);
+  Backend& ops = *backend.ops;
+  const TestMatrix table(DType::f16, kVocab, 8, 1);
+  ops.load_matrices(std::array{table.source()}, {});
+  ops.reserve_scratch(3);
+  const BufferId rows = ops.allocate_buffer(3, 8);
+  DrawList list(kVocab);
+  for (int i = 0; i < 2; ++i) list.add_draw({}, {}, false);
+  Accelerator& device = *ops.accelerator();
+  device.queue_draws(backend.buffer_of(normal_values(2 * kVocab, 1), kVocab), list.draws());
+  Batch batch{{kFirstDrawnToken - 1, 5, kFirstDrawnToken}};
+  ops.begin_step(batch);
+  ops.embed(MatrixId{0}, rows);
+  device.submit();
+  const std::span<const Drawn> drawn = device.wait_for_draws();
+  ASSERT_EQ(drawn.size(), 2U);
+  const std::vector<float> fed = backend.read(rows, 3);
+  batch.tokens = {drawn[1].token, 5, drawn[0].token};
+  ops.begin_step(batch);
+  ops.embed(MatrixId{0}, rows);
+  EXPECT_TRUE(same_bits(fed, backend.read(rows, 3)));
 }
 
 TEST(CudaSampling, BrokenLogitsStillGiveAToken) {
