@@ -101,16 +101,22 @@ void read_favourites(const Drawn& drawn, Favourites& favourites) {
       [](const TokenLogprob& entry) { return Guess{entry.token, entry.logprob}; });
 }
 
+void DeviceSampler::project(const Batch& batch) {
+  const int count = std::min(kMaxDrawRows, static_cast<int>(batch.logit_rows.size()));
+  if (count > 0) logits_ = model_.queue_logits(0, count).value();
+  // Penalties are worked out while the layers run.
+  model_.accelerator()->submit();
+}
+
 void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_sequences,
                           bool with_favourites) {
   Accelerator& device = *model_.accelerator();
   readings_.clear();
+  drawing_.clear();
   const int wanted = static_cast<int>(batch.logit_rows.size());
   for (int first = 0; first < wanted; first += kMaxDrawRows) {
     const int count = std::min(kMaxDrawRows, wanted - first);
-    const BufferId logits = model_.queue_logits(first, count).value();
-    // Penalties are worked out while the layers run.
-    device.submit();
+    if (first > 0) logits_ = model_.queue_logits(first, count).value();
     list_.clear();
     for (int i = first; i < first + count; ++i) {
       Job& job = Job::of(logit_sequences[i]);
@@ -119,15 +125,23 @@ void DeviceSampler::start(const Batch& batch, std::span<Sequence* const> logit_s
           job.finished() ? Job::Reading{} : job.reading_at(position, with_favourites));
       if (reading.draws) {
         list_.add_draw(job.params(), reading.context, with_favourites);
+        drawing_.emplace_back(&job, i);
       } else if (reading.scores) {
         list_.add_score(reading.scored->token, static_cast<int>(reading.scored->top.size()));
       } else {
         list_.add_nothing();
       }
     }
-    device.queue_draws(logits, list_.draws());
+    device.queue_draws(logits_, list_.draws());
   }
-  device.submit();
+  std::ranges::sort(drawing_);
+}
+
+TokenId DeviceSampler::stand_in(const Job& job) const {
+  const auto found = std::ranges::lower_bound(drawing_, std::pair(&job, 0));
+  // A token that is forced is known already.
+  if (found == drawing_.end() || found->first != &job) return job.sampled(0);
+  return kFirstDrawnToken - found->second;
 }
 
 void DeviceSampler::finish() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "backend/accelerator.h"
@@ -40,8 +41,15 @@ class DeviceSampler {
  public:
   explicit DeviceSampler(Model& model) : model_(model), list_(model.config().vocab_size) {}
 
-  /// Follows the model's forward(), and does not wait. A finished job's rows are passed over.
+  /// Follows the model's forward(), and starts it together with the first logits. The step before
+  /// need not have finished.
+  void project(const Batch& batch);
+
+  /// Follows project(), and does not wait. A finished job's rows are passed over.
   void start(const Batch& batch, std::span<Sequence* const> logit_sequences, bool with_favourites);
+
+  /// Until finish(): what stands for the job's next token in a batch.
+  TokenId stand_in(const Job& job) const;
 
   /// Waits for the step, and hands each job its results.
   void finish();
@@ -49,7 +57,9 @@ class DeviceSampler {
  private:
   Model& model_;
   DrawList list_;
-  std::vector<Job::Reading> readings_;  ///< One for each logit row.
+  std::vector<Job::Reading> readings_;               ///< One for each logit row.
+  std::vector<std::pair<const Job*, int>> drawing_;  ///< Sorted; the rows that draw.
+  BufferId logits_{};
 };
 
 }  // namespace tokenmill

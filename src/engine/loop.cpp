@@ -214,21 +214,24 @@ const Step* Engine::Loop::step(const Step* planned) {
   return next;
 }
 
-// Drafts need the last token, but a step with this many sequences never has any.
-bool Engine::Loop::may_overlap(const Step& step) const {
-  return device_sampler_ && (!speculator_ || std::ssize(step.sequences) >= CostCurve::kMaxRows);
-}
-
 const Step* Engine::Loop::run_step(const Step& step, bool overlaps) {
+  const Batch* begun = std::exchange(begun_, nullptr);
+  const std::exception_ptr begin_error = std::exchange(begin_error_, nullptr);
   if (!device_error_.empty()) return fail_step(step, device_error_.c_str());
   if (!governor_.wait_for_memory([&] { return is_unwanted(step); })) {
     return fail_step(step, MemoryGovernor::kNoMemory);
   }
   const auto start = steady_now();
-  const Batch& batch = overlaps ? copy_batch(step) : step.batch;
+  const Batch& batch = begun != nullptr ? *begun : overlaps ? copy_batch(step, steps_) : step.batch;
   try {
+    if (begin_error) std::rethrow_exception(begin_error);
     for (Sequence* sequence : step.sequences) Job::of(sequence).mark_scheduled(start);
-    compute(step, batch, overlaps);
+    if (begun == nullptr) begin(batch);
+    // A token that is forced is written at once, over the one that the step before has drawn.
+    for (Sequence* sequence : step.sequences) {
+      if (Job& job = Job::of(sequence); overlaps && !job.finished()) job.deliver();
+    }
+    sample_all(step, batch, overlaps);
   } catch (const std::exception& error) {
     return fail_step(step, error.what());
   }
@@ -238,6 +241,7 @@ const Step* Engine::Loop::run_step(const Step& step, bool overlaps) {
   const Step* next = nullptr;
   if (overlaps) {
     next = plan_ahead(may_overlap(step));
+    if (next != nullptr) begin_ahead(*next);
     try {
       device_sampler_->finish();
     } catch (const std::exception& error) {
@@ -252,15 +256,6 @@ const Step* Engine::Loop::run_step(const Step& step, bool overlaps) {
     job->advance(end);
   }
   return next;
-}
-
-const Batch& Engine::Loop::copy_batch(const Step& step) {
-  running_batch_ = step.batch;
-  for (size_t i = 0; i < step.sequences.size(); ++i) {
-    const int last = step.batch.sequences[i].first_row + step.batch.sequences[i].row_count - 1;
-    running_batch_.tokens[last] = step.sequences[i]->tokens[step.batch.positions[last]];
-  }
-  return running_batch_;
 }
 
 void Engine::Loop::commit(const Step& step, std::optional<double> seconds) {
@@ -278,25 +273,6 @@ void Engine::Loop::commit(const Step& step, std::optional<double> seconds) {
     Job& job = Job::of(sequence);
     if (!job.finished() && job.remaining() == 0) awaited_.push_back(&job);
   }
-}
-
-const Step* Engine::Loop::plan_ahead(bool wanted) {
-  remove_finished(nullptr);
-  deliver();
-  // With no job left, waiting for work would leave the running step uncollected.
-  if (!wanted || jobs_.empty() || !wait_for_work()) return nullptr;
-  const auto ends = [](const Job* job) { return job->known() + 1 == job->max_length(); };
-  // A grammar's mask needs the token before its job can be planned.
-  const auto needs_token = [](const Job* job) {
-    return !job->has_sampled() || job->guide() != nullptr;
-  };
-  if (std::ranges::count_if(awaited_, ends) == std::ssize(jobs_) ||
-      std::ranges::any_of(awaited_, needs_token) ||
-      std::ranges::any_of(jobs_, [](const auto& job) { return job->cancelled(); })) {
-    return nullptr;
-  }
-  for (Job* job : awaited_) job->tokens.push_back(kPendingToken);
-  return &plan(false);
 }
 
 void Engine::Loop::remove_finished(const Step* spared) {
@@ -325,18 +301,12 @@ const Step* Engine::Loop::fail_step(const Step& step, const char* error) {
   return nullptr;
 }
 
-const Step* Engine::Loop::lose_device(const Step* next, const char* error) {
-  log_warning("the device failed, and all requests with it until a restart: {}", error);
-  device_error_ = error;
-  for (const auto& job : jobs_) job->finish(FinishReason::error, error);
-  remove_finished(next);
-  if (next != nullptr) scheduler_.abandon();
-  deliver();
-  return nullptr;
+void Engine::Loop::begin(const Batch& batch) {
+  model_.forward(batch);
+  if (device_sampler_) device_sampler_->project(batch);
 }
 
-void Engine::Loop::compute(const Step& step, const Batch& batch, bool overlaps) {
-  model_.forward(batch);
+void Engine::Loop::sample_all(const Step& step, const Batch& batch, bool overlaps) {
   if (device_sampler_) {
     device_sampler_->start(batch, step.logit_sequences, speculator_ && !overlaps);
     if (!overlaps) device_sampler_->finish();

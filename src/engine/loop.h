@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <condition_variable>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -28,9 +30,10 @@ uint64_t fresh_seed();
 /// The engine's thread. It alone touches the scheduler and the model, and it sleeps without jobs.
 ///
 /// A device's step may overlap the planning of the next. It is then committed as soon as it starts,
-/// and a placeholder stands for each token that it will draw. The next step starts once the tokens
-/// are there, so penalties see the real ones. A job that has ended by then has one row too many,
-/// and leaves when that step is committed.
+/// and a placeholder stands for each token that it will draw. The next step's layers are queued at
+/// once, and take those tokens on the device. Its draws are queued when the tokens have reached the
+/// host, so penalties see the real ones. A job that has ended by then has one row too many, and
+/// leaves when that step is committed.
 class Engine::Loop {
  public:
   using Jobs = std::vector<std::unique_ptr<Job>>;
@@ -61,8 +64,10 @@ class Engine::Loop {
 
   bool may_overlap(const Step& step) const;
   bool is_unwanted(const Step& step) const;
-  const Batch& copy_batch(const Step& step);
-  void compute(const Step& step, const Batch& batch, bool overlaps);
+  const Batch& copy_batch(const Step& step, uint64_t number);
+  void begin_ahead(const Step& next);
+  void begin(const Batch& batch);
+  void sample_all(const Step& step, const Batch& batch, bool overlaps);
   void sample(const Step& step, int first, int count);
   /// `seconds` is empty while the step still runs.
   void commit(const Step& step, std::optional<double> seconds);
@@ -86,9 +91,11 @@ class Engine::Loop {
   uint64_t steps_ = 0;
   DraftCounts drafts_;
 
-  Batch running_batch_;        ///< The device's, while the scheduler plans the next.
-  std::vector<Job*> awaited_;  ///< The jobs that its results advance.
-  std::string device_error_;   ///< Once set, the cache cannot be trusted and every step fails.
+  std::array<Batch, 2> device_batches_;  ///< Of the running step and the next, in turn.
+  const Batch* begun_ = nullptr;         ///< The planned step's, if its layers are queued already.
+  std::exception_ptr begin_error_;       ///< Why they could not be.
+  std::vector<Job*> awaited_;            ///< The jobs that the running step's results advance.
+  std::string device_error_;  ///< Once set, the cache cannot be trusted and every step fails.
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;

@@ -1,17 +1,21 @@
 #include <gtest/gtest.h>
 
+#include "backend/draw.h"
 #include "cuda/checks/tiny_model.h"
 #include "engine/engine.h"
+#include "engine/reasoning_budget.h"
 #include "support/word_tokenizer.h"
 #include "text/grammar/grammar.h"
 
 namespace tokenmill {
 namespace {
 
-/// Makes the engine fetch logits and sample on the host, one step after the other.
-class HostSampled : public Model {
+/// Counts the steps that begin before their tokens are drawn. `on_host` makes the engine fetch
+/// logits and sample on the host instead, one step after the other.
+class Watched : public Model {
  public:
-  explicit HostSampled(std::unique_ptr<Model> model) : model_(std::move(model)) {}
+  Watched(std::unique_ptr<Model> model, bool on_host)
+      : model_(std::move(model)), on_host_(on_host) {}
 
   const ModelConfig& config() const override { return model_->config(); }
   size_t weight_bytes() const override { return model_->weight_bytes(); }
@@ -19,20 +23,32 @@ class HostSampled : public Model {
   size_t kv_block_bytes() const override { return model_->kv_block_bytes(); }
   size_t workspace_bytes(const ModelLimits& /*limits*/) const override { return 0; }
   void reserve(const ModelLimits& limits) override { model_->reserve(limits); }
-  void forward(const Batch& batch) override { model_->forward(batch); }
+  Accelerator* accelerator() const override { return model_->accelerator(); }
+  bool can_queue_logits() const override { return !on_host_; }
   std::span<float> logits(int first, int count) override { return model_->logits(first, count); }
+
+  std::optional<BufferId> queue_logits(int first, int count) override {
+    return model_->queue_logits(first, count);
+  }
+
+  void forward(const Batch& batch) override {
+    if (std::ranges::min(batch.tokens) <= kFirstDrawnToken) ++early_steps;
+    model_->forward(batch);
+  }
+
+  int early_steps = 0;
 
  private:
   std::unique_ptr<Model> model_;
+  bool on_host_;
 };
 
 struct GpuEngine {
   GpuEngine(const ModelConfig& config, EngineOptions options, int blocks, bool on_host = false)
-      : model(random_model(config, on_gpu(Quantization::none, {.batch_invariant = true}), pool)) {
-    if (on_host) model = std::make_unique<HostSampled>(std::move(model));
+      : model(random_model(config, on_gpu(), pool), on_host) {
     options.max_model_len = 64;
-    options.kv_cache_bytes = blocks * model->kv_block_bytes();
-    engine.emplace(*model, pool, options, std::vector<TokenId>());
+    options.kv_cache_bytes = blocks * model.kv_block_bytes();
+    engine.emplace(model, pool, options, std::vector<TokenId>());
   }
 
   std::vector<GenerationUpdate> answer(const std::vector<Request>& requests) {
@@ -44,7 +60,7 @@ struct GpuEngine {
   }
 
   ThreadPool pool{1};
-  std::unique_ptr<Model> model;
+  Watched model;
   std::optional<Engine> engine;
 };
 
@@ -100,6 +116,22 @@ TEST(CudaEngine, PlanningAheadChangesNoAnswerEvenWithPreemption) {
     EXPECT_GT(cramped.engine->stats().preemptions, 0U);
     EXPECT_EQ(cramped.engine->stats().kv_blocks_in_use, 0);
   }
+}
+
+TEST(CudaEngine, StepsBeginBeforeTheirTokensAreDrawnThoughSomeAreForced) {
+  const WordTokenizer tokenizer(std::vector<std::string>(tiny_llama().vocab_size, "word"));
+  std::vector<Request> requests(2, test_request(1, 3, 12));
+  requests[0].sampling.seed = requests[1].sampling.seed = 1;
+  requests[0].sampling.reasoning_budget =
+      std::make_shared<ReasoningBudget>(ReasoningBudget{3, &tokenizer, "", "</think>", {5, 6, 7}});
+  GpuEngine gpu(tiny_llama(), kPlain, 20);
+  const auto expected = GpuEngine(tiny_llama(), kPlain, 20, true).answer(requests);
+  const auto answers = gpu.answer(requests);
+  expect_same_answers(answers, expected);
+  EXPECT_NE(token_ids(answers[0]), token_ids(answers[1]));
+  EXPECT_EQ(gpu.model.early_steps, 11);
+  // Alone, it has steps with no drawn token at all.
+  expect_same_answers(gpu.answer({requests[0]}), {expected[0]});
 }
 
 TEST(CudaEngine, GrammarsAndTenantsThatSitOutChangeNoAnswer) {
