@@ -63,9 +63,6 @@ class AttentionLayer final : public Layer {
       op_.sinks = scope.vector("sinks", {config.heads, scope.shard, &Shard::heads});
     }
     spec.kv_source < 0 ? prepare_own_kv(scope) : prepare_shared_kv(scope, spec.kv_source);
-    scope.host_op("LayerNorm over a head", config.layer_norm && config.qk_norm);
-    scope.host_op("attention sinks", config.attention_sinks);
-    scope.host_op("norm of values, or keys and values that layers share", !maps_.empty());
   }
 
   CacheSpec cache() const override { return cache_; }

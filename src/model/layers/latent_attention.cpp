@@ -64,7 +64,6 @@ class LatentAttentionLayer final : public Layer {
               .kv_heads = 1,
               .head_dim = dim,
               .is_latent = true};
-    scope.host_op("latent attention");
   }
 
   CacheSpec cache() const override { return cache_; }
