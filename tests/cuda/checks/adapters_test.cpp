@@ -1,6 +1,9 @@
 #include <deque>
 
 #include "backend/op_suite.h"
+#include "cuda/checks/served_model.h"
+#include "model/adapter/load_adapter.h"
+#include "model/network.h"
 #include "support/random_adapter.h"
 
 namespace tokenmill {
@@ -57,6 +60,41 @@ TEST_F(CudaAdapters, MoreThanTheGpuKeepsTakeTurns) {
   for (int i = 0; i < 70; ++i) fill(adapters.emplace_back(0));
   for (size_t i = 0; i < adapters.size() + 10; ++i) {
     EXPECT_LT(error_with(adapters[i % adapters.size()]), kSummationError) << i;
+  }
+}
+
+/// Its adapter has a term for the embeddings and for every other matrix, or it has none.
+Request adapted_request(const ModelConfig& config, int text, int rank) {
+  Request request = test_request(text, 7 + text, 6);
+  request.sampling.logprobs = 0;
+  if (rank == 0) return request;
+  const auto adapter = std::make_shared<Adapter>(adapter_layout(config));
+  adapter->digest[0] = rank;
+  std::mt19937 random(rank);
+  const std::vector<TensorSpec> specs = Network(config, whole_shard(config)).inventory.matrices;
+  for (int i = 0; i < std::ssize(specs); ++i) {
+    std::pair sizes(specs[i].columns.size, specs[i].rows.size);
+    if (specs[i].is_table()) std::swap(sizes.first, sizes.second);
+    add_random_term(*adapter, MatrixId{i},
+                    specs[i].is_table() ? Adapter::Use::lookup : Adapter::Use::product, sizes.first,
+                    rank, sizes.second, 0.3, random);
+  }
+  request.adapter = adapter;
+  return request;
+}
+
+TEST(CudaAdaptedModel, MatchesTheReferenceWithTheSameBitsBesideOtherAdapters) {
+  const ModelConfig config = tiny_llama();
+  for (const int rank : {0, 5}) {
+    const Request request = adapted_request(config, 3, rank);
+    const std::vector<float> alone = logprobs_of(ServedModel(config, {}).answer({request}));
+    EXPECT_LT(relative_error(
+                  alone, logprobs_of(ServedModel(config, {}, Device::reference).answer({request}))),
+              kModelError);
+    ServedModel busy(config, {.max_num_batched_tokens = 11});
+    const GenerationUpdate among_others =
+        busy.answer({adapted_request(config, 1, 18), adapted_request(config, 2, 0), request});
+    EXPECT_TRUE(same_bits(logprobs_of(among_others), alone)) << rank;
   }
 }
 
