@@ -90,7 +90,7 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
 
 size_t load_inventory(const Inventory& inventory, const FindTensor& find, Quantization rounding,
                       Backend& backend) {
-  backend.require_ops({}, {}, inventory.host_ops);
+  if (!inventory.host_ops.empty()) backend.require_ops({}, {}, inventory.host_ops);
   const WeightSources found(inventory, find, rounding);
   size_t bytes = 0;
   for (const MatrixSource& source : found.matrices) bytes += backend.matrix_bytes(source);

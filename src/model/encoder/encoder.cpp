@@ -17,12 +17,15 @@ ModelConfig looking_ahead(ModelConfig config) {
   return config;
 }
 
+AttentionShape attention_shape(const ModelConfig& config) {
+  return {1, config.heads, config.kv_heads, config.head_dim};
+}
+
 }  // namespace
 
 Encoder::Encoder(ModelConfig config)
     : config_(looking_ahead(std::move(config))), shard_(whole_shard(config_)) {
   const Scope root = scope();
-  root.host_op("attention in both directions");
   residual_ = root.buffer("residual", config_.hidden_size);
   rotations_ = rotations_of(root, LayerSpec::Rope::main);
   local_rotations_ = rotations_of(root, LayerSpec::Rope::local);
@@ -55,9 +58,13 @@ void Encoder::note_input_norm(const Norm& norm) {
 void Encoder::load(const FindTensor& find, const ModelOptions& options, ThreadPool& pool) {
   if (options.parallel.ranks() > 1) fail<UsageError>("an encoder cannot be cut between ranks");
   BackendOptions backend = options.backend;
+  if (backend.device == Device::cuda) {
+    backend.kv_type = kv_type_for(backend.kv_type, config_, Quantization::none, backend.device);
+  }
   // Keys and values last for one layer, so fp16 would save no memory.
   if (backend.kv_type == KvType::automatic) backend.kv_type = KvType::f32;
   backend_ = make_backend(backend, pool);
+  backend_->require_ops(attention_shape(config_), {}, {});
   weight_bytes_ = load_inventory(
       inventory_, find, rounding_for(options.quantization, config_, backend.device), *backend_);
 }
@@ -67,7 +74,7 @@ void Encoder::reserve(const Limits& limits) {
   for (const Inventory::Buffer& buffer : inventory_.buffers) {
     backend_->allocate_buffer(limits.rows, buffer.width);
   }
-  cache_ = backend_->allocate_kv_cache({1, config_.heads, config_.kv_heads, config_.head_dim},
+  cache_ = backend_->allocate_kv_cache(attention_shape(config_),
                                        blocks_for(limits.rows) + limits.sequences, limits.context);
   frequencies_ = backend_->load_vector(config_.rope_frequencies);
   local_frequencies_ = backend_->load_vector(config_.local_rope_frequencies);

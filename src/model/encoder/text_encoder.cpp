@@ -63,6 +63,7 @@ void TextEncoder::embed(const PackedBatch& packed, std::span<const TokenId> type
     for (int row = 0; row < batch.rows(); ++row) {
       lookups_.positions[row] = types.empty() ? 0 : std::min(types[row], settings_.token_types - 1);
     }
+    backend.begin_step(lookups_);
     backend.add_positions(*types_, encoder_.residual());
   }
   encoder_.begin(packed);
@@ -118,7 +119,9 @@ std::span<const float> TextEncoder::classify(PackedBatch& packed, std::span<cons
   backend.linear({"pooler", encoder_.residual(), 0, count},
                  std::array{LinearOutput{pooler_, pooled_, false, settings_.pooler_activation}});
   if (settings_.pooler_activation == Activation::none) {
-    for (float& value : backend.read(pooled_, count)) value = std::tanh(value);
+    const std::span<float> pooled = backend.read(pooled_, count);
+    for (float& value : pooled) value = std::tanh(value);
+    if (backend.accelerator() != nullptr) backend.write(pooled_, pooled);
   }
   backend.linear({"classifier", pooled_, 0, count, pooler_norm_},
                  std::array{LinearOutput{classifier_, logits_}});
