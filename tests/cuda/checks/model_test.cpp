@@ -79,8 +79,8 @@ TEST(CudaModel, GraphsChangeNoBit) {
 
 TEST(CudaModel, WhatItLacksIsRefusedAtLoad) {
   ModelConfig wide = tiny_llama();
-  wide.head_dim = 512;
-  EXPECT_ERROR(SoloRun(wide, on_gpu()), "no attention for heads wider than 256");
+  wide.head_dim = 1024;
+  EXPECT_ERROR(SoloRun(wide, on_gpu()), "no attention for heads wider than 512");
   ModelConfig busy = tiny_with_experts();
   busy.experts = {64, 40, 32};
   EXPECT_ERROR(SoloRun(busy, on_gpu()), "no routing to more than 32 experts");
