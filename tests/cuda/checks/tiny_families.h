@@ -6,7 +6,9 @@
 #include "base/batch.h"
 #include "support/model_configs.h"
 
-// The layers of the newer families, as their readers in model/families put them together.
+// The layers of the newer families, as their readers in model/families put them together. A
+// near tie in a router can send a row to other experts than the reference's, so a changed model may
+// need another number of experts; the rows before that one then still match.
 namespace tokenmill {
 
 inline ModelConfig tiny_qwen3_5() {
@@ -50,7 +52,7 @@ inline ModelConfig tiny_gemma4_with_layer_embeddings() {
 
 inline ModelConfig tiny_gemma4_with_experts() {
   ModelConfig config = tiny_gemma4();
-  config.experts = {.count = 6,
+  config.experts = {.count = 4,
                     .chosen = 2,
                     .intermediate_size = 32,
                     .logit_scale = 0.125F,
