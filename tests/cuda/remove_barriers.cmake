@@ -2,7 +2,7 @@
 # Needs PROGRAM, the emulated tests, and KERNELS, their folder.
 
 # The tests that reach a file's barriers.
-set(tests_attention.cu "Ops/AttentionTest.MatchesTheReference*")
+set(tests_attention.cu "CudaAttention.RowsSeeAhead*")
 set(tests_rotate.cu "Ops/AttentionTest.MatchesTheReference*")
 set(tests_product.cu "Ops/LinearTest.MatchesTheReference*")
 set(tests_device.cuh "Ops/LinearTest.FusedOps*")
