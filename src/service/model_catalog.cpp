@@ -9,6 +9,8 @@
 namespace tokenmill {
 namespace {
 
+constexpr std::chrono::seconds kRefusalLasts(10);
+
 /// A folder changes when a download adds a file to it, such as a shard or a vision projector.
 std::filesystem::file_time_type last_change(const std::filesystem::path& path) {
   std::error_code gone;
@@ -27,15 +29,18 @@ std::shared_ptr<const ModelCatalog::Listing> ModelCatalog::scan() {
     const auto twin = std::ranges::find(*listing, entry.path, &Entry::path);
     if (twin != listing->end()) entry.first_name = twin->name;
     const auto known = std::ranges::find(*before, entry.path, &Entry::path);
-    if (known != before->end() && known->changed == entry.changed) {
+    if (known != before->end() && known->changed == entry.changed &&
+        (known->card || steady_now() < known->refusal_ends)) {
       entry.card = known->card;
       entry.refusal = known->refusal;
+      entry.refusal_ends = known->refusal_ends;
     } else {
       // Other programs share these caches, and keep models of all kinds there.
       try {
         entry.card = std::make_shared<ModelCard>(read_model_card(entry.path, options_));
       } catch (const std::runtime_error& error) {
         entry.refusal = error.what();
+        entry.refusal_ends = steady_now() + kRefusalLasts;
         log_line(LogLevel::debug, fmt::format("not listing {}: {}", entry.name, error.what()));
       }
     }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "service/model_card.h"
 
 namespace tokenmill {
@@ -20,6 +21,7 @@ class ModelCatalog {
     std::filesystem::file_time_type changed;
     std::shared_ptr<const ModelCard> card;  ///< Null if it cannot run.
     std::string refusal;                    ///< Why not.
+    Instant refusal_ends;  ///< Its cause may pass, as a shortage of memory or descriptors does.
   };
 
   using Listing = std::vector<Entry>;  ///< In order of name.

@@ -14,10 +14,13 @@
 namespace tokenmill {
 namespace {
 
+/// Without the memory below which an engine would give its requests no more KV blocks.
 size_t memory_for_models() {
   const size_t available = available_memory_bytes();
-  const size_t margin = MemoryGovernor::margin(memory_level().value_or(MemoryLevel()).total);
-  return available - std::min(available, margin);
+  const std::optional<MemoryLevel> level = memory_level();
+  if (!level) return available;
+  const size_t reserve = MemoryGovernor::margin(level->total) / 2;
+  return std::min(available, level->left - std::min(level->left, reserve));
 }
 
 ApiError load_failure(const std::string& name, std::string_view reason) {
