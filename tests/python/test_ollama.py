@@ -2,7 +2,9 @@
 
 import base64
 import json
+import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ from mock_hub import MODEL, MockHub
 from pooling_models import hub_folder
 from server.agents import CHAT_TOOLS, QUESTION, THINKING, THOUGHT, WEATHER_CALL, saying
 from server.agents import scripted_model as write_scripted
-from serving import CHAT, COMPLETIONS, user, wait_until
+from serving import CHAT, COMPLETIONS, PATIENCE, user, wait_until
 
 SMOL, SCRIPTED, MINILM, TINY = "test/smol", "test/scripted", "test/minilm", "tiny:latest"
 GREEDY = {"temperature": 0, "num_predict": 10}
@@ -143,7 +145,8 @@ def test_a_tool_is_called_and_its_result_read(client, server):
 @pytest.mark.slow
 def test_a_real_model_calls_a_tool(tokenmill, smollm, tmp_path):
     machine = Machine(tmp_path, smollm)
-    machine.add_folder("test/granite", hub_folder("ibm-granite/granite-4.0-350m"))
+    pulled = subprocess.check_output([tokenmill, "pull", "ibm-granite/granite-4.0-350m"], text=True)
+    machine.add_folder("test/granite", Path(pulled.strip()))
     with machine.serve(tokenmill) as server:
         asked = {"tools": [weather], "options": {"temperature": 0}}
         messages = user(QUESTION)
@@ -235,6 +238,21 @@ def test_a_server_with_a_model_speaks_it_too(tokenmill, machine):
         assert "--admin-key" in refusal(client.delete, SMOL, status=403)
 
 
+def test_a_short_name_finds_its_file_in_the_cache(tokenmill, machine, tmp_path):
+    other = Machine(tmp_path, machine.smollm)
+    repository = "bartowski/Llama-3.2-1B-Instruct-GGUF"
+    for kind in ("Q4_K_M", "Q8_0"):
+        shutil.copy(machine.home / "tiny.gguf", other.snapshot(repository) / f"m-{kind}.gguf")
+    with other.serve(tokenmill) as server:
+        client = client_of(server)
+        files = [f"{repository}:m-Q4_K_M.gguf", f"{repository}:m-Q8_0.gguf"]
+        assert [model.model for model in client.list().models] == [*files, "llama3.2:1b"]
+        for name in ("llama3.2:1b", f"hf.co/{repository}:Q8_0"):
+            client.generate(name)
+        assert sorted(loaded(server)) == files
+        refusal(client.generate, "llama3.2", status=404)
+
+
 @pytest.fixture
 def hub(smollm, tmp_path):
     folder = Machine(tmp_path / "source", smollm).add_tiny(MODEL)
@@ -250,6 +268,16 @@ def test_only_pull_downloads_and_delete_removes(tokenmill, smollm, hub, tmp_path
         refusal(client.generate, MODEL, "a", status=404)
         refusal(client.pull, str(smollm), status=404)
         assert not hub.requests
+
+        # The weights come only once the client has left.
+        left = threading.Event()
+        hub.faults.append(lambda data: left.wait(PATIENCE) and data)
+        with server.send("/api/pull", model=MODEL):
+            wait_until(lambda: not hub.faults)
+        wait_until(lambda: server.metric("tokenmill:http_requests_open") == 1)
+        left.set()
+        server.wait_for_log("its client left")
+        assert not client.list().models
 
         steps = list(client.pull(f"hf.co/{MODEL}:latest", stream=True))
         assert (steps[0].status, steps[-1].status) == ("pulling manifest", "success")
