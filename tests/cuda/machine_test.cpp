@@ -68,10 +68,6 @@ TEST_F(CudaMachine, QuantizedCheckpointsMatchTheReference) {
     const auto logits = [&](const ModelOptions& options) {
       return SoloRun(open_checkpoint(folder.path()), options).logits({9, 1});
     };
-    if (folder.path().filename().string().starts_with("nvfp4")) {
-      EXPECT_ERROR(logits(on_gpu()), "has no NVFP4 weights");
-      continue;
-    }
     const std::vector<float> expected = logits({.backend = {.device = Device::reference}});
     gpu.capability = 80;
     EXPECT_LT(relative_error(logits(on_gpu()), expected), kModelError) << folder;

@@ -60,7 +60,7 @@ std::string product_variant(const Gpu& gpu, const Matrix& matrix, int rows) {
     const GemmTile tile = gemm_tile(*type, takes_large_gemm_tile(*type, matrix.view, padded));
     return fmt::format("wgmma {} {}x{}", kTypes[static_cast<int>(*type)], tile.outputs, tile.rows);
   }
-  constexpr std::array kFormats = {"4-bit", "8-bit", "fp8", "16-bit"};
+  constexpr std::array kFormats = {"4-bit", "8-bit", "fp8", "16-bit", "fp4"};
   const ProductTile tile = product_tile(takes_large_mma_tile(padded));
   return fmt::format("mma {} {}x{}", kFormats[static_cast<int>(matrix.view.format)], tile.outputs,
                      tile.rows);

@@ -16,17 +16,24 @@ namespace tokenmill::cuda {
 namespace {
 
 constexpr float kFp8LevelUnit = 256;
+constexpr float kFp4LevelUnit = 0x1p14F;
 
 WeightFormat format_of(DType type) {
   if (!is_quantized(type)) return WeightFormat::halves;
   if (type == DType::fp8) return WeightFormat::fp8;
   const QuantScheme scheme = quant_scheme(type);
+  if (scheme.levels == Levels::fp4) return WeightFormat::fp4;
   const bool fits = scheme.bits <= 4 && scheme.levels == Levels::even;
   return fits ? WeightFormat::nibbles : WeightFormat::bytes;
 }
 
+/// Null unless the matrix is read by group; the FP4 types are read as blocks.
+const ScaledMatrix* grouped(const MatrixSource& source) {
+  return format_of(source.type) == WeightFormat::fp4 ? nullptr : source.tensor.scaled.get();
+}
+
 int group_shift_of(const MatrixSource& source) {
-  if (const auto& scaled = source.tensor.scaled) {
+  if (const ScaledMatrix* scaled = grouped(source)) {
     if (scaled->groups() == 1) return kWholeRowShift;
     return std::countr_zero(static_cast<uint64_t>(scaled->group_inputs));
   }
@@ -69,14 +76,9 @@ int zero_code(DType type) {
 MatrixView layout_of(const MatrixSource& source) {
   const QuantScheme scheme = quant_scheme(source.type);
   const bool is_low_bit = scheme.levels >= Levels::sign || scheme.zero == 1;
-  if (is_low_bit || source.type == DType::nvfp4 ||
-      (source.type == DType::mxfp4 && source.tensor.scaled)) {
+  if (is_low_bit) {
     fail("--device cuda has no {} weights, as in tensor {}; use --device cpu",
          info(source.type).name, source.tensor.name);
-  }
-  if (!source.tensor.tensor_scales.empty()) {
-    fail("--device cuda has no scale of a whole matrix, as tensor {} has; use --device cpu",
-         source.tensor.name);
   }
   return {.outputs = static_cast<int32_t>(round_up(source.tensor.rows, kOutputStep)),
           .inputs = static_cast<int32_t>(round_up(source.tensor.columns, kInputStep)),
@@ -93,7 +95,7 @@ RowPacker::RowPacker(const MatrixSource& source, const MatrixView& layout)
       groups_(layout.row_groups()) {}
 
 void RowPacker::pack(int64_t output, const PackedRow& target) {
-  if (source_.tensor.scaled) {
+  if (grouped(source_) != nullptr) {
     read_scaled(output);
   } else if (layout_.format == WeightFormat::halves) {
     dequantize_rows(source_.tensor, output, 1, values_.data());
@@ -102,10 +104,13 @@ void RowPacker::pack(int64_t output, const PackedRow& target) {
   } else if (layout_.format == WeightFormat::fp8) {
     dequantize_rows(source_.tensor, output, 1, values_.data());
     round_to_fp8();
+  } else if (layout_.format == WeightFormat::fp4) {
+    read_fp4(output);
   } else {
     read_blocks(output);
   }
   pack_codes(target);
+  *target.scale = source_.tensor.tensor_scale(output).times(*target.scale);
 }
 
 void RowPacker::pack_halves(const PackedRow& target) const {
@@ -143,14 +148,35 @@ void RowPacker::read_blocks(int64_t output) {
       codes_[first + i] = (scheme.levels == Levels::even ? code : table[code]) + raise;
     }
     for (int sub = 0; sub < block_values / run; ++sub) {
-      float scale =
-          type == DType::mxfp4 ? std::ldexp(1.0F, block.scale - 128) : half_to_float(block.scale);
+      float scale = half_to_float(block.scale);
       float offset = scheme.has_offset ? half_to_float(block.offset) : 0;
       if (scheme.sub_values != 0) {
         scale *= block.sub_scales[sub];
         if (scheme.has_offset) offset *= block.sub_offsets[sub];
       }
       groups_[first / run + sub] = {scale, offset + scale * (centre - scheme.zero)};
+    }
+  }
+}
+
+void RowPacker::read_fp4(int64_t output) {
+  const Tensor& tensor = source_.tensor;
+  const int size = info(tensor.type).block_values;
+  const int runs = size >> layout_.group_shift;
+  std::vector<std::byte> room;
+  const auto row = tensor.scaled ? std::span<const std::byte>() : tensor.row(output, room);
+  QuantBlock block;
+  for (int64_t index = 0; index < tensor.columns / size; ++index) {
+    if (tensor.scaled) {
+      tensor.scaled->read_block(output, index, block);
+    } else {
+      read_block_as(tensor.type, tensor, row, index, block);
+    }
+    std::copy_n(block.codes.begin(), size, &codes_[index * size]);
+    for (int run = 0; run < runs; ++run) {
+      const float scale = tensor.type == DType::mxfp4 ? std::ldexp(1.0F, block.scale - 127)
+                                                      : e4m3_magnitude(block.sub_scales[run]);
+      groups_[index * runs + run] = {scale * kFp4LevelUnit, 0};
     }
   }
 }
@@ -167,12 +193,17 @@ void RowPacker::read_scaled(int64_t output) {
   }
 }
 
+// No level is larger. Nor is it under 1, since a scale must itself fit fp16.
+float RowPacker::top_level() const {
+  if (layout_.format == WeightFormat::fp4) return 1;
+  return layout_.format == WeightFormat::fp8 ? 2 : std::max<int>(16, layout_.zero);
+}
+
 void RowPacker::pack_codes(const PackedRow& target) const {
   const bool is_fp8 = layout_.format == WeightFormat::fp8;
-  const float top_level = is_fp8 ? 2 : std::max<int>(16, layout_.zero);
   float largest = 0;
   for (const Group& group : groups_) {
-    largest = std::max(largest, std::abs(group.scale) * top_level + std::abs(group.offset));
+    largest = std::max(largest, std::abs(group.scale) * top_level() + std::abs(group.offset));
   }
   // CUTLASS's plain FP8 product knows no groups, so the output's scale must be all there is.
   const bool is_plain_fp8 = is_fp8 && layout_.group_shift == kWholeRowShift;
@@ -183,7 +214,7 @@ void RowPacker::pack_codes(const PackedRow& target) const {
     return float_to_half(group.scale / unit) | uint32_t{float_to_half(group.offset / unit)} << 16;
   });
 
-  if (layout_.format != WeightFormat::nibbles) {
+  if (bits_of(layout_.format) != 4) {
     std::ranges::copy(codes_, target.codes);
     return;
   }

@@ -31,9 +31,11 @@ class RowPacker {
     float offset = 0;
   };
 
+  float top_level() const;
   void pack_halves(const PackedRow& target) const;
   void round_to_fp8();
   void read_blocks(int64_t output);
+  void read_fp4(int64_t output);
   void read_scaled(int64_t output);
   void pack_codes(const PackedRow& target) const;
 

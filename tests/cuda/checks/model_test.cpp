@@ -92,8 +92,8 @@ TEST(CudaModel, WhatItLacksIsRefusedAtLoad) {
 TEST(CudaModel, LowBitTypesAreRefusedByName) {
   const Subject& gpu = subjects()[0];
   for (const DType type :
-       {DType::nvfp4, DType::iq1_s, DType::iq1_m, DType::iq2_xxs, DType::iq2_xs, DType::iq2_s,
-        DType::iq3_xxs, DType::iq3_s, DType::tq1_0, DType::tq2_0, DType::q1_0, DType::q2_0}) {
+       {DType::iq1_s, DType::iq1_m, DType::iq2_xxs, DType::iq2_xs, DType::iq2_s, DType::iq3_xxs,
+        DType::iq3_s, DType::tq1_0, DType::tq2_0, DType::q1_0, DType::q2_0}) {
     const TestMatrix matrix(type, 16, 256, 1);
     EXPECT_ERROR(TestBackend(&gpu).ops->load_matrices(std::array{matrix.source()}, {}),
                  fmt::format("has no {} weights", info(type).name));

@@ -237,6 +237,19 @@ TEST(CudaProducts, TheTileChangesNoBit) {
   }
 }
 
+TEST(CudaProducts, Fp4WeightsAreHeldExactly) {
+  constexpr int kWidth = 192;
+  std::vector<float> identity(kWidth * kWidth);
+  for (int i = 0; i < kWidth; ++i) identity[i * (kWidth + 1)] = 1;
+  for (const DType type : {DType::mxfp4, DType::nvfp4}) {
+    const TestMatrix matrix(type, 20, kWidth, 1);
+    MatrixSource source = matrix.source();
+    source.tensor.tensor_scales = {{.factor = 2, .divisor = 8}};
+    EXPECT_EQ(multiply_once(&gpu_subject(), source, identity),
+              multiply_once(nullptr, source, identity));
+  }
+}
+
 TEST(CudaProducts, Bf16WeightsAreHeldExactly) {
   const TestMatrix matrix(DType::bf16, 20, 64, 1);
   std::vector<float> identity(64 * 64);

@@ -13,11 +13,12 @@ enum class WeightFormat : int32_t {
   bytes,    ///< The level is the code less 128.
   fp8,      ///< The level is an E4M3 code's value over 256.
   halves,   ///< fp16, without groups.
+  fp4,      ///< The level is an E2M1 code's value over 2^14. Codes lie as nibbles do.
 };
 
 HOST_AND_DEVICE constexpr int bits_of(WeightFormat format) {
   if (format == WeightFormat::halves) return 16;
-  return format == WeightFormat::nibbles ? 4 : 8;
+  return format == WeightFormat::nibbles || format == WeightFormat::fp4 ? 4 : 8;
 }
 
 // Zeros pad a matrix to multiples of these.
@@ -50,6 +51,11 @@ END_ARGUMENTS
 
 HOST_AND_DEVICE int nibble_shift(int input) {
   return input % 2 * 16 + input % 8 / 2 * 4;
+}
+
+/// The levels, in fp16, of the E2M1 codes in bits 0 to 3 and 16 to 19.
+HOST_AND_DEVICE uint32_t fp4_levels(uint32_t codes) {
+  return (codes & 0x00080008U) << 12 | (codes & 0x00070007U) << 9;
 }
 
 }  // namespace tokenmill::cuda

@@ -179,6 +179,8 @@ class BlockProduct {
     if constexpr (kFormat == WeightFormat::nibbles) {
       const uint32_t codes = word_of(piece, index / 4) >> (index % 4 * 4) & 0x000f000fU;
       return subtract_pairs(codes | 0x64006400U, 0x64006400U + matrix_.zero * 0x10001U);
+    } else if constexpr (kFormat == WeightFormat::fp4) {
+      return fp4_levels(word_of(piece, index / 4) >> (index % 4 * 4));
     } else if constexpr (kFormat == WeightFormat::bytes) {
       return pair_from_bytes(word_of(piece, index / 2), index % 2);
     } else if constexpr (kFormat == WeightFormat::fp8) {
@@ -274,6 +276,7 @@ Kernel<ProductArgs> product_kernel(WeightFormat format, bool large) {
   if (format == WeightFormat::nibbles) return product_kernel_for<WeightFormat::nibbles>(large);
   if (format == WeightFormat::bytes) return product_kernel_for<WeightFormat::bytes>(large);
   if (format == WeightFormat::fp8) return product_kernel_for<WeightFormat::fp8>(large);
+  if (format == WeightFormat::fp4) return product_kernel_for<WeightFormat::fp4>(large);
   return product_kernel_for<WeightFormat::halves>(large);
 }
 

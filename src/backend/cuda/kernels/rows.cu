@@ -175,9 +175,11 @@ __device__ __forceinline__ float weight_at(const MatrixView& matrix, size_t outp
     return first_of(reinterpret_cast<const uint16_t*>(codes)[input]) * matrix.scales[output];
   }
   float level = 0;
-  if (matrix.format == WeightFormat::nibbles) {
+  if (bits_of(matrix.format) == 4) {
     const uint32_t word = reinterpret_cast<const uint32_t*>(codes)[input / 8];
-    level = static_cast<float>(word >> nibble_shift(input) & 15) - matrix.zero;
+    const uint32_t code = word >> nibble_shift(input) & 15;
+    level = matrix.format == WeightFormat::fp4 ? first_of(fp4_levels(code))
+                                               : static_cast<float>(code) - matrix.zero;
   } else if (matrix.format == WeightFormat::bytes) {
     level = static_cast<float>(codes[input]) - 128;
   } else {
