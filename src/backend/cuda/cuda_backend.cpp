@@ -14,6 +14,7 @@
 #include "backend/cuda/row_maps.h"
 #include "backend/cuda/row_ops.h"
 #include "backend/cuda/row_packer.h"
+#include "backend/cuda/self_check/self_check.h"
 #include "base/arithmetic.h"
 
 namespace tokenmill::cuda {
@@ -34,6 +35,7 @@ class CudaBackend : public Backend {
 
   void require_ops(const AttentionShape& shape, const ExpertShape& experts,
                    std::span<const std::string_view> host_ops) const override {
+    needs_ = {shape, experts};
     if (!host_ops.empty()) fail_without(host_ops[0]);
     AttentionOps::require(shape);
     ExpertLayers::require(experts);
@@ -43,6 +45,7 @@ class CudaBackend : public Backend {
 
   void load_matrices(std::span<const MatrixSource> sources,
                      const std::optional<WeightCacheFile>& /*cache*/) override {
+    if (needs_) check_fast_paths(*needs_, sources, context_.options, pool_);
     linear_.emplace(context_, sources, pool_);
     adapted_.emplace(context_, *linear_);
     experts_.emplace(context_, *linear_);
@@ -193,6 +196,8 @@ class CudaBackend : public Backend {
   RecurrentStates& states(KvCacheId id) { return *states_[static_cast<int>(id)]; }
 
   ThreadPool& pool_;
+  /// Only a model states any, so the back ends that check them do not check in turn.
+  mutable std::optional<ModelNeeds> needs_;
   Context context_;
   CudaAccelerator accelerator_{context_};
   AttentionOps attention_{context_};
