@@ -13,6 +13,10 @@ TensorGroup::TensorGroup(Communicator& channel, ParallelSizes sizes, Backend& ba
       ranks_(sizes.tensor),
       width_(width) {}
 
+TensorGroup::~TensorGroup() {
+  if (nccl_) backend_.accelerator()->collectives().leave();
+}
+
 size_t TensorGroup::workspace_bytes(int rows) const {
   return sizeof(float) * rows * width_ * (backend_.accelerator() != nullptr ? ranks_ : 1);
 }
@@ -23,9 +27,13 @@ void TensorGroup::reserve(int rows, Batch batch) {
     host_sum_.emplace(channel_, first_rank_, ranks_, static_cast<size_t>(rows) * width_);
     return;
   }
-  gathered_ = backend_.allocate_buffer(rows * ranks_, width_);
+  is_own_.reserve(rows);
+  is_own_buffer_ = backend_.allocate_buffer(rows, 1);
   backend_.accelerator()->submit();  // Makes its device current.
   nccl_.emplace(channel_, first_rank_, ranks_);
+  Collectives& collectives = backend_.accelerator()->collectives();
+  collectives.join({&*nccl_, channel_.placement().rank - first_rank_, ranks_, rows});
+  collectives.make_room(static_cast<size_t>(rows) * width_);
 }
 
 void TensorGroup::embed(const Batch& batch, MatrixId table, Slice tokens, BufferId output) {
@@ -35,14 +43,24 @@ void TensorGroup::embed(const Batch& batch, MatrixId table, Slice tokens, Buffer
   }
   backend_.begin_step(own_tokens_);
   backend_.embed(table, output);
-  const std::span<float> rows = backend_.read(output, batch.rows());
+  clear_other_rows(batch, tokens, output);
+  backend_.begin_step(batch);
+  sum(output, batch.rows());
+}
+
+void TensorGroup::clear_other_rows(const Batch& batch, Slice tokens, BufferId id) {
+  if (nccl_) {
+    is_own_.clear();
+    for (const TokenId token : batch.tokens) is_own_.push_back(tokens.contains(token) ? 1 : 0);
+    backend_.write(is_own_buffer_, is_own_);
+    backend_.map_rows({{is_own_buffer_}, {id}, width_, 1, RowMap::Mode::scale}, batch.rows());
+    return;
+  }
+  const std::span<float> rows = backend_.read(id, batch.rows());
   for (int row = 0; row < batch.rows(); ++row) {
     if (tokens.contains(batch.tokens[row])) continue;
     std::ranges::fill(rows.subspan(static_cast<size_t>(row) * width_, width_), 0.0F);
   }
-  if (nccl_) backend_.write(output, rows);
-  backend_.begin_step(batch);
-  sum(output, batch.rows());
 }
 
 void TensorGroup::sum(BufferId part, int rows) {
@@ -50,12 +68,7 @@ void TensorGroup::sum(BufferId part, int rows) {
   // Without an accelerator, read() shows the buffer itself.
   if (host_sum_) return host_sum_->run(backend_.read(part, rows));
   Accelerator& device = *backend_.accelerator();
-  nccl_->gather(device.address(part), static_cast<size_t>(rows) * width_, device.address(gathered_),
-                device.submit());
-  backend_.scale(part, rows, 0, 0);
-  for (int member = 0; member < ranks_; ++member) {
-    backend_.add({"sum over ranks", gathered_, member * rows, rows}, 1, part);
-  }
+  device.collectives().sum(device.address(part), rows, width_);
 }
 
 void TensorGroup::copy_from_first(BufferId id, int rows) {

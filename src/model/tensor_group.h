@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "backend/backend.h"
 #include "comm/nccl_group.h"
@@ -15,6 +16,9 @@ class TensorGroup {
  public:
   /// `channel` and `backend` must outlive it.
   TensorGroup(Communicator& channel, ParallelSizes sizes, Backend& backend, int width);
+  TensorGroup(const TensorGroup&) = delete;
+  TensorGroup& operator=(const TensorGroup&) = delete;
+  ~TensorGroup();
 
   size_t workspace_bytes(int rows) const;
   /// `batch` is an empty one with room for any step.
@@ -32,6 +36,8 @@ class TensorGroup {
   void copy_from_first(BufferId id, int rows);
 
  private:
+  void clear_other_rows(const Batch& batch, Slice tokens, BufferId id);
+
   Communicator& channel_;
   Backend& backend_;
   int first_rank_;
@@ -40,7 +46,8 @@ class TensorGroup {
   Batch own_tokens_;
   std::optional<OrderedSum> host_sum_;
   std::optional<NcclGroup> nccl_;
-  BufferId gathered_{};
+  std::vector<float> is_own_;  ///< On a device: 1 for each row whose token this rank has, else 0.
+  BufferId is_own_buffer_{};
 };
 
 }  // namespace tokenmill

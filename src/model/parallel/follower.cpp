@@ -3,6 +3,8 @@
 #include <optional>
 #include <string_view>
 
+#include "backend/accelerator.h"
+#include "backend/collectives.h"
 #include "model/batch_parts.h"
 #include "model/parallel/rank.h"
 
@@ -56,6 +58,10 @@ class Follower {
       case Order::Kind::logits:
         send_logits(order.first, order.count);
         break;
+      case Order::Kind::queue_logits:
+        rank_->queue_logits(order.first, order.count);
+        watch_device();
+        break;
       case Order::Kind::close:
         return false;
     }
@@ -65,7 +71,10 @@ class Follower {
  private:
   void reserve(const ModelLimits& limits, int state_blocks) {
     const CacheLayout layout{rank_->decoder().cache_layout().windows, state_blocks};
-    rank_->reserve(limits, layout);
+    std::vector<int> slices(rank_->sizes().tensor);
+    channel_.receive(0, as_writable_bytes(std::span(slices)));
+    channel_.wait();
+    rank_->reserve(limits, layout, slices);
     batch_ = batch_with_room(limits, layout);
     encoded_.reserve(encoded_capacity(batch_));
     released_.reserve(limits.kv_blocks / 2 + 1);
@@ -84,6 +93,12 @@ class Follower {
     channel_.wait();
     decode_batch(encoded_, batch_);
     rank_->forward(batch_);
+    if (batch_.logit_rows.empty()) watch_device();
+  }
+
+  /// At a step's end. If this device failed unnoticed, the others would wait for it for ever.
+  void watch_device() {
+    if (Accelerator* device = rank_->decoder().accelerator()) device->collectives().wait();
   }
 
   /// A message for each row, so that rank 0 can receive it where it belongs.

@@ -12,6 +12,7 @@
 #include "model/batch_parts.h"
 #include "model/parallel/follower.h"
 #include "model/parallel/rank.h"
+#include "model/parallel/split_accelerator.h"
 
 namespace tokenmill {
 namespace {
@@ -47,6 +48,7 @@ class ParallelModel final : public Model {
     if (failure) std::rethrow_exception(failure);
     check_reports();
     announce();
+    if (Accelerator* device = own_->decoder().accelerator()) device_.emplace(*device, *channel_);
   }
 
   const ModelConfig& config() const override { return own_->decoder().config(); }
@@ -81,9 +83,13 @@ class ParallelModel final : public Model {
   void reserve(const ModelLimits& limits) override {
     together([&] {
       const CacheLayout layout = cache_layout();
+      std::vector<int> slices(sizes_.tensor);
+      for (int rank = 0; rank < sizes_.tensor; ++rank) {
+        slices[rank] = reports_[rank].shard.vocabulary.count;
+      }
       give({.kind = Order::Kind::reserve, .limits = limits, .count = layout.state_blocks},
-           sizes_.ranks());
-      own_->reserve(limits, layout);
+           sizes_.ranks(), as_bytes(std::span(slices)));
+      own_->reserve(limits, layout, slices);
       encoded_.reserve(encoded_capacity(batch_with_room(limits, layout)));
       joined_.resize(joined_values(limits));
     });
@@ -145,6 +151,18 @@ class ParallelModel final : public Model {
       channel_->wait();
     });
     return std::span(joined_).first(static_cast<size_t>(count) * config().vocab_size);
+  }
+
+  Accelerator* accelerator() const override { return device_ ? &*device_ : nullptr; }
+  bool can_queue_logits() const override { return device_.has_value(); }
+
+  std::optional<BufferId> queue_logits(int first, int count) override {
+    std::optional<BufferId> whole;
+    together([&] {
+      give({.kind = Order::Kind::queue_logits, .first = first, .count = count}, sizes_.tensor);
+      whole = own_->queue_logits(first, count);
+    });
+    return whole;
   }
 
   /// Rank 0 has the whole of these rows, and the final norm.
@@ -246,6 +264,7 @@ class ParallelModel final : public Model {
   std::optional<ThreadCluster> local_ranks_;
   std::unique_ptr<Communicator> channel_;
   std::optional<Rank> own_;
+  mutable std::optional<SplitAccelerator> device_;
   std::vector<LoadReport> reports_;
   std::vector<int32_t> encoded_;
   std::vector<float> joined_;  ///< Whole rows of logits.

@@ -33,11 +33,12 @@ struct Order {
     measure_workspace,  ///< For `limits`; answered with a size_t.
     measure_host,       ///< Answered with an optional MemoryLevel.
     release,            ///< `count` BlockRanges follow.
-    reserve,            ///< With `limits`, and `count` state blocks.
+    reserve,            ///< With `limits` and `count` state blocks. Each slice's width follows.
     locate_blocks,      ///< Answered with a span, which only a rank of this process can use.
     synchronize,        ///< Answered with a bool, once the orders before it are carried out.
     forward,            ///< A batch follows, encoded in `count` values.
     logits,             ///< Of rows [first, first + count). Only for the first stage.
+    queue_logits,       ///< The same, for the devices to put together.
     close,
   };
 

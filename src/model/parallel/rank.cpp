@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "backend/accelerator.h"
+#include "backend/collectives.h"
 #include "model/batch_parts.h"
 
 namespace tokenmill {
@@ -58,12 +61,28 @@ std::optional<MemoryLevel> Rank::host_memory() const {
 
 size_t Rank::workspace_bytes(const ModelLimits& limits) const {
   const size_t passing = sizes_.pipeline > 1 ? 2 * sizeof(float) * limits.rows * width_ : 0;
-  return decoder_->workspace_bytes(limits) + passing;
+  // As they are gathered, side by side, and edited for a draw.
+  const size_t logit_rows = gathers_logits() ? 3 * std::min(limits.rows, kMaxDrawRows) : 0;
+  return decoder_->workspace_bytes(limits) + passing +
+         sizeof(float) * logit_rows * decoder_->config().vocab_size;
 }
 
-void Rank::reserve(const ModelLimits& limits, const CacheLayout& layout) {
+bool Rank::gathers_logits() const {
+  return decoder_->accelerator() != nullptr && stage_ == 0 && sizes_.tensor > 1;
+}
+
+void Rank::reserve(const ModelLimits& limits, const CacheLayout& layout, std::vector<int> slices) {
   decoder_->reserve(limits);
   layout_ = layout;
+  slices_ = std::move(slices);
+  if (gathers_logits()) {
+    Accelerator& device = *decoder_->accelerator();
+    const int rows = std::min(limits.rows, kMaxDrawRows);
+    device.collectives().make_room(static_cast<size_t>(rows) * std::ranges::max(slices_));
+    if (channel_.placement().rank == 0) {
+      whole_logits_ = device.allocate_logits(rows, decoder_->config().vocab_size);
+    }
+  }
   if (sizes_.pipeline == 1) return;
   part_ = batch_with_room(limits, layout);
   arriving_.reserve(limits.rows * width_);
@@ -71,7 +90,11 @@ void Rank::reserve(const ModelLimits& limits, const CacheLayout& layout) {
 }
 
 void Rank::forward(const Batch& batch) {
-  if (sizes_.pipeline == 1) return decoder_->forward(batch);
+  if (sizes_.pipeline == 1) {
+    decoder_->forward(batch);
+    if (decoder_->accelerator() != nullptr) decoder_->accelerator()->submit();
+    return;
+  }
   const int64_t rows = batch.rows();
   const int parts =
       pipeline_parts(batch.rows(), sizes_.pipeline,
@@ -86,6 +109,16 @@ void Rank::forward(const Batch& batch) {
   if (batch.logit_rows.empty()) return;
   logit_rows_.resize(batch.logit_rows.size() * width_);
   return_logit_rows();
+}
+
+std::optional<BufferId> Rank::queue_logits(int first, int count) {
+  const std::optional<BufferId> slice = decoder_->queue_logits(first, count);
+  if (!gathers_logits()) return slice;
+  Accelerator& device = *decoder_->accelerator();
+  device.collectives().concatenate(device.address(*slice), count, slices_,
+                                   whole_logits_ ? device.address(*whole_logits_) : nullptr);
+  device.submit();
+  return whole_logits_;
 }
 
 void Rank::run_part(Slice rows, const Batch& batch) {

@@ -18,7 +18,7 @@ struct KernelRun {
 /// The emulated GPU, as tests set it up and watch it.
 struct Machine {
   bool has_driver = true;
-  int devices = 1;  ///< They share the memory and the counts.
+  int devices = 8;  ///< They share the memory and the counts.
   int capability = 90;
   int multiprocessors = 4;  ///< So few that a small batch fills them.
   size_t memory_bytes = size_t{16} << 30;
