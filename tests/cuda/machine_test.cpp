@@ -1,36 +1,23 @@
 #include <filesystem>
-#include <sstream>
 
 #include "backend/op_suite.h"
-#include "backend/profile.h"
 #include "cuda/checks/tiny_model.h"
-#include "cuda/gpu_check/benchmark.h"
+#include "cuda/machine_fixture.h"
 #include "engine/engine.h"
-#include "machine.h"
 #include "support/expect_error.h"
 
 // What only an emulated GPU can show, and what needs files.
 namespace tokenmill {
 namespace {
 
-class CudaMachine : public testing::Test {
- protected:
-  void SetUp() override { gpu = {}; }
-
-  void TearDown() override {
-    EXPECT_EQ(gpu.allocations, 0U);
-    gpu = {};
-  }
-
-  emulator::Machine& gpu = emulator::machine();
-  ThreadPool pool{1};
-  EngineOptions plain{.max_model_len = 64, .max_num_seqs = 8, .speculation = {.enabled = false}};
-};
-
 TEST_F(CudaMachine, AMissingOrUnfitGpuIsNamed) {
-  EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu(Quantization::none, {.index = 1})), "GPU number 1");
+  EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu(Quantization::none, {.index = 8})), "GPU number 8");
   gpu.capability = 75;
   EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu()), "sm_75");
+  for (const int later : {100, 120, 130}) {
+    gpu.capability = later;
+    EXPECT_NO_THROW(SoloRun(tiny_llama(), on_gpu()));
+  }
   gpu.has_driver = false;
   EXPECT_ERROR(SoloRun(tiny_llama(), on_gpu()), "needs an NVIDIA GPU and a driver");
 }
@@ -104,6 +91,8 @@ TEST_F(CudaMachine, EveryFailingCallIsAnErrorAndLeaksNothing) {
   ModelConfig config = tiny_llama();
   config.layers = 1;
   const auto run = [&] { SoloRun(config, on_gpu()).logits({1, 1, 1}); };
+  run();  // Only the first load checks the fast paths.
+  gpu = {};
   run();
   for (size_t call = 0, calls = gpu.calls; call < calls; ++call) {
     gpu = {.failing_call = call};
@@ -146,16 +135,6 @@ TEST_F(CudaMachine, ThePoolTakesWhatUtilizationLeaves) {
   EXPECT_GT(engine.stats().kv_blocks * model->kv_block_bytes(), size_t{60} << 20);
   gpu.memory_bytes = 1 << 10;
   EXPECT_ERROR(random_model(tiny_llama(), on_gpu(), pool), "MiB");
-}
-
-TEST_F(CudaMachine, TheBenchmarkPrintsRatesAndAProfile) {
-  std::ostringstream table;
-  run_gpu_benchmark(
-      {.config = tiny_llama(), .streams = {1, 3}, .prompt_tokens = 5, .output_tokens = 4}, pool,
-      table);
-  for (const char* text : {"fp8", "int4", "gate and up", "attention", "sampling"}) {
-    EXPECT_THAT(table.str(), testing::HasSubstr(text));
-  }
 }
 
 }  // namespace

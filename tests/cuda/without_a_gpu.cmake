@@ -18,7 +18,8 @@ if(NOT HAS_CUDA)
 endif()
 
 expect(1 "needs an NVIDIA GPU" ${bench} --device cuda)
-expect(1 "needs an NVIDIA GPU" ${GPU_CHECK})
+expect(1 "needs an NVIDIA GPU" ${GPU_CHECK} --json ${GPU_CHECK}.json)
+expect(0 "^tokenmill [0-9]" ${GPU_CHECK} tokenmill --version)
 
 file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${PROGRAM} RESOLVED_DEPENDENCIES_VAR libraries)
 if(libraries MATCHES "/lib(cuda|cublas|nv)[^/;]*")
