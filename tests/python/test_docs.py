@@ -8,7 +8,18 @@ from conftest import ROOT
 
 USER_PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*USER_PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/contributing/*.md"))]
-SOURCE_FOLDERS = "bench cmake deploy examples include python scripts src tests web".split()
+SOURCE_FOLDERS = [
+    "bench",
+    "cmake",
+    "deploy",
+    "examples",
+    "include",
+    "python",
+    "scripts",
+    "src",
+    "tests",
+    "web",
+]
 
 
 def prose(page):
