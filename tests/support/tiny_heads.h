@@ -62,7 +62,7 @@ struct TinyDrafted {
     const ModelOptions options{.random_weights = true, .identify = true};
     const auto checkpoint = open_weights(folder.path(), options);
     model = load_decoder(*checkpoint, folder.path(), options, pool, nullptr);
-    head = load_speculator(folder / "head", *model, *checkpoint,
+    head = load_speculator({folder / "head", model->config()}, folder / "head", *model, *checkpoint,
                            {.quantization = Quantization::int4}, pool);
     model->set_tap(head.get());
   }

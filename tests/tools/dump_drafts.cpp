@@ -109,10 +109,10 @@ int main(int count, char** arguments) try {
   const std::filesystem::path path = arguments[1];
   const auto checkpoint = open_checkpoint(path);
   const auto model = load_decoder(*checkpoint, path, options, pool, nullptr);
-  const auto head =
-      words[0] == "mtp"
-          ? load_mtp_head(find_mtp_weights(path, model->config()), *model, options, pool)
-          : load_speculator(words[0], *model, *checkpoint, options, pool);
+  const auto head = words[0] == "mtp" ? load_mtp_head(find_mtp_weights(path, model->config()),
+                                                      *model, options, pool)
+                                      : load_speculator({words[0], model->config()}, words[0],
+                                                        *model, *checkpoint, options, pool);
   model->set_tap(head.get());
   model->reserve(kDumpLimits);
   head->reserve(kDumpLimits);

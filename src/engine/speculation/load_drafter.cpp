@@ -73,7 +73,10 @@ class DrafterLoader {
     // Whatever memory there is should hold experts.
     if (loading_.random_weights || target_.model.paged_weight_bytes() > 0) return nullptr;
     std::unique_ptr<Model> found;
-    if (wants_mtp(options_)) found = attempt("its MTP layer", [&] { return load_own_mtp(); });
+    if (const std::filesystem::path path = own_mtp_weights(); !path.empty()) {
+      found = attempt("its MTP layer",
+                      [&] { return tapping(load_mtp_head(path, decoder(), loading_, pool_)); });
+    }
     if (draft_.method == DraftMethod::mtp && !found) {
       log_warning("--speculative-config: there is no MTP layer to use; the default drafters run");
     }
@@ -136,13 +139,18 @@ class DrafterLoader {
   std::unique_ptr<Model> load_named_head(const std::filesystem::path& path) const {
     Decoder& target = decoder();
     const SpeculatorConfig config(path, target.config());
-    return tapping(load_speculator(resolve(ModelParts::weights), target,
+    return tapping(load_speculator(config, resolve(ModelParts::weights), target,
                                    *open_weights(target_.path, options_.loading), loading_, pool_));
   }
 
-  std::unique_ptr<Model> load_own_mtp() const {
-    const std::filesystem::path path = find_mtp_weights(target_.path, target_.model.config());
-    return path.empty() ? nullptr : tapping(load_mtp_head(path, decoder(), loading_, pool_));
+  std::filesystem::path own_mtp_weights() const {
+    if (!wants_mtp(options_)) return {};
+    try {
+      return find_mtp_weights(target_.path, target_.model.config());
+    } catch (const std::runtime_error& error) {
+      log_warning("not drafting with its MTP layer: {}", error.what());
+      return {};
+    }
   }
 
   std::vector<std::filesystem::path> siblings() const {
@@ -172,7 +180,6 @@ class DrafterLoader {
     const int context = least_context();
     try {
       std::unique_ptr<Model> drafter = load();
-      if (!drafter) return nullptr;
       if (sizing_with(drafter.get()).limits.context < context)
         fail("its memory would shorten the context");
       return announced(std::move(drafter), name);

@@ -145,10 +145,10 @@ Tensor SpeculatorWeights::tensor(const std::string& name, int64_t rows, int64_t 
   return files_.declared({}, layers_, name, rows, columns);
 }
 
-std::unique_ptr<DraftHead> load_speculator(const std::filesystem::path& folder, Decoder& target,
+std::unique_ptr<DraftHead> load_speculator(const SpeculatorConfig& config,
+                                           const std::filesystem::path& folder, Decoder& target,
                                            const Checkpoint& checkpoint,
                                            const ModelOptions& options, ThreadPool& pool) {
-  const SpeculatorConfig config(folder, target.config());
   const SpeculatorWeights weights(folder, config, checkpoint);
   const auto load = config.is_dflash ? load_dflash_head : load_eagle3_head;
   std::unique_ptr<DraftHead> head = load(config, weights, target, options, pool);

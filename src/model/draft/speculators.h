@@ -53,8 +53,9 @@ std::unique_ptr<DraftHead> load_dflash_head(const SpeculatorConfig& config,
                                             const SpeculatorWeights& weights, Decoder& target,
                                             const ModelOptions& options, ThreadPool& pool);
 
-/// Either of those, by its folder. `checkpoint` is the target's.
-std::unique_ptr<DraftHead> load_speculator(const std::filesystem::path& folder, Decoder& target,
+/// Either of those. `checkpoint` is the target's.
+std::unique_ptr<DraftHead> load_speculator(const SpeculatorConfig& config,
+                                           const std::filesystem::path& folder, Decoder& target,
                                            const Checkpoint& checkpoint,
                                            const ModelOptions& options, ThreadPool& pool);
 
