@@ -266,10 +266,8 @@ class Backend {
   /// Empty if its blocks cannot be kept for another process.
   virtual std::string arithmetic() const { return {}; }
 
-  /// Fails, naming the op, if the model needs one that this back end lacks. `host_ops` names those
-  /// that it needs and that only the host's back ends have.
-  virtual void require_ops(const AttentionShape& /*shape*/, const ExpertShape& /*experts*/,
-                           std::span<const std::string_view> /*host_ops*/) const {}
+  /// Fails, naming the op, if the model needs one that this back end lacks.
+  virtual void require_ops(const AttentionShape& /*shape*/, const ExpertShape& /*experts*/) const {}
 
   /// Loads all of a model's matrices; the one at index i becomes MatrixId{i}.
   virtual void load_matrices(std::span<const MatrixSource> sources,

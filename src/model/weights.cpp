@@ -90,7 +90,6 @@ DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding)
 
 size_t load_inventory(const Inventory& inventory, const FindTensor& find, Quantization rounding,
                       Backend& backend) {
-  if (!inventory.host_ops.empty()) backend.require_ops({}, {}, inventory.host_ops);
   const WeightSources found(inventory, find, rounding);
   size_t bytes = 0;
   for (const MatrixSource& source : found.matrices) bytes += backend.matrix_bytes(source);
@@ -105,8 +104,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
                                     const RankShare& share) {
   const ModelConfig& config = checkpoint.config();
   const Shard whole = whole_shard(config);
-  backend.require_ops(plan_cache(config, whole).shape, config.experts,
-                      Network(config, with_one_expert(whole)).inventory.host_ops);
+  backend.require_ops(plan_cache(config, whole).shape, config.experts);
   const Shard shard = share.shard.value_or(whole);
   DecoderWeights weights{shard, Network(config, shard)};
   const Inventory& inventory = weights.network.inventory;

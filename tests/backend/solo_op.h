@@ -26,7 +26,7 @@ struct SoloOp {
                          KvType type = KvType::f16) const {
     const TestBackend backend(subject, threads, type);
     Backend& ops = *backend.ops;
-    ops.require_ops(shape, {}, {});
+    ops.require_ops(shape, {});
     ops.load_matrices(matrices, {});
     std::vector<BufferId> inputs;
     inputs.reserve(input_widths.size());

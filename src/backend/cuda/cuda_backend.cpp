@@ -10,12 +10,12 @@
 #include "backend/cuda/head_products.h"
 #include "backend/cuda/linear_ops.h"
 #include "backend/cuda/recurrent_states.h"
-#include "backend/cuda/refusals.h"
 #include "backend/cuda/row_maps.h"
 #include "backend/cuda/row_ops.h"
 #include "backend/cuda/row_packer.h"
 #include "backend/cuda/self_check/self_check.h"
 #include "base/arithmetic.h"
+#include "base/error.h"
 
 namespace tokenmill::cuda {
 namespace {
@@ -33,10 +33,8 @@ class CudaBackend : public Backend {
 
   Accelerator* accelerator() override { return &accelerator_; }
 
-  void require_ops(const AttentionShape& shape, const ExpertShape& experts,
-                   std::span<const std::string_view> host_ops) const override {
+  void require_ops(const AttentionShape& shape, const ExpertShape& experts) const override {
     needs_ = {shape, experts};
-    if (!host_ops.empty()) fail_without(host_ops[0]);
     AttentionOps::require(shape);
     ExpertLayers::require(experts);
     RecurrentStates::require(shape.recurrent);

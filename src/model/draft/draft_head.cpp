@@ -16,7 +16,6 @@ DraftHead::DraftHead(ModelConfig config, Decoder& target, std::vector<int> tappe
       target_tokens_(std::move(tables.target_tokens)) {
   const Scope root = scope();
   const int width = config_.hidden_size;
-  root.host_op("a draft head");
   tapped_ = root.buffer("tapped", target.config().hidden_size * static_cast<int>(layers.size()));
   states_ = root.buffer("states", width);
   residual_ = root.buffer("residual", width);

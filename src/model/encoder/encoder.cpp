@@ -64,7 +64,7 @@ void Encoder::load(const FindTensor& find, const ModelOptions& options, ThreadPo
   // Keys and values last for one layer, so fp16 would save no memory.
   if (backend.kv_type == KvType::automatic) backend.kv_type = KvType::f32;
   backend_ = make_backend(backend, pool);
-  backend_->require_ops(attention_shape(config_), {}, {});
+  backend_->require_ops(attention_shape(config_), {});
   weight_bytes_ = load_inventory(
       inventory_, find, rounding_for(options.quantization, config_, backend.device), *backend_);
 }

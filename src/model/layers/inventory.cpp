@@ -45,10 +45,6 @@ BufferId Scope::buffer(std::string_view name, int width) const {
   return static_cast<BufferId>(index);
 }
 
-void Scope::host_op(std::string_view name, bool is_needed) const {
-  if (is_needed) inventory.host_ops.push_back(name);
-}
-
 void Scope::note_input_norm(size_t first, const Norm& norm) const {
   for (TensorSpec& matrix : std::span(inventory.matrices).subspan(first)) {
     if (matrix.columns.divided_as == nullptr && matrix.columns.size == config.hidden_size &&

@@ -62,7 +62,6 @@ struct Inventory {
   /// The buffers that pass from layer to layer: the residual, and any others after it.
   std::vector<BufferId> stream;
   std::vector<Experts> expert_sets;
-  std::vector<std::string_view> host_ops;  ///< For Backend::require_ops().
 
   const TensorSpec& operator[](MatrixId id) const { return matrices[static_cast<int>(id)]; }
   const TensorSpec& operator[](VectorId id) const { return vectors[static_cast<int>(id)]; }
@@ -90,8 +89,6 @@ struct Scope {
   Norm norm(const std::string& module, int width) const;
   /// Layers share the buffer of one name and width. A width of 0 declares none.
   BufferId buffer(std::string_view name, int width) const;
-  /// Declares, if `is_needed`, an op that only the host's back ends have.
-  void host_op(std::string_view name, bool is_needed = true) const;
   /// Notes the norm on the matrices from `first` on that read the residual and have none yet.
   void note_input_norm(size_t first, const Norm& norm) const;
 };

@@ -16,7 +16,6 @@ CrossAttention::CrossAttention(const Scope& scope) {
          .ahead = kAllAhead};
   output_ = {scope.buffer("attended", width), scope.linear("out_proj", width, width, true),
              "cross-attention output"};
-  scope.host_op("cross-attention");
 }
 
 void CrossAttention::store(Backend& backend, BufferId encoded, int rows,

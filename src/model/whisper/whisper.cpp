@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "base/error.h"
 #include "formats/tensor_views.h"
 #include "model/checkpoint/checkpoint.h"
 #include "model/checkpoint/random_checkpoint.h"
@@ -15,6 +16,9 @@ class WhisperTensors {
  public:
   WhisperTensors(const std::filesystem::path& folder, const ModelOptions& options)
       : config_(read_whisper_config(folder)), narrows_(options.quantization == Quantization::none) {
+    if (options.backend.device == Device::cuda) {
+      fail<UsageError>("--device cuda does not run Whisper; use --device cpu");
+    }
     if (options.random_weights) {
       random_ = random_checkpoint(config_.decoder);
     } else {
