@@ -22,7 +22,6 @@ struct GpuOptions {
   int index = 0;                    ///< Among the visible GPUs.
   double memory_utilization = 0.9;  ///< The share of its memory that may be in use.
   bool graphs = true;               ///< Replay decode steps as CUDA graphs.
-  bool batch_invariant = false;     ///< Leave out cuBLASLt, whose sums depend on the batch's size.
 };
 
 struct BackendOptions {
