@@ -15,11 +15,12 @@ struct TimedFormat {
 };
 
 /// One for each kernel that multiplies.
-constexpr std::array<TimedFormat, 5> kTimedFormats = {{{"16-bit", DType::bf16},
+constexpr std::array<TimedFormat, 6> kTimedFormats = {{{"16-bit", DType::bf16},
                                                        {"fp8", DType::fp8},
                                                        {"fp8 in blocks", DType::fp8, true},
                                                        {"8-bit", DType::q8_0},
-                                                       {"4-bit", DType::q4_0}}};
+                                                       {"4-bit", DType::q4_0},
+                                                       {"fp4", DType::mxfp4}}};
 
 /// Matrices whose rows are windows into one run of noise.
 class NoiseMatrices {
@@ -28,6 +29,9 @@ class NoiseMatrices {
     std::minstd_rand random;
     // Without its lowest bit, no FP8 code is NaN.
     for (std::byte& code : codes_) code = static_cast<std::byte>(random() & 0xfe);
+    // A block starts with its scale's exponent.
+    fp4_blocks_ = codes_;
+    for (size_t at = 0; at < codes_.size(); at += kFp4BlockBytes) fp4_blocks_[at] = std::byte{120};
   }
 
   MatrixSource make(const TimedFormat& format, int outputs, int inputs) const {
@@ -37,15 +41,23 @@ class NoiseMatrices {
                        std::as_bytes(std::span(scales_))};
       return {scaled_tensor("noise", matrix, nullptr), DType::fp8};
     }
+    if (format.type == DType::mxfp4) {
+      Tensor blocks{"noise", DType::mxfp4, outputs, inputs, fp4_blocks_};
+      blocks.row_stride = kFp4BlockBytes;
+      return {blocks, DType::mxfp4};
+    }
     Tensor tensor{"noise", DType::f32, outputs, inputs, std::as_bytes(std::span(values_))};
     tensor.row_stride = sizeof(float);
     return {tensor, format.type == DType::bf16 ? DType::f32 : format.type};
   }
 
  private:
-  std::vector<float> values_ = cuda::probe_noise(1 << 18, 1, 0.02F);
+  static constexpr size_t kFp4BlockBytes = 17;
+
+  std::vector<float> values_ = cuda::probe_noise(1 << 19, 1, 0.02F);
   std::vector<std::byte> codes_;
   std::vector<float> scales_;
+  std::vector<std::byte> fp4_blocks_;
 };
 
 struct TimedShape {
