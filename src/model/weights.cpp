@@ -67,15 +67,19 @@ std::optional<WeightCacheFile> place_weights(const DecoderWeights& weights, size
   return cache;
 }
 
+bool is_rounded_by(Quantization rounding, const TensorSpec& matrix) {
+  if (rounding == Quantization::none || !matrix.is_quantizable()) return false;
+  // Three bits of mantissa are too few for the logits, and a table is never multiplied.
+  return rounding != Quantization::fp8 ||
+         !(matrix.is_table() || matrix.kind == TensorSpec::Kind::head);
+}
+
 }  // namespace
 
 DType loaded_type(const TensorSpec& matrix, DType stored, Quantization rounding) {
-  if (rounding == Quantization::none || !matrix.is_quantizable() || is_quantized(stored)) {
+  if (!is_rounded_by(rounding, matrix) || is_quantized(stored)) {
     return stored;
   }
-  // Three bits of mantissa are too few for the logits, and a table is never multiplied.
-  const bool is_head = matrix.kind == TensorSpec::Kind::head;
-  if (rounding == Quantization::fp8 && (matrix.is_table() || is_head)) return stored;
   // Four bits would cost the other kinds far more quality than they save bytes.
   const bool narrow = (rounding == Quantization::int4 || rounding == Quantization::q4_0) &&
                       matrix.kind == TensorSpec::Kind::projection;
@@ -117,7 +121,8 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
     const TensorSpec& spec = inventory.matrices[i];
     const DType type = sources[i].type;
     // Rounding only what AWQ and its like leave out is a use of its own.
-    if (spec.is_quantizable() && type == sources[i].tensor.type && !has_separate_scales(type))
+    if (is_rounded_by(rounding, spec) && type == sources[i].tensor.type &&
+        !has_separate_scales(type))
       ++left_as_stored;
     const size_t bytes = backend.matrix_bytes(sources[i]);
     weights.bytes += bytes;
@@ -130,7 +135,7 @@ DecoderWeights load_decoder_weights(const Checkpoint& checkpoint, Quantization r
       place_weights(weights, expert_bytes, find_cache,
                     device != nullptr ? device->available_bytes()
                                       : available_memory_bytes() / share.ranks_on_host);
-  if (rounding != Quantization::none && left_as_stored > 0) {
+  if (left_as_stored > 0) {
     log_warning(
         "--quantization leaves {} of {} matrices as they are: they are quantized "
         "already, or their width is no multiple of 32",
