@@ -186,8 +186,7 @@ class AdapterMatcher {
       if (taken == 0 && (is_all_zeros(factors.a) || is_all_zeros(factors.b))) continue;
       fail(
           "{}: {} is no matrix that an adapter can change in this {} model of {} layers. Either "
-          "the "
-          "adapter is for another model{}, or it is an expert, a router, kv_b_proj, a table of "
+          "the adapter is for another model{}, or it is an expert, a router, kv_b_proj, a table of "
           "positions or part of a vision encoder, which are not supported",
           file_.source, quoted_name(name), config_.architecture, config_.layers,
           file_.trained_on.empty() ? "" : ", " + quoted_name(file_.trained_on));
