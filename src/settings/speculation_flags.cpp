@@ -135,7 +135,7 @@ void apply_speculative_config(const SpeculativeConfig& config, RuntimeOptions& o
 
 void add_speculation_flags(Flags& flags, RuntimeOptions& options) {
   flags.add("speculation", options.engine.speculation.enabled,
-            "Verify guessed tokens along with each step; it never changes an answer");
+            "Verify draft tokens along with each step; it never changes an answer");
   flags
       .add_custom("speculative-config",
                   R"(The drafters, as in vLLM: {"model": MODEL_OR_HEAD} or {"method": "ngram"})",
