@@ -35,9 +35,9 @@ std::optional<double> parse_duration(std::string_view text) {
     const std::string_view name = is_bare ? "s" : take(text.find_first_of(kDigits));
     const auto unit = std::ranges::find(kUnits, name, &Unit::first);
     double count = 0;
-    const char* last = digits.data() + digits.size();
-    const auto [end, error] = std::from_chars(digits.data(), last, count);
-    if (error != std::errc() || end != last || unit == kUnits.end()) return std::nullopt;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), count);
+    if (error != std::errc() || end != digits.data() + digits.size() || unit == kUnits.end())
+      return std::nullopt;
     seconds += count * unit->second;
   } while (!text.empty());
   return sign * seconds;

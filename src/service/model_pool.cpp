@@ -296,9 +296,10 @@ void ModelPool::load(Slot& slot, const MemoryGrant& grant) {
     // By its path, since a name could start a download.
     RuntimeOptions by_path = grant.options;
     by_path.model = card->path;
-    version.reset(new ModelVersion({{slot.name}, grant.options}, resolve_for(by_path), number,
-                                   generation_, *slot.metrics),
-                  free_later);
+    version = std::shared_ptr<ModelVersion>(
+        new ModelVersion({{slot.name}, grant.options}, resolve_for(by_path), number, generation_,
+                         *slot.metrics),
+        free_later);
   } catch (const std::exception& failure) {
     log_warning("cannot load '{}': {}", slot.name, failure.what());
     error = load_failure(slot.name, failure.what());

@@ -11,7 +11,7 @@ constexpr int kMostGpuSequences = 1024;
 constexpr int kMostGpuStepTokens = 8192;
 
 template <typename Action>
-void after_setting(Flag& flag, Action action) {
+void after_setting(Flag& flag, const Action& action) {
   flag.set = [set = std::move(flag.set), action](const std::string& text) {
     set(text);
     action();

@@ -18,6 +18,11 @@
 namespace tokenmill::ollama {
 namespace {
 
+/// Go's clients send an empty string for what they leave out.
+bool is_unset(const Json* value) {
+  return value == nullptr || (value->is_string() && value->get_ref<const std::string&>().empty());
+}
+
 void ignore_rest(const Fields& fields, Omissions& omissions) {
   for (const std::string& name : fields.unread()) {
     omissions.ignored_fields.push_back(fields.path_of(name));
@@ -47,7 +52,7 @@ CompletionRequest read_options(Fields& fields, Omissions& omissions) {
 
 void read_format(Fields& fields, CompletionParams& params) {
   const Json* format = fields.find("format");
-  if (format == nullptr || *format == "") return;
+  if (is_unset(format)) return;
   if (*format != "json" && !format->is_object()) {
     fields.refuse("format", R"(must be "json" or a JSON schema)");
   }
@@ -214,7 +219,7 @@ ParsedGeneration parse_generation(Fields& fields, bool has_template, Omissions& 
 EmbeddingRequest parse_embedding(Fields& fields, bool legacy, Omissions& omissions) {
   EmbeddingRequest request;
   const Json* input = fields.find(legacy ? "prompt" : "input");
-  if (input != nullptr && *input != "") {
+  if (!is_unset(input)) {
     // A value that is no array iterates as itself.
     for (const Json& text : *input) {
       if (!text.is_string() || input->is_object() || (legacy && input->is_array())) {

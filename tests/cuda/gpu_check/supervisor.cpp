@@ -53,9 +53,9 @@ class TaskWorker {
  public:
   explicit TaskWorker(std::span<const GpuTask> tasks) {
     std::array<int, 2> ends{};
-    if (pipe(ends.data()) != 0 || (child_ = fork()) < 0) {
-      fail("cannot start a process: {}", std::strerror(errno));
-    }
+    if (pipe(ends.data()) != 0) fail("cannot make a pipe: {}", std::strerror(errno));
+    child_ = fork();
+    if (child_ < 0) fail("cannot start a process: {}", std::strerror(errno));
     if (child_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       work_on(tasks, ends[1]);
